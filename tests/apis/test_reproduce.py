@@ -1,13 +1,15 @@
 import csv
+import shutil
 
 import pytest
 
 from oacbm_mm.apis import runs
 from oacbm_mm.apis.loading import build_data, build_model
-from oacbm_mm.apis.reproduce import reproduce, scoring, store, variants
+from oacbm_mm.apis.reproduce import reproduce, scoring, store, tables, variants
 from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
 from oacbm_mm.towers import VisionTower
+from tests.datasets.miniatures import write_photo
 
 pytestmark = pytest.mark.usefixtures("quick_runner", "quick_fits")
 
@@ -81,14 +83,37 @@ def test_ablation_goes_on_after_a_kill(tiny_config, tiny_towers, shapes, tmp_pat
     assert len({str(row) for row in rows.values()}) == 6
 
 
-def test_another_config_or_tree_gets_other_runs(tiny_config, shapes, tmp_path):
-    cfg = tiny_config("oacbm_adeparts.py", shapes)
-    tree = build_data(cfg, "test_dataloader").tree
+def test_another_config_gets_other_runs(tiny_config, shapes, tmp_path):
+    cfg, data = tiny_config("oacbm_adeparts.py", shapes), store.Digests("training", "test")
     folders = [
-        store.Run(tmp_path, "x", variants.changed(cfg, {"model.what_scale": scale}), one).folder
-        for scale, one in ((1, tree), (1, tree), (2, tree), (1, tree.seen()))
+        store.Run(tmp_path, "x", variants.changed(cfg, {"model.what_scale": scale}), data).folder
+        for scale in (1, 1, 2)
     ]
-    assert folders[0] == folders[1] and len(set(folders)) == 3
+    assert folders[0] == folders[1] != folders[2]
+
+
+@pytest.mark.parametrize(("loader", "trainings"), [("test", 1), ("val", 2), ("train", 2)])
+def test_changed_data_is_scored_again_and_trained_on_if_need_be(
+    loader, trainings, tiny_config, shapes, tmp_path, monkeypatch
+):
+    cfg = tiny_config("oacbm_adeparts.py", shutil.copytree(shapes, tmp_path / "data"))
+    trained, scored = [], []
+    monkeypatch.setattr(store, "train_quietly", lambda _, out: trained.append(out) or out)
+    monkeypatch.setattr(tables, "build_model", lambda *_: None)
+
+    def score(*_):
+        scored.append(1)
+        return {"mask": {"object/IoU": [len(scored)] * 3}}
+
+    def figure():
+        reproduce("ablation", cfg, tmp_path, only=["full"])
+        (row,) = read(tmp_path / "ablation.csv").values()
+        return row["object/IoU"][0]
+
+    monkeypatch.setattr(scoring, "score_maps", score)
+    assert [figure(), figure()] == [1, 1]
+    write_photo(build_data(cfg, f"{loader}_dataloader").get_data_info(0)["sample"].photo, (64, 64))
+    assert (figure(), len(trained)) == (2, trainings)
 
 
 def hold_an_object_out(cfg):

@@ -10,8 +10,9 @@ from mmengine.config import Config
 
 from oacbm_mm.apis.loading import build_data, build_model
 from oacbm_mm.apis.reproduce import scoring, variants
-from oacbm_mm.apis.reproduce.store import Run
+from oacbm_mm.apis.reproduce.store import Digests, Run
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.datasets.contents import contents_digest
 from oacbm_mm.datasets.holdout import few_of_each, mark_unseen
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tally import Figures
@@ -54,8 +55,15 @@ class Study:
     def few(self) -> list[int]:
         return few_of_each(self.train, self.subset)
 
+    @cached_property
+    def digests(self) -> Digests:
+        training = contents_digest(self.train)
+        if self.cfg.get("val_dataloader"):
+            training += contents_digest(build_data(self.cfg, "val_dataloader"))
+        return Digests(training, contents_digest(self.test))
+
     def run(self, name: str, cfg: Config, checkpoint: Path | None = None) -> Run:
-        return Run(self.out, name, cfg, self.test.tree, checkpoint)
+        return Run(self.out, name, cfg, self.digests, checkpoint)
 
     def check_checkpoint(self) -> None:
         """A misfit shows now, and not after the baselines."""
@@ -86,7 +94,7 @@ class Study:
         return self.run(f"{name}-subset", variants.on_subset(cfg, self.few))
 
     def classes(self, run: Run) -> dict[str, Figures]:
-        return run.once("classes", lambda: scoring.score_classes(run.model(), self.test))
+        return run.scored("classes", lambda: scoring.score_classes(run.model(), self.test))
 
     def maps(self, run: Run, words: str = "concepts", mask: Run | None = None) -> dict[str, Any]:
         """With `mask`, a baseline is also scored with the object mask of that run."""
@@ -104,7 +112,7 @@ class Study:
             test = build_data(run.cfg, "test_dataloader", concepts=tree)
             return {"chosen": chosen, **scoring.score_maps(model, test, threshold)}
 
-        return run.once(f"{words}_with_{mask.folder.name}" if mask else words, compute)
+        return run.scored(f"{words}_with_{mask.folder.name}" if mask else words, compute)
 
 
 def _taught(tree: ConceptTree) -> set[tuple[str, str, str]]:
@@ -188,7 +196,7 @@ def _probe(study: Study) -> Figures:
     def compute() -> Figures:
         return scoring.linear_probe(build_model(study.cfg, None), study.train, study.test)
 
-    return study.run("probe", study.cfg).once("classes", compute)
+    return study.run("probe", study.cfg).scored("classes", compute)
 
 
 def ablation(study: Study) -> Iterator[Entry]:
