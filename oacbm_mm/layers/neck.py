@@ -122,7 +122,8 @@ class CostNeck(nn.Module):
             chosen = _strongest(logits.detach(), mask, self.keep)
             cost = cost.gather(1, chosen[:, :, None, None, None].expand(-1, -1, *cost.shape[2:]))
             typed = 1 if self.text is None else known[chosen][..., None]
-            volume = self.aggregation(cost / 4, guidance, text[chosen] * typed)
+            queries = F.embedding(chosen, text)  # The gradient of `text[chosen]` varies on a CPU.
+            volume = self.aggregation(cost / 4, guidance, queries * typed)
             if self.decoder is not None:
                 change = self.decoder(volume, guidance)
             elif self.out is not None:

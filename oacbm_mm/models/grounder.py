@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmengine.registry import MODELS
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
@@ -139,12 +140,13 @@ class Grounder(BaseGrounder):
             attribute_logits = self._read(encoded, vocabulary, maps.detach(), slots)
         whole = F.normalize(encoded.towers.pooled, dim=-1)
         bare = torch.as_tensor(tree.bare, device=maps.device)
-        lead = whole @ vocabulary.concepts.T - ~bare * (whole @ vocabulary.parts.T)[:, tree.part_of]
+        plain = _columns(whole @ vocabulary.parts.T, tree.part_of)
+        lead = whole @ vocabulary.concepts.T - ~bare * plain
         return Grounding(
             *(encoded, vocabulary, map_of, logits, log_shares, mask_logits, mask, maps, presence),
             attribute_logits=attribute_logits,
             learned_attributes=self.attributes is not None,
-            patch_scores=patch_scores(presence[:, map_of], attribute_logits, tree),
+            patch_scores=patch_scores(_columns(presence, map_of), attribute_logits, tree),
             cls_scores=(ZERO_SHOT_SCALE * lead).sigmoid(),
             pruned=prune,
         )
@@ -205,7 +207,7 @@ class Grounder(BaseGrounder):
         facet_of = torch.as_tensor(tree.facet_of, device=logits.device)
         rivals = [F.pad(facet_of == facet, (0, 1), value=True) for facet in range(len(tree.facets))]
         totals = torch.stack([logits[:, among].logsumexp(dim=1) for among in rivals], dim=1)
-        return logits[:, :-1] - totals[:, facet_of]
+        return logits[:, :-1] - _columns(totals, facet_of)
 
     def _read(
         self, encoded: Encoded, vocabulary: Vocabulary, maps: Tensor, slots: Tensor
@@ -220,7 +222,7 @@ class Grounder(BaseGrounder):
         with torch.autocast(look.device.type, enabled=False):  # The two cosines are close.
             named = _own_cosines(look.float(), vocabulary.concepts.float(), slots[tree.part_of])
             plain = _own_cosines(look.float(), vocabulary.parts.float(), slots)
-        logits = ZERO_SHOT_SCALE * (named - plain[:, tree.part_of])
+        logits = ZERO_SHOT_SCALE * (named - _columns(plain, tree.part_of))
         if self.attributes is None:
             return logits
         rows = self._lookup(tree)[2]
@@ -245,6 +247,11 @@ class Grounder(BaseGrounder):
         mean = _own_cosines(look, concepts, grounding.map_of[among])[..., None, None]
         what = cosine_maps(patches, concepts).float().lerp(mean.float(), pooling)
         return logits + resize(scale * what.contiguous(), logits.shape[-2:])
+
+
+def _columns(values: Tensor, numbers: ArrayLike) -> Tensor:
+    """`values[:, numbers]`, whose own gradient varies on a CPU where a number repeats."""
+    return values.index_select(1, torch.as_tensor(numbers, device=values.device))
 
 
 def _own_cosines(looks: Tensor, text: Tensor, look_of: Tensor) -> Tensor:
