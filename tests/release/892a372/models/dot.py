@@ -1,0 +1,143 @@
+auto_scale_lr = dict(base_batch_size=8)
+custom_hooks = [
+    dict(type='VocabularyHook'),
+    dict(type='ExactResumeHook'),
+    dict(type='PlainParamGroupsHook'),
+]
+custom_imports = dict(imports=[
+    'oacbm_mm',
+])
+data = dict(data_root='data/ade-parts', type='PartSegDataset')
+default_hooks = dict(
+    checkpoint=dict(interval=1, max_keep_ckpts=2, type='AtomicCheckpointHook'),
+    logger=dict(interval=20, type='LoggerHook'),
+    param_scheduler=dict(type='ParamSchedulerHook'),
+    sampler_seed=dict(type='DistSamplerSeedHook'),
+    timer=dict(type='IterTimerHook'),
+    visualization=dict(type='ConceptVisualizationHook'))
+default_scope = 'mmseg'
+env_cfg = dict(
+    cudnn_benchmark=False,
+    dist_cfg=dict(backend='nccl'),
+    mp_cfg=dict(mp_start_method='fork', opencv_num_threads=0))
+load_from = None
+log_level = 'WARNING'
+log_processor = dict(by_epoch=True, window_size=20)
+model = dict(
+    background_threshold=0.00823,
+    grounder=dict(
+        backbone=dict(
+            cache=True,
+            guidance='towers/dinov2',
+            pretrained='towers/siglip',
+            size=(
+                64,
+                64,
+            ),
+            type='CLIPBackbone'),
+        concept_encoder=dict(
+            pretrained='towers/siglip', type='TowerTextEncoder'),
+        context=2.0,
+        mask_from=None,
+        scale=0.5,
+        type='DOTCBM',
+        width=8),
+    head=dict(label_smoothing=0.1, type='ConceptBottleneckHead'),
+    loss=dict(type='DOTLoss'),
+    type='OACBMSegmentor')
+optim_wrapper = dict(
+    clip_grad=dict(max_norm=2.0),
+    optimizer=dict(fused=True, lr=0.002, type='AdamW', weight_decay=0.05),
+    type='OptimWrapper')
+param_scheduler = [
+    dict(by_epoch=False, end=2, start_factor=0.05, type='LinearLR'),
+    dict(by_epoch=False, eta_min=0.0, type='CosineAnnealingLR'),
+]
+randomness = dict(deterministic=False, seed=0)
+resume = False
+search = dict(
+    context=[
+        1.0,
+        0.5,
+        2.0,
+        4.0,
+    ], scale=[
+        1.0,
+        0.5,
+        2.0,
+    ])
+test_cfg = dict(type='TestLoop')
+test_dataloader = dict(
+    batch_size=4,
+    dataset=dict(
+        data_root='shapes',
+        pipeline=[
+            dict(type='LoadPhoto'),
+            dict(type='LoadConceptAnnotations'),
+            dict(annotations=False, size=(
+                64,
+                64,
+            ), type='ResizePhoto'),
+            dict(task='seg', type='PackConceptInputs'),
+        ],
+        split='val',
+        test_mode=True,
+        type='PartSegDataset'),
+    num_workers=0,
+    persistent_workers=False,
+    sampler=dict(shuffle=False, type='DefaultSampler'))
+test_evaluator = [
+    dict(type='HIoUMetric'),
+    dict(type='ConceptAccuracy'),
+]
+test_pipeline = [
+    dict(type='LoadPhoto'),
+    dict(type='LoadConceptAnnotations'),
+    dict(annotations=False, size=(
+        336,
+        336,
+    ), type='ResizePhoto'),
+    dict(task='seg', type='PackConceptInputs'),
+]
+train_cfg = dict(max_epochs=3, type='EpochBasedTrainLoop', val_interval=3)
+train_dataloader = dict(
+    batch_size=4,
+    dataset=dict(
+        data_root='shapes',
+        holdout=dict(fraction=0.05, take='rest'),
+        pipeline=[
+            dict(type='LoadPhoto'),
+            dict(type='LoadConceptAnnotations'),
+            dict(label_size=(
+                16,
+                16,
+            ), size=(
+                64,
+                64,
+            ), type='ResizePhoto'),
+            dict(task='seg', type='PackConceptInputs'),
+        ],
+        split='train',
+        type='PartSegDataset'),
+    num_workers=0,
+    persistent_workers=False,
+    sampler=dict(shuffle=True, type='DefaultSampler'))
+train_pipeline = [
+    dict(type='LoadPhoto'),
+    dict(type='LoadConceptAnnotations'),
+    dict(label_size=(
+        96,
+        96,
+    ), size=(
+        336,
+        336,
+    ), type='ResizePhoto'),
+    dict(task='seg', type='PackConceptInputs'),
+]
+val_cfg = None
+val_dataloader = None
+val_evaluator = None
+visualizer = dict(
+    type='Visualizer', vis_backends=[
+        dict(type='LocalVisBackend'),
+    ])
