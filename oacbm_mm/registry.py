@@ -17,11 +17,11 @@ _LOCATIONS = {
     "DATASETS": ["oacbm_mm.datasets.registered"],
     "TRANSFORMS": ["oacbm_mm.datasets.registered"],
     "METRICS": ["oacbm_mm.evaluation"],
-    "HOOKS": ["oacbm_mm.engine", "oacbm_mm.models", "oacbm_mm.explain.registered"],
+    "HOOKS": ["oacbm_mm.engine", "oacbm_mm.visualization.registered"],
     "DATA_SAMPLERS": ["oacbm_mm.engine", "oacbm_mm.datasets.registered"],
     "LOOPS": ["oacbm_mm.engine"],
     "OPTIM_WRAPPERS": ["oacbm_mm.engine"],
-    "VISUALIZERS": ["oacbm_mm.explain.registered"],
+    "VISUALIZERS": ["oacbm_mm.visualization.registered"],
 }
 
 Class = TypeVar("Class", bound=type)

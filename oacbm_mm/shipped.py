@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.storage import PathLike
 
 CLASSIFIER = "oacbm_mm::cub50"
 GROUNDER = "oacbm_mm::adeparts"

@@ -60,7 +60,7 @@ def tiny_config(tiny_towers):
 @pytest.fixture(scope="session")
 def grounder_checkpoint(tiny_config, shapes, tmp_path_factory):
     """configs/oacbm_adeparts.py after four steps on `shapes`."""
-    from oacbm_mm.apis.runs import train
+    from oacbm_mm.engine.runs import train
 
     cfg = tiny_config("oacbm_adeparts.py", shapes)
     return train(cfg, work_dir=tmp_path_factory.mktemp("grounder"), validate=False)
@@ -69,7 +69,7 @@ def grounder_checkpoint(tiny_config, shapes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def classifier_checkpoint(tiny_config, birds, tmp_path_factory):
     """configs/oacbm_cub.py after four steps on `birds`."""
-    from oacbm_mm.apis.runs import train
+    from oacbm_mm.engine.runs import train
 
     cfg = tiny_config("oacbm_cub.py", birds, epochs=2)
     return train(cfg, work_dir=tmp_path_factory.mktemp("classifier"), validate=False)

@@ -64,7 +64,7 @@ def tiny_options(cfg, towers, data_root=None, size=64, epochs=1):
 
 def tiny_config(name, towers, data_root=None, options=None, **sizes):
     """The config `configs/<name>`, shrunk, and then changed by `options`."""
-    from oacbm_mm.apis.configs import load_config
+    from oacbm_mm.engine.configs import load_config
 
     cfg = load_config(CONFIGS / name)
     cfg.merge_from_dict(tiny_options(cfg, towers, data_root, **sizes))

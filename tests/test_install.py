@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from oacbm_mm.apis.runs import load_config
+from oacbm_mm.engine.runs import load_config
 
 ROOT = Path(__file__).parents[1]
 CHECK = """

@@ -10,7 +10,7 @@ import yaml
 from PIL import ExifTags, Image
 
 from oacbm_mm import shipped
-from oacbm_mm.apis import runs
+from oacbm_mm.engine import runs
 from oacbm_mm.models.checkpoints import read_checkpoint
 
 ROOT = Path(__file__).parents[1]

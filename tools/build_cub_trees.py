@@ -15,7 +15,7 @@ from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.concepts.cub import cub_wording, read_cub_table, species_name
 from oacbm_mm.concepts.files import write_tree
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.storage import PathLike
 
 # A detail beyond a part's main colour needs this share of the votes, in percent.
 DETAIL_PERCENT = 40.0

@@ -13,8 +13,8 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.shipped import model_path
 
 if TYPE_CHECKING:
-    from oacbm_mm.apis.inferencer import ConceptInferencer
-    from oacbm_mm.explain.explanation import Explanation
+    from oacbm_mm.inference.inferencer import ConceptInferencer
+    from oacbm_mm.structures.explanation import Explanation
 
 Failures = list[tuple[str, str]]
 
@@ -50,7 +50,7 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
 
 def check_inputs(args: argparse.Namespace) -> list[str]:
     """Refuse what can be refused before torch is imported. Returns the photos' paths."""
-    from oacbm_mm.apis.inputs import named_sources
+    from oacbm_mm.inference.inputs import named_sources
 
     _check_out(Path(args.out))
     photos = [name for name, _ in named_sources(args.photos)]
@@ -70,7 +70,7 @@ def _check_out(out: Path) -> None:
 
 
 def _check_any_opens(photos: list[str]) -> None:
-    from oacbm_mm.apis.inputs import stored_size
+    from oacbm_mm.inference.inputs import stored_size
 
     failures = []
     for photo in photos:
@@ -83,8 +83,8 @@ def _check_any_opens(photos: list[str]) -> None:
 
 
 def _check_object(args: argparse.Namespace, photos: list[str]) -> None:
-    from oacbm_mm.apis.regions import unit_box, upright_mask
-    from oacbm_mm.datasets.photos import read_frame
+    from oacbm_mm.inference.regions import unit_box, upright_mask
+    from oacbm_mm.io.photos import read_frame
 
     if len(photos) > 1:
         flag = "--box" if args.box else "--mask"
@@ -114,7 +114,7 @@ def report(
 
     The same command on the same files goes on where an earlier one stopped.
     """
-    from oacbm_mm.explain.report import open_spool, publish
+    from oacbm_mm.visualization.report import open_spool, publish
 
     spool = open_spool(args.out, _run_key(inferencer, photos, args))
     failures, named = list(spool.failures), 0

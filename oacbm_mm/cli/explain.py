@@ -11,7 +11,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.shipped import CLASSIFIER
 
 if TYPE_CHECKING:
-    from oacbm_mm.explain.explanation import Explanation
+    from oacbm_mm.structures.explanation import Explanation
 
 HELP = "Classify photos, and show which concepts decided it and where they were seen."
 
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oacbm_mm.apis.vocabularies import as_tree, check_has_objects
-    from oacbm_mm.explain.rule import find_concept
+    from oacbm_mm.inference.vocabularies import as_tree, check_has_objects
+    from oacbm_mm.structures.rule import find_concept
 
     settings, options = [_setting(text) for text in args.set], head_options(args)
     tree = None if args.concepts is None else as_tree(args.concepts)
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         check_has_objects(tree)
     photos = check_inputs(args)
 
-    from oacbm_mm.apis.inferencer import ConceptInferencer
+    from oacbm_mm.inference.inferencer import ConceptInferencer
 
     inferencer = ConceptInferencer(args.model, tree, args.device, options, args.fast)
     for name, _ in settings:

@@ -22,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oacbm_mm.apis.vocabularies import as_tree, typed_tree
+    from oacbm_mm.inference.vocabularies import as_tree, typed_tree
 
     tree = None if args.concepts is None else as_tree(args.concepts)
     typed = typed_tree(args.concept, base=tree) if args.concept else None
     photos = check_inputs(args)
 
-    from oacbm_mm.apis.inferencer import ConceptInferencer
+    from oacbm_mm.inference.inferencer import ConceptInferencer
 
     inferencer = ConceptInferencer(args.model, tree, args.device, head_options(args), args.fast)
     if typed is not None:  # Again, now that the model's own spellings are known.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.storage import PathLike
 
 from .text import read_text
 from .tree import Concept, ConceptTree, Row

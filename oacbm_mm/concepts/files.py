@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike, write_text
+from oacbm_mm.io.storage import PathLike, write_text
 
 from .documents import format_json, format_yaml, parse_json, parse_yaml
 from .names import name_key, nearest_names

@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.markup import escape
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import replacing
+from oacbm_mm.io.storage import replacing
 
 MAX_BYTES = 50 * 10**9
 MAX_ENTRIES = 1_000_000

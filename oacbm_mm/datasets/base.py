@@ -13,9 +13,9 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.holdout import HoldoutConfig, mark_unseen, parse_holdouts
 from oacbm_mm.datasets.layouts.source import Source, raise_errors
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.progress import progress
+from oacbm_mm.io.storage import PathLike
 
 Record = dict[str, Any]
 

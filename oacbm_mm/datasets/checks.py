@@ -16,9 +16,9 @@ from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
 from oacbm_mm.datasets.layouts import Source, read_source
 from oacbm_mm.datasets.layouts.source import Sample, listed
 from oacbm_mm.datasets.matching import match_objects
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.progress import progress
+from oacbm_mm.io.storage import PathLike
 
 _SCORING_SPLITS = ("val", "valid", "validation", "test")
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from oacbm_mm.datasets.layouts.source import IGNORE, Sample, Source
-from oacbm_mm.datasets.photos import read_photo
-from oacbm_mm.storage import replacing
+from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.storage import replacing
 
 _PHOTOS, _COLUMNS = 20, 5
 _SIDE, _GAP, _LINE, _MOST_LINES = 320, 10, 16, 8

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from oacbm_mm.datasets.base import ConceptDataset, Record
-from oacbm_mm.datasets.cache import digest
-from oacbm_mm.datasets.photos import read_frame
-from oacbm_mm.datasets.progress import progress
+from oacbm_mm.io.cache import digest
+from oacbm_mm.io.photos import read_frame
+from oacbm_mm.io.progress import progress
 
 
 def contents_digest(data: ConceptDataset) -> str:

@@ -13,11 +13,11 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.base import ConceptDataset, Record
 from oacbm_mm.datasets.layouts.source import photo_names, raise_errors
 from oacbm_mm.datasets.matching import match_objects, unmatched_object
-from oacbm_mm.datasets.photos import is_hidden
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.photos import is_hidden
+from oacbm_mm.io.progress import progress
+from oacbm_mm.io.storage import PathLike
 from oacbm_mm.registry import register
-from oacbm_mm.storage import PathLike
 
 
 @register("DATASETS")

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from oacbm_mm.datasets.photos import open_image
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.photos import open_image
+from oacbm_mm.io.storage import PathLike
 
 
 def read_mask(path: PathLike) -> NDArray[np.uint16]:

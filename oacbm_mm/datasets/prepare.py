@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.storage import PathLike
 
 _STAGING = ".unpacking"
 

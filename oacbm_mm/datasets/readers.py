@@ -13,8 +13,8 @@ from oacbm_mm.datasets.layouts import Source, read_source
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.datasets.layouts.cub70 import read_cub70
 from oacbm_mm.datasets.layouts.partseg import read_partseg
+from oacbm_mm.io.storage import PathLike
 from oacbm_mm.registry import register
-from oacbm_mm.storage import PathLike
 
 _CUB70_TREE = "oacbm_mm::partattrcub"
 

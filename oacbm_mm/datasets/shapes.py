@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike, replacing, write_json, write_text
+from oacbm_mm.io.storage import PathLike, replacing, write_json, write_text
 
 _VERSION = 1
 _UNIT = 6  # Sprite pixels per unit of the 100 by 100 square in which objects are laid out.

@@ -12,11 +12,11 @@ from mmpretrain.structures import DataSample
 from mmseg.structures import SegDataSample
 from numpy.typing import NDArray
 
+from oacbm_mm.concepts.mirror import mirror_concepts, mirror_parts
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.frames import Size
-from oacbm_mm.datasets.mirror import mirror_concepts, mirror_parts
-from oacbm_mm.datasets.photos import read_frame, read_photo, resize_photo
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Size
+from oacbm_mm.io.photos import read_frame, read_photo, resize_photo
 from oacbm_mm.registry import register
 
 Results = dict[str, Any]

@@ -3,8 +3,10 @@
 from oacbm_mm.engine.checkpoints import AtomicCheckpointHook
 from oacbm_mm.engine.fitting import FittingLoop
 from oacbm_mm.engine.optim import BFloat16OptimWrapper, PlainParamGroupsHook
+from oacbm_mm.engine.progress_hook import ProgressBarHook
 from oacbm_mm.engine.resume import ExactResumeHook
 from oacbm_mm.engine.runner import build_runner
+from oacbm_mm.engine.vocabulary_hook import VocabularyHook
 
 __all__ = [
     "AtomicCheckpointHook",
@@ -12,5 +14,7 @@ __all__ = [
     "ExactResumeHook",
     "FittingLoop",
     "PlainParamGroupsHook",
+    "ProgressBarHook",
+    "VocabularyHook",
     "build_runner",
 ]

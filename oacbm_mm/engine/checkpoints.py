@@ -11,8 +11,8 @@ from mmengine.hooks import CheckpointHook
 from mmengine.runner import IterBasedTrainLoop, Runner
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.storage import replacing, write_text
 from oacbm_mm.registry import register
-from oacbm_mm.storage import replacing, write_text
 
 
 @register("HOOKS")

@@ -14,8 +14,8 @@ from oacbm_mm.evaluation import iou
 from oacbm_mm.evaluation.outputs import save_concept_table, save_label_maps
 from oacbm_mm.evaluation.samples import Sample, field, predicted_maps
 from oacbm_mm.evaluation.tables import concept_table
+from oacbm_mm.io.storage import PathLike
 from oacbm_mm.registry import register
-from oacbm_mm.storage import PathLike
 
 # One photo's counts by protocol, and its object mask's intersection and union. There is exactly
 # one for each sample, because mmengine trims distributed padding by counting them. mmengine also

@@ -13,7 +13,7 @@ from oacbm_mm.concepts.table import guard_cell
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.iou import Counts, concept_iou
-from oacbm_mm.storage import replacing
+from oacbm_mm.io.storage import replacing
 
 
 def path_below(folder: Path, name: str) -> Path:

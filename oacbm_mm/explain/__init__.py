@@ -1,1 +1,1 @@
-"""Explanations, corrections, the visualizer and the report."""
+"""Public names of `structures` and `visualization`."""

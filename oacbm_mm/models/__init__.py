@@ -1,18 +1,17 @@
 """The registered models and their parts."""
 
-from .attributes import AttributeReader
-from .backbone import CLIPBackbone
-from .base import PhotoPreprocessor
-from .classifier import OACBMClassifier
-from .concept_encoders import LlamaConceptEncoder, TowerTextEncoder
+from .backbones.clip import CLIPBackbone
+from .backbones.projected import ProjectedBackbone
+from .classifiers.oacbm import OACBMClassifier
+from .data_preprocessor import PhotoPreprocessor
 from .grounder import Grounder
-from .head import ConceptBottleneckHead
-from .hooks import VocabularyHook
-from .mask_head import HCMaskHead
-from .neck import CostAggregationNeck
-from .projected_backbone import ProjectedBackbone
-from .segmentor import OACBMSegmentor
-from .supervision import GroundingLoss
+from .heads.bottleneck import ConceptBottleneckHead
+from .losses.grounding_loss import GroundingLoss
+from .mask_heads.hc_head import HCMaskHead
+from .necks.cost_aggregation import CostAggregationNeck
+from .readers.attribute import AttributeReader
+from .segmentors.oacbm import OACBMSegmentor
+from .text_encoders.encoders import LlamaConceptEncoder, TowerTextEncoder
 
 __all__ = [
     "AttributeReader",
@@ -28,5 +27,4 @@ __all__ = [
     "PhotoPreprocessor",
     "ProjectedBackbone",
     "TowerTextEncoder",
-    "VocabularyHook",
 ]

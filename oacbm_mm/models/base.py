@@ -5,31 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from mmengine.model import BaseDataPreprocessor, BaseModel
+from mmengine.model import BaseModel
 from mmengine.registry import MODELS
 from torch import Tensor
 
+from oacbm_mm.concepts.mirror import mirror_concepts, mirror_parts
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.mirror import mirror_concepts, mirror_parts
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import peak_points
 from oacbm_mm.models.base_grounder import Config
-from oacbm_mm.models.grounding import Grounding
-from oacbm_mm.registry import register
-
-
-@register("MODELS")
-class PhotoPreprocessor(BaseDataPreprocessor):
-    """Stacks photos of one size into float RGB in 0..255. Each tower normalises for itself."""
-
-    def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
-        data = self.cast_data(data)
-        photos = list(data["inputs"])
-        if len({photo.shape for photo in photos}) > 1:
-            raise UserError(
-                "The photos of a batch differ in size. Add ResizePhoto to the pipeline."
-            )
-        return {"inputs": torch.stack(photos).float(), "data_samples": data.get("data_samples")}
+from oacbm_mm.models.data_preprocessor import PhotoPreprocessor
+from oacbm_mm.structures.grounding import Grounding
 
 
 class ConceptModel(BaseModel):

@@ -13,8 +13,8 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.state import Record
-from oacbm_mm.models.grounding import Encoded, Grounding
-from oacbm_mm.models.vocabulary import TextBank, Vocabulary
+from oacbm_mm.models.text_encoders.text_bank import TextBank, Vocabulary
+from oacbm_mm.structures.grounding import Encoded, Grounding
 
 Config = Mapping[str, Any]
 

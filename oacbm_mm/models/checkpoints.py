@@ -11,9 +11,9 @@ from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import CheckpointLoader
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
-from oacbm_mm.storage import PathLike, replacing
 
 FORMAT_VERSION = 1
 # All that a file may have built. A registry imports a dotted name or an unknown scope, and some

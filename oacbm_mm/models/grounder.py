@@ -17,9 +17,9 @@ from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.layers.pooling import pool_features, softmax_pool
 from oacbm_mm.models.base_grounder import BaseGrounder, Config
-from oacbm_mm.models.grounding import Encoded, Grounding, patch_scores
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
+from oacbm_mm.structures.grounding import Encoded, Grounding, patch_scores
 
 # Turns a difference of cosines into the logit of a concept that has no trained detector.
 ZERO_SHOT_SCALE = 50.0

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import cache_root, replacing
+from oacbm_mm.io.storage import cache_root, replacing
 
 from .base import VisionTower
 

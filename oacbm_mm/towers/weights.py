@@ -15,7 +15,7 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntr
 from tqdm import tqdm
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike, cache_root, write_text
+from oacbm_mm.io.storage import PathLike, cache_root, write_text
 
 OPEN_CLIP = "open_clip:"
 OPEN_CLIP_CONFIG = "open_clip_config.json"

@@ -186,7 +186,7 @@ def write_labelme(path, shapes, **keys):
 def labels_of(source, tree=None, index=0):
     """A sample's `gt_` fields, checked and aligned as a data set would."""
     from oacbm_mm.datasets.alignment import Alignment
-    from oacbm_mm.datasets.photos import read_frame
+    from oacbm_mm.io.photos import read_frame
 
     alignment, sample = Alignment(source, tree or source.default_tree()), source.samples[index]
     assert source.errors + alignment.errors == []

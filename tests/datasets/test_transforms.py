@@ -7,7 +7,6 @@ from mmpretrain.structures import DataSample
 from mmseg.structures import SegDataSample
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.datasets.photos import read_photo, resize_photo
 from oacbm_mm.datasets.registered import (
     FlipPhoto,
     LoadConceptAnnotations,
@@ -17,6 +16,7 @@ from oacbm_mm.datasets.registered import (
     UserDataset,
 )
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.photos import read_photo, resize_photo
 from tests.datasets.miniatures import two_parts, write_labelme, write_photo
 
 TREE = ConceptTree(Row("car", part) for part in ("left door", "right door", "left mirror"))

@@ -3,7 +3,7 @@ from pathlib import Path
 import mmengine.runner.runner
 import pytest
 
-from oacbm_mm.apis.runs import train
+from oacbm_mm.engine.runs import train
 from oacbm_mm.errors import UserError
 from tests.engine import toy
 

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from oacbm_mm.apis import runs
+from oacbm_mm.engine import runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.checkpoints import check_fit, load_model, read_checkpoint, save_model
-from oacbm_mm.models.concept_encoders import ConceptEncoder
+from oacbm_mm.models.text_encoders.encoders import ConceptEncoder
 from tests.models.scenes import photos
 
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import softmax_pool
-from oacbm_mm.models.concept_encoders import ConceptEncoder
+from oacbm_mm.models.text_encoders.encoders import ConceptEncoder
 from tests.models.scenes import DETECTORS, JOINT, TREE, photos, reordered
 
 CLOSE = dict(atol=1e-4, rtol=1e-4)

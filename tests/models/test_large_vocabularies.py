@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from oacbm_mm.apis.benchmark.distractors import with_distractors
-from oacbm_mm.models import segmentor
+from oacbm_mm.experiments.benchmark.distractors import with_distractors
+from oacbm_mm.models.segmentors import oacbm as segmentor
 from tests.models.scenes import DETECTORS, TREE, batch, build, photos
 
 

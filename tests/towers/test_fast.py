@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from onnx import numpy_helper
 from PIL import Image
 
-from oacbm_mm.apis import ConceptInferencer, inputs
+from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.errors import UserError
-from oacbm_mm.models.backbone import CLIPBackbone
+from oacbm_mm.inference import inputs
+from oacbm_mm.models.backbones.clip import CLIPBackbone
 from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.towers import graphs
 from tests.models.scenes import photos

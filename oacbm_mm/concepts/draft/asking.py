@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import write_text
+from oacbm_mm.io.storage import write_text
 
 from ..text import log
 from .llm import LLM, Message

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike, cache_root
+from oacbm_mm.io.storage import PathLike, cache_root
 
 from ..files import distinct_ids
 from ..names import name_key, nearest_names

@@ -10,8 +10,8 @@ from pydantic import Field
 from oacbm_mm.concepts.names import name_key, part_name
 from oacbm_mm.datasets.layouts.files import Label, Record, parse, read_json
 from oacbm_mm.datasets.layouts.source import listed
-from oacbm_mm.datasets.photos import is_hidden
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.photos import is_hidden
 
 
 class _Category(Record):

@@ -11,14 +11,14 @@ from pydantic import BeforeValidator, Field
 
 from oacbm_mm.concepts.names import part_owners
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.frames import Size
 from oacbm_mm.datasets.layouts.files import Label, Record, parse
 from oacbm_mm.datasets.layouts.marks import Mark, Marked, canvas_of, fill_source
 from oacbm_mm.datasets.layouts.outlines import Outline
 from oacbm_mm.datasets.layouts.source import Source, listed, photo_names
-from oacbm_mm.datasets.photos import find_photos
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Size
+from oacbm_mm.io.photos import find_photos
+from oacbm_mm.io.progress import progress
 
 # Tools write one id as 7, 7.0 or "7".
 _Id = Annotated[str, BeforeValidator(lambda value: str(value).removesuffix(".0"))]

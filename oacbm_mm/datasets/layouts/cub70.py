@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.frames import Frame
 from oacbm_mm.datasets.holdout import Holdout
 from oacbm_mm.datasets.layouts.cub import read_photos, require_root
 from oacbm_mm.datasets.layouts.source import BACKGROUND, Sample, Source, listed
 from oacbm_mm.datasets.masks import read_binary_mask
 from oacbm_mm.datasets.matching import match_objects
-from oacbm_mm.datasets.photos import find_files, open_image
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Frame
+from oacbm_mm.io.photos import find_files, open_image
 
 PARTS = ("body", "head", "neck", "beak", "tail", "wing", "leg", "eye")
 _MASK_NAME = re.compile(rf"(.+?)_(?:left_|right_)?({'|'.join(PARTS)})", re.IGNORECASE)

@@ -10,8 +10,8 @@ from oacbm_mm.datasets.layouts.source import (
     listed,
     photo_names,
 )
-from oacbm_mm.datasets.photos import find_photos, subfolders
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.photos import find_photos, subfolders
 
 _SPLITS = {"train", "val", "valid", "validation", "test"}
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from oacbm_mm.datasets.frames import Frame, Size
 from oacbm_mm.datasets.layouts.source import listed
 from oacbm_mm.datasets.masks import read_mask
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Frame, Size
 
 _UNKNOWN = 2
 

@@ -6,14 +6,14 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.frames import Size
 from oacbm_mm.datasets.layouts.files import Label, Record, parse, read_json
 from oacbm_mm.datasets.layouts.marks import Mark, Marked, canvas_of, fill_source
 from oacbm_mm.datasets.layouts.outlines import Outline
 from oacbm_mm.datasets.layouts.source import Source, listed, photo_names
-from oacbm_mm.datasets.photos import find_files, find_photos
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Size
+from oacbm_mm.io.photos import find_files, find_photos
+from oacbm_mm.io.progress import progress
 
 _LINES = ("line", "linestrip")
 _CIRCLE = [(math.cos(n * math.tau / 90), math.sin(n * math.tau / 90)) for n in range(90)]

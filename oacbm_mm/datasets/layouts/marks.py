@@ -6,7 +6,6 @@ from pathlib import Path
 
 from oacbm_mm.concepts.names import name_key, part_name
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.frames import Size
 from oacbm_mm.datasets.layouts.outlines import WHOLE, Outline, Outlines
 from oacbm_mm.datasets.layouts.source import (
     BACKGROUND,
@@ -18,8 +17,9 @@ from oacbm_mm.datasets.layouts.source import (
     listed,
 )
 from oacbm_mm.datasets.matching import class_in_path, object_names
-from oacbm_mm.datasets.photos import MAX_PIXELS, read_frame
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Size
+from oacbm_mm.io.photos import MAX_PIXELS, read_frame
 
 _SPECIAL = {"background": BACKGROUND, "ignore": IGNORE}
 

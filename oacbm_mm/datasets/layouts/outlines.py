@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from oacbm_mm.datasets.frames import Frame, Size
 from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, Box
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Frame, Size
 
 WHOLE = -3  # in place of a part number: the outline of the whole object
 

@@ -23,9 +23,9 @@ from oacbm_mm.datasets.layouts.source import (
     photo_names,
 )
 from oacbm_mm.datasets.matching import class_in_path, object_names
-from oacbm_mm.datasets.photos import find_files, find_photos, subfolders
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.photos import find_files, find_photos, subfolders
+from oacbm_mm.io.progress import progress
 
 
 @dataclass

@@ -9,9 +9,9 @@ from oacbm_mm.datasets.layouts.files import read_json
 from oacbm_mm.datasets.layouts.folders import read_folders
 from oacbm_mm.datasets.layouts.labelme import is_labelme, read_labelme
 from oacbm_mm.datasets.layouts.source import Source, choose_split, listed, raise_errors
-from oacbm_mm.datasets.photos import find_files, subfolders
 from oacbm_mm.errors import UserError
-from oacbm_mm.storage import PathLike
+from oacbm_mm.io.photos import find_files, subfolders
+from oacbm_mm.io.storage import PathLike
 
 
 def read_source(

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.concepts.tree import Concept, ConceptTree, Row
-from oacbm_mm.datasets.frames import Frame, Size
-from oacbm_mm.datasets.photos import read_photo
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Frame, Size
+from oacbm_mm.io.photos import read_photo
 
 UNNAMED = "object"
 # Values of a part map beside the part numbers. Being negative, they index a table's last cells.

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.evaluation.faithfulness import edits
 from oacbm_mm.evaluation.faithfulness.scenes import Scene
 from oacbm_mm.evaluation.faithfulness.subject import Subject
+from oacbm_mm.io.progress import progress
 from oacbm_mm.layers.blocks import resize
 
 Result = dict[str, Any]

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.evaluation.faithfulness.scenes import Scene
 from oacbm_mm.evaluation.faithfulness.subject import Subject
-from oacbm_mm.models.linear import ConceptLinear
+from oacbm_mm.io.progress import progress
+from oacbm_mm.models.heads.linear import ConceptLinear
 
 Result = dict[str, Any]
 

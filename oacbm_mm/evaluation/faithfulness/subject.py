@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.cache import TensorCache, digest, tensor_key
+from oacbm_mm.io.cache import TensorCache, digest, tensor_key
 from oacbm_mm.layers.pooling import pool_features
-from oacbm_mm.models.backbone import PretrainedTower
+from oacbm_mm.models.backbones.clip import PretrainedTower
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.grounding import Grounding
-from oacbm_mm.models.head import ConceptBottleneckHead
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.structures.grounding import Grounding
 
 
 class Reading(NamedTuple):

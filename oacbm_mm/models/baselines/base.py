@@ -8,13 +8,13 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.storage import PathLike
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.models.base_grounder import BaseGrounder
 from oacbm_mm.models.checkpoints import load_model
-from oacbm_mm.models.grounding import Encoded, Grounding
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.shipped import model_path
-from oacbm_mm.storage import PathLike
+from oacbm_mm.structures.grounding import Encoded, Grounding
 
 _MAP_SIZE = (56, 56)
 

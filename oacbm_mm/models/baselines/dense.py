@@ -9,9 +9,9 @@ from oacbm_mm.layers.affinity import affinity, proxy_attention
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.models.baselines.base import Baseline
-from oacbm_mm.models.grounding import Encoded
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
+from oacbm_mm.structures.grounding import Encoded
 
 
 @register("MODELS")

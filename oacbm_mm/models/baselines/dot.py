@@ -12,10 +12,10 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.losses import weighted_bce
 from oacbm_mm.layers.transport import overlap, saliency, sinkhorn
 from oacbm_mm.models.baselines.base import Baseline
-from oacbm_mm.models.grounding import Encoded, Grounding
-from oacbm_mm.models.supervision import attribute_targets
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.losses.grounding_loss import attribute_targets
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
+from oacbm_mm.structures.grounding import Encoded, Grounding
 
 
 @register("MODELS")

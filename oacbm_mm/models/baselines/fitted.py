@@ -8,14 +8,14 @@ from mmengine.logging import print_log
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.progress import progress
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.progress import progress
 from oacbm_mm.layers.classifiers import Linear, cross_validated
 from oacbm_mm.layers.state import Record
 from oacbm_mm.models.baselines.dense import CLIPBaseline
-from oacbm_mm.models.grounding import Encoded
-from oacbm_mm.models.head import ConceptBottleneckHead
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
+from oacbm_mm.structures.grounding import Encoded
 
 Fit = Callable[[Tensor, Tensor], Linear]
 

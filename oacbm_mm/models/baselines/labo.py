@@ -11,9 +11,9 @@ from torch import Tensor
 from oacbm_mm.layers.classifiers import Linear, discriminability, softmaxed, submodular_choice
 from oacbm_mm.models.baselines.dense import whole_cosines
 from oacbm_mm.models.baselines.fitted import Fit, FittedBaseline
-from oacbm_mm.models.grounding import Encoded
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
+from oacbm_mm.structures.grounding import Encoded
 
 
 @register("MODELS")

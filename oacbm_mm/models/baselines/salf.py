@@ -9,17 +9,17 @@ import torch.nn.functional as F
 from mmengine.logging import print_log
 from torch import Tensor, nn
 
-from oacbm_mm.datasets.cache import TensorCache, tensor_key
 from oacbm_mm.datasets.holdout import few_of_each
-from oacbm_mm.datasets.progress import progress
+from oacbm_mm.io.cache import TensorCache, tensor_key
+from oacbm_mm.io.progress import progress
 from oacbm_mm.layers.circles import circled, cubed_cosine
 from oacbm_mm.layers.classifiers import sparse_logistic
 from oacbm_mm.models.baselines.fitted import Fit
 from oacbm_mm.models.baselines.scclip import SCCBM
-from oacbm_mm.models.grounding import Encoded
-from oacbm_mm.models.head import ConceptBottleneckHead
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
+from oacbm_mm.structures.grounding import Encoded
 
 _BATCH = 64
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.classifiers import logistic
-from oacbm_mm.models.backbone import CLIPBackbone, PretrainedTower
+from oacbm_mm.models.backbones.clip import CLIPBackbone, PretrainedTower
 from oacbm_mm.models.baselines.fitted import Fit, FittedBaseline
-from oacbm_mm.models.grounding import Encoded
-from oacbm_mm.models.vocabulary import Vocabulary
+from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
+from oacbm_mm.structures.grounding import Encoded
 from oacbm_mm.towers import VisionTower, Weights, load_vision_tower
 from oacbm_mm.towers.calibrated import SelfCalibrated
 

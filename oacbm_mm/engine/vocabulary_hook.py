@@ -1,0 +1,77 @@
+"""Hands each data set's tree to the model, and describes the model in its checkpoints."""
+
+import gc
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+from torch import nn
+
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import UserError
+from oacbm_mm.models.base_grounder import BaseGrounder
+from oacbm_mm.models.checkpoints import check_fit, describe
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.registry import register
+
+
+@register("HOOKS")
+class VocabularyHook(Hook):
+    """Needed by every model that holds a `Grounder`. It leaves any other model alone."""
+
+    priority = "HIGHEST"
+
+    def before_train(self, runner: Runner) -> None:
+        if not _grounders(runner.model):
+            return
+        tree = _tree(runner.train_dataloader)
+        # DDP fixes the sizes of the gradients as it wraps, and the tree changes some of them.
+        wrapped = is_model_wrapper(runner.model)
+        if wrapped:
+            runner.model = runner.model.module
+            gc.collect()
+        for module in runner.model.modules():
+            if isinstance(module, BaseGrounder | ConceptBottleneckHead):
+                module.start_training(tree)
+        if wrapped:
+            runner.model = runner.wrap_model(runner.cfg.get("model_wrapper_cfg"), runner.model)
+            runner._maybe_compile("train_step")
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if getattr(self, "_validated", False):
+            self._validated = False
+            _use(runner, runner.train_dataloader)
+
+    def before_val(self, runner: Runner) -> None:
+        self._validated = True
+        _use(runner, runner.val_dataloader)
+
+    def before_test(self, runner: Runner) -> None:
+        _use(runner, runner.test_dataloader)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        for grounder in _grounders(runner.model):
+            checkpoint["meta"]["oacbm"] = describe(runner.cfg, grounder)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        for grounder in _grounders(runner.model):
+            check_fit(checkpoint, grounder, runner.cfg.get("load_from") or "The checkpoint")
+
+
+def _grounders(model: nn.Module) -> list[BaseGrounder]:
+    return [module for module in model.modules() if isinstance(module, BaseGrounder)]
+
+
+def _use(runner: Runner, loader: Any) -> None:
+    for grounder in _grounders(runner.model):
+        grounder.set_vocabulary(_tree(loader))
+
+
+def _tree(loader: Any) -> ConceptTree:
+    if (tree := loader.dataset.metainfo.get("tree")) is None:
+        raise UserError(
+            f"{type(loader.dataset).__name__} has no concept tree. Wrap it in "
+            "dict(type='ConceptLabelDataset', dataset=..., concepts=TREE)."
+        )
+    return tree

@@ -1,0 +1,1 @@
+"""Measuring a model: the paper's tables, the audit and the benchmark."""

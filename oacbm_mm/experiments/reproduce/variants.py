@@ -1,0 +1,121 @@
+"""The configs that a table needs, each made from the one that the user gave."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.config import Config
+
+from oacbm_mm.engine.configs import load_config
+from oacbm_mm.errors import UserError
+from oacbm_mm.structures.grounding import READOUTS
+from oacbm_mm.towers import resolve, text_width
+
+_TOWER_KEYS = ("pretrained", "revision", "size", "cache")
+_GUIDANCE_KEYS = ("guidance", "guidance_revision")
+_NO_VALIDATION = dict.fromkeys(("val_cfg", "val_dataloader", "val_evaluator"))
+
+
+def changed(cfg: Config, changes: dict[str, Any]) -> Config:
+    cfg = copy.deepcopy(cfg)
+    cfg.merge_from_dict(changes)
+    return cfg
+
+
+def check_towers(cfg: Config) -> None:
+    if cfg.model.grounder.backbone.type != "CLIPBackbone":
+        raise UserError(
+            f"{cfg.filename} has a stock backbone, and the baselines and the probe need "
+            "CLIPBackbone. Give --only ours."
+        )
+
+
+def baseline(cfg: Config, name: str) -> Config:
+    """The model and schedule of `configs/baselines/<name>.py`, on this config's towers and data."""
+    check_towers(cfg)
+    own, ours = load_config(f"oacbm_mm::baselines/{name}.py"), cfg.model.grounder
+    backbone = own.model.grounder.backbone
+    shared = backbone.guidance and ours.backbone.get("guidance")  # Else it keeps its own DINO.
+    for key in (*_TOWER_KEYS, *(_GUIDANCE_KEYS if shared else ())):
+        backbone[key] = ours.backbone.get(key)
+    own.model.grounder.concept_encoder = ours.concept_encoder
+    own.model.grounder.prompts = ours.get("prompts")
+    # What the config holds of the settings that are searched is for its own data.
+    own.model.grounder.update({key: values[0] for key, values in own.get("search", {}).items()})
+    own.model.pop("background_threshold", None)
+    cfg = _unvalidated(cfg)
+    for key in ("model", "train_cfg", "optim_wrapper", "param_scheduler", "search", "load_from"):
+        cfg[key] = own.get(key)
+    cfg.training_free = own.get("training_free", False)
+    return cfg
+
+
+def _unvalidated(cfg: Config) -> Config:
+    """Keeps the last epoch."""
+    return changed(cfg, {**_NO_VALIDATION, "default_hooks.checkpoint.save_best": None})
+
+
+def shortened(cfg: Config, epochs: int) -> Config:
+    if "max_epochs" not in cfg.train_cfg:
+        raise UserError(f"{cfg.filename} counts iterations. Give a config with max_epochs.")
+    return changed(_unvalidated(cfg), {"train_cfg.max_epochs": epochs})
+
+
+def on_subset(cfg: Config, photos: Sequence[int]) -> Config:
+    """Trains on these photos alone. An epoch is then few steps, so there are twice as many."""
+    epochs = cfg.train_cfg.get("max_epochs", 0)
+    cfg = cfg if cfg.train_cfg.get("type") == "FittingLoop" else shortened(cfg, 2 * epochs)
+    return changed(cfg, {"train_dataloader.dataset.indices": list(photos)})
+
+
+def with_readouts(cfg: Config) -> Config:
+    """The head also has a dense layer for each readout."""
+    head = cfg.model.get("head") or {"type": "ConceptBottleneckHead", "joint": False}
+    layers = list(head.get("variants", ()))
+    dense = {one.get("readout", "patch") for one in (*layers, head) if not _sparse(one)}
+    layers += [{"readout": readout} for readout in READOUTS if readout not in dense]
+    return changed(cfg, {"model.head": {**head, "variants": layers}})
+
+
+def _sparse(layer: Any) -> bool:
+    return layer.get("concepts_per_class") is not None
+
+
+def ablations(cfg: Config, llama: str) -> dict[str, tuple[str, Config]]:
+    """By short name: what each row is called, and its config."""
+    grounder, at = cfg.model.grounder, "model.grounder."
+    if grounder.get("frozen"):
+        raise UserError(
+            f"{cfg.filename} freezes its grounder, so there is nothing to ablate. "
+            "Give a config that trains on parts, such as oacbm_adeparts.py."
+        )
+    no_hc, no_ca = {at + "mask_head": None}, {at + "neck.depth": 0}
+    joint = {at + "neck.queries": "joint", at + "attributes": None}
+    rows: dict[str, tuple[str, dict[str, Any]]] = {
+        "full": ("as configured", {}),
+        "no_hc": ("without HC", no_hc),
+        "no_ca": ("without CA", no_ca),
+        "neither": ("without HC and CA", no_hc | no_ca),
+    }
+    if not grounder.get("mask_head"):
+        del rows["no_hc"], rows["neither"]
+    if grounder.neck.get("depth") == 0:
+        rows = {key: row for key, row in rows.items() if key not in ("no_ca", "neither")}
+    if grounder.neck.get("queries") == "joint":
+        rows["queries"] = "factorised", {at + "neck.queries": "factorised"}
+    else:
+        rows["queries"] = "joint", joint
+    if grounder.concept_encoder.type == "TowerTextEncoder":
+        # Only joint queries train the adapter on whole concepts.
+        tower = resolve(
+            grounder.concept_encoder.pretrained, grounder.concept_encoder.get("revision")
+        )
+        encoder = dict(
+            type="LlamaConceptEncoder",
+            pretrained=llama,
+            dtype=None,
+            out_channels=text_width(tower),
+            revision=None,
+        )
+        rows["llama"] = "joint, Llama", {**joint, at + "concept_encoder": encoder}
+    return {key: (title, changed(cfg, changes)) for key, (title, changes) in rows.items()}

@@ -1,5 +1,0 @@
-"""Importing this module registers the package's hook."""
-
-from oacbm_mm.explain.hook import ConceptVisualizationHook
-
-__all__ = ["ConceptVisualizationHook"]

@@ -1,0 +1,29 @@
+"""The whole method on a small data set that is drawn on the spot."""
+
+from oacbm_mm.concepts import read_tree
+from oacbm_mm.datasets.layouts import read_source
+from oacbm_mm.datasets.shapes import draw_dataset
+from oacbm_mm.fitting.recipe import Options
+from oacbm_mm.fitting.run_dir import absolute, claim
+from oacbm_mm.fitting.train_and_report import complete
+from oacbm_mm.io.storage import PathLike
+
+PHOTOS = {"train": 110, "val": 40}
+
+
+def demo(out: PathLike, options: Options = None) -> dict[str, float]:
+    """Draw `out/data`, train and score `configs/oacbm_demo.py` on it, and return the scores.
+
+    It leaves the files that `fit` leaves, and resumes as that does.
+    """
+    folder = absolute(out)
+    print(f"The photos are drawn in {folder / 'data'}.", flush=True)
+    data = draw_dataset(folder / "data", PHOTOS["train"], PHOTOS["val"])
+    tree = read_tree(data / "concepts.csv")
+    settings = {
+        "_base_": ["oacbm_mm::oacbm_demo.py"],
+        "train_dataloader": dict(dataset=dict(data_root=str(data))),
+        "test_dataloader": dict(dataset=dict(data_root=str(data))),
+    }
+    sources = [read_source(data, split, tree) for split in PHOTOS]
+    return complete(claim(folder, settings, options, tree, sources), folder)

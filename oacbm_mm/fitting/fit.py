@@ -1,0 +1,202 @@
+"""From a user's photos to a model, its scores and a report, in one folder."""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tqdm import tqdm
+
+from oacbm_mm.concepts import ConceptTree, read_tree, write_template, write_tree
+from oacbm_mm.concepts.draft import LLM, draft_tree
+from oacbm_mm.concepts.draft.sources import from_words
+from oacbm_mm.concepts.lint import lint
+from oacbm_mm.datasets.alignment import Alignment
+from oacbm_mm.datasets.checks import check_data, scoring_split
+from oacbm_mm.datasets.layouts import Source, read_source
+from oacbm_mm.engine import build_runner
+from oacbm_mm.errors import UserError
+from oacbm_mm.fitting import recipe
+from oacbm_mm.fitting.recipe import Options, Plan, Settings
+from oacbm_mm.fitting.run_dir import absolute, claim, has_results
+from oacbm_mm.fitting.train_and_report import complete
+from oacbm_mm.io.storage import PathLike
+from oacbm_mm.shipped import model_path
+
+_BOUNDS = {"epochs": (1, 10**6), "size": (56, 1344), "seed": (0, 2**32 - 1)}
+
+
+def fit(
+    data: PathLike,
+    out: PathLike,
+    concepts: PathLike | ConceptTree | None = None,
+    val: PathLike | None = None,
+    *,
+    epochs: int | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    start_from: PathLike | None = None,
+    untrained: bool = False,
+    options: Options = None,
+    llm: LLM | None = None,
+) -> dict[str, float]:
+    """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
+
+    The same call again resumes, or returns what it finds finished. docs/own-data.md has more.
+
+    Args:
+        start_from: A checkpoint or shipped model whose grounder to start from.
+        untrained: Train nothing, and score the tower alone on the same photos.
+        options: Changes to the config, as `load_config` takes them.
+        llm: Drafts the tree, where neither `concepts` nor the data gives one.
+    """
+    for name, value in (("epochs", epochs), ("size", size), ("seed", seed)):
+        low, high = _BOUNDS[name]
+        if value is not None and not low <= value <= high:
+            raise UserError(f"--{name} is {value}. Give a number from {low} to {high}.")
+    if untrained and (epochs or start_from is not None):
+        raise UserError("--untrained trains nothing. Leave out --epochs and --start-from.")
+    folder = absolute(out)
+    tree, sources = _checked_data(data, val, concepts, folder, llm)
+    start = None if start_from is None else absolute(model_path(start_from))
+    slices = _slices(sources, tree, folder, seed)
+    plan = Plan(sources[0], tree, *slices, epochs, size, seed, start, untrained)
+    if plan.kind == "class labels" and (~tree.unseen_objects).sum() < 2:
+        raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
+    settings = recipe.settings_for(plan)
+    if untrained and plan.kind == "masks":
+        settings["model"]["background_threshold"] = _best_threshold(plan, settings, options)
+    cfg = claim(folder, settings, options, tree, sources)
+    _keep_copy(tree, folder / "concepts.csv", sources[0])
+    return complete(cfg, folder)
+
+
+def _checked_data(
+    data: PathLike,
+    val: PathLike | None,
+    concepts: PathLike | ConceptTree | None,
+    out: Path,
+    llm: LLM | None,
+) -> tuple[ConceptTree, list[Source]]:
+    """The tree, and the training data followed by the data of `val`."""
+    tree = read_tree(concepts) if isinstance(concepts, str | os.PathLike) else concepts
+    sources, file = _read(data, val, tree), out / "concepts.csv"
+    for source in sources:
+        if source.kind in ("folders", "labelme") and out.is_relative_to(source.path):
+            raise UserError(f"{out} would be read as a part of {source.path}. Put --out elsewhere.")
+    tree = tree or _own_tree(sources)
+    if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
+        tree = read_tree(file)
+    report = check_data(data, val, tree, None if has_results(out) else out)
+    report.print()
+    if report.errors:
+        raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
+    if tree is None:
+        tree = _new_tree(sources[0], file, llm)
+    for warning in lint(tree):
+        print(f"warning: {warning}")
+    return tree, _read(data, val, tree)
+
+
+def _read(data: PathLike, val: PathLike | None, tree: ConceptTree | None) -> list[Source]:
+    """Each `path` is the one given, which a data set's `split` goes with."""
+    wanted: list[tuple[Path, str | None]] = [(absolute(data), None)]
+    if val is not None:
+        wanted.append((absolute(val), scoring_split(read_source(absolute(val), tree=tree))))
+    return [replace(read_source(path, split, tree), path=path) for path, split in wanted]
+
+
+def _own_tree(sources: Sequence[Source]) -> ConceptTree | None:
+    """The layout's tree, or the part names. A part that only `val` labels is a concept too."""
+    tree, scored = sources[0].default_tree(), sources[-1].default_tree()
+    if tree is None or scored is None or sources[0].own_tree or sources[-1].own_tree:
+        return tree
+    more = [row for row in scored.rows if row.object in tree.objects]
+    return ConceptTree(dict.fromkeys([*tree.rows, *more]), tree.source)
+
+
+def _classes(source: Source) -> tuple[list[str], list[str]]:
+    """The names and ids of the classes that have photos."""
+    subjects = from_words(sorted({sample.object for sample in source.samples}))
+    return [one.name for one in subjects], [one.id for one in subjects]
+
+
+def _write_template(source: Source, file: Path) -> None:
+    names, ids = _classes(source)
+    write_template(names, file, ids=ids)
+
+
+def _new_tree(source: Source, file: Path, llm: LLM | None) -> ConceptTree:
+    names, ids = _classes(source)
+    if len(names) < 2:
+        raise UserError(
+            f"{source.path} has one class and no part labels, so there is nothing to learn. "
+            "Sort the photos into one folder a class, or label their parts."
+        )
+    if llm is None:
+        _write_template(source, file)
+        raise UserError(
+            f"{source.path} has no part labels, so it needs a concept tree. Fill in {file}, one "
+            "row for each part of a class and how it looks, then run this again. Or give "
+            "--concepts TREE, or --llm-url and --llm-model to have one drafted."
+        )
+    write_tree(draft_tree(names, llm, ids=ids), file)
+    print(f"Drafted {file}. It is model-labelled: read it before you trust the explanations.")
+    return read_tree(file)
+
+
+def _holds(file: Path, write: Callable[[Path], None]) -> bool:
+    """Whether `file` is just what `write` writes."""
+    with TemporaryDirectory() as folder:
+        write(fresh := Path(folder, file.name))
+        return fresh.read_bytes() == file.read_bytes()
+
+
+def _keep_copy(tree: ConceptTree, file: Path, source: Source) -> None:
+    labelled = source.has_masks or source.has_points
+    if not file.exists() or (not labelled and _holds(file, partial(_write_template, source))):
+        write_tree(tree, file)
+    elif not _holds(file, partial(write_tree, tree)) and read_tree(file) != tree:
+        raise UserError(f"{file} differs from {tree.source}. Give it to --concepts, or remove it.")
+
+
+def _slices(
+    sources: Sequence[Source], tree: ConceptTree, out: Path, seed: int
+) -> tuple[Settings, Settings, int]:
+    """The arguments of the training and the scored data set, and about how many photos train."""
+    train, test = (
+        dict(data_root=str(one.path), split=one.split, concepts=str(out / "concepts.csv"))
+        for one in (sources[0], sources[-1])
+    )
+    alignment = Alignment(sources[0], tree)
+    labels = map(alignment.label, filter(alignment.uses, sources[0].samples))
+    photos = max(1, sum(label is None or not tree.unseen_objects[label] for label in labels))
+    if len(sources) > 1:
+        return train, test, photos
+    if (own := scoring_split(sources[0])) != sources[0].split:
+        print(f"note: a fifth of the photos is held out. To score {own!r}, give DATA to --val too.")
+    rest, held = (dict(fraction=recipe.HELD_OUT, seed=seed, take=t) for t in ("rest", "held"))
+    photos = round((1 - recipe.HELD_OUT) * photos)
+    return {**train, "holdout": rest}, {**test, "holdout": held}, photos
+
+
+def _best_threshold(plan: Plan, settings: Settings, options: Options) -> float:
+    """The background threshold with the best `pred_all/seen` on some of the training photos."""
+    cfg = recipe.compose(settings, options)[1]
+    holdouts = [plan.train["holdout"]] if "holdout" in plan.train else []
+    if plan.photos > recipe.THRESHOLD_PHOTOS:
+        holdouts.append(dict(fraction=recipe.THRESHOLD_PHOTOS / plan.photos, take="held"))
+    scores = {}
+    with TemporaryDirectory() as cfg.work_dir, redirect_stdout(io.StringIO()):
+        write_tree(plan.tree, tree := Path(cfg.work_dir, "concepts.csv"))
+        changes = dict(plan.train, concepts=str(tree), holdout=holdouts, test_mode=False)
+        cfg.test_dataloader.dataset.update(changes)
+        runner = build_runner(cfg)
+        for threshold in tqdm(recipe.THRESHOLDS, "Choosing the background threshold"):
+            runner.model.background_threshold = threshold
+            scores[threshold] = runner.test().get("pred_all/seen", 0.0)
+    return max(scores, key=scores.__getitem__)

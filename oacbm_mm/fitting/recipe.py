@@ -1,0 +1,252 @@
+"""The model and schedule that `oacbm fit` chooses for a data set, and their config file."""
+
+import keyword
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from mmengine.config import Config
+
+from oacbm_mm.concepts.mirror import mirror_concepts, mirror_parts
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.datasets.layouts import Source
+from oacbm_mm.engine.configs import load_config
+from oacbm_mm.errors import UserError
+
+Options = Mapping[str, Any] | Sequence[str] | None
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The numbers for one kind of supervision.
+
+    Attributes:
+        size: The side of the model's input, in pixels.
+        visits: Photos that training shows in all. It sets the epochs, and so the time.
+    """
+
+    size: int
+    visits: int
+    batch_size: int
+    lr: float
+
+
+RECIPES = {
+    "masks": Recipe(size=336, visits=1800, batch_size=4, lr=2e-3),
+    "keypoints": Recipe(size=224, visits=7000, batch_size=8, lr=2e-3),
+    "class labels": Recipe(size=224, visits=6000, batch_size=8, lr=1e-2),
+}
+# Class labels on a frozen, pretrained grounder, which sees photos at the size of its training.
+ON_A_GROUNDER = Recipe(size=336, visits=2900, batch_size=8, lr=2e-2)
+MIN_EPOCHS, MAX_EPOCHS = 4, 60
+HELD_OUT = 0.2
+TOWER_SIZE = 224
+THRESHOLDS = (0.0, 0.06, 0.09, 0.12, 0.16, 0.22, 0.3, 0.45, 0.65)
+THRESHOLD_PHOTOS = 40
+
+_GUIDANCE_PATCH = 14
+_DECODED_SIDE = 1024
+_MODEL = "oacbm_mm::_base_/models/oacbm_siglip2.py"
+_TOWER = "oacbm_mm::_base_/models/oacbm_tower_maps.py"
+_SCHEDULE = "oacbm_mm::_base_/schedules/adamw_cosine.py"
+_RUNTIME = "oacbm_mm::_base_/default_runtime.py"
+_HEADER = "# Written by oacbm. `oacbm train` and `oacbm test` run it as it is; edit a copy."
+
+
+def supervision(source: Source) -> str:
+    """The richest labels that the data has, as a key of `RECIPES`."""
+    return "masks" if source.has_masks else "keypoints" if source.has_points else "class labels"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a config follows from.
+
+    Attributes:
+        train: The arguments of the training data set; `test` likewise.
+        photos: How many photos training has.
+        start: The checkpoint whose grounder training starts from.
+        untrained: Describe the tower alone, with nothing to train.
+    """
+
+    source: Source
+    tree: ConceptTree
+    train: Settings
+    test: Settings
+    photos: int
+    epochs: int | None = None
+    size: int | None = None
+    seed: int = 0
+    start: Path | None = None
+    untrained: bool = False
+
+    @property
+    def kind(self) -> str:
+        return supervision(self.source)
+
+    @property
+    def recipe(self) -> Recipe:
+        return ON_A_GROUNDER if self.start and self.kind == "class labels" else RECIPES[self.kind]
+
+    @property
+    def tower_alone(self) -> bool:
+        return self.untrained or (self.kind == "class labels" and not self.start)
+
+    @property
+    def sided(self) -> bool:
+        """Whether a mirror changes any label."""
+        twins = mirror_parts(self.tree), mirror_concepts(self.tree)
+        return any((twin != np.arange(len(twin))).any() for twin in twins)
+
+
+def settings_for(plan: Plan) -> Settings:
+    """The config's contents: its `_base_`, and what differs from those."""
+    masks, recipe = plan.kind == "masks", plan.recipe
+    metrics = ["HIoUMetric"] if masks else ["PointingMetric"] if plan.source.has_points else []
+    base = _TOWER if plan.tower_alone else _MODEL
+    settings: Settings = {
+        "_base_": [base, _RUNTIME] if plan.untrained else [base, _SCHEDULE, _RUNTIME],
+        "default_scope": "mmseg" if masks else "mmpretrain",
+        "randomness": dict(seed=plan.seed),
+        "model": _model(plan),
+        "test_dataloader": _loader(plan, training=False),
+        "test_evaluator": [dict(type=name) for name in (*metrics, "ConceptAccuracy")],
+    }
+    if plan.untrained:
+        return {**settings, "test_cfg": dict(type="TestLoop"), "training_free": True}
+    epochs = min(max(round(recipe.visits / plan.photos), MIN_EPOCHS), MAX_EPOCHS)
+    settings |= {
+        "train_dataloader": _loader(plan, training=True),
+        "train_cfg": dict(max_epochs=plan.epochs or epochs),
+        "optim_wrapper": dict(optimizer=dict(lr=recipe.lr)),
+        "auto_scale_lr": dict(base_batch_size=recipe.batch_size),
+        "val_cfg": None,  # The last epoch is kept, so the scored photos choose nothing.
+    }
+    if plan.start:  # Its class head may be missing, or of no use here.
+        settings |= {"load_from": str(plan.start), "partial_load": True}
+    return settings
+
+
+def _model(plan: Plan) -> Settings:
+    kind = "OACBMSegmentor" if plan.kind == "masks" else "OACBMClassifier"
+    model: Settings = dict(type=kind, grounder=_grounder(plan))
+    if plan.kind == "keypoints" and not plan.untrained:
+        model |= dict(head=dict(joint=True), loss=dict(what=10.0))
+    if (~plan.tree.unseen_objects).sum() < 2:
+        model["head"] = None
+    return model
+
+
+def _grounder(plan: Plan) -> Settings:
+    if plan.tower_alone:
+        return dict(backbone=dict(cache=True))
+    if plan.kind == "class labels":
+        return dict(frozen=True)
+    grounder: Settings = dict(query_dropout=0.0)
+    if plan.sided:  # Mirrored features cannot swap left and right labels. FlipPhoto does.
+        grounder["adapter"] = dict(mirror=0.0)
+    if plan.kind == "keypoints":
+        neck = dict(keep=None) if plan.start else dict(keep=None, width=16)
+        grounder |= dict(neck=neck, exclusive=False)
+        if not plan.tree.bare.all():
+            grounder["attributes"] = dict(type="AttributeReader", dropout=0.3)
+        if not any(sample.box or sample.regions for sample in plan.source.samples):
+            grounder["mask_head"] = None
+    return grounder
+
+
+def _loader(plan: Plan, training: bool) -> Settings:
+    side = plan.size or (TOWER_SIZE if plan.untrained else plan.recipe.size)
+    resize: Settings = dict(type="ResizePhoto", size=(side, side))
+    if not training:
+        resize["annotations"] = False
+    elif plan.kind != "class labels":
+        resize["label_size"] = (4 * (side // _GUIDANCE_PATCH),) * 2
+    flips = training and plan.sided and plan.kind != "class labels"
+    pipeline = [
+        dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE)),
+        dict(type="LoadConceptAnnotations"),
+        resize,
+        *([dict(type="FlipPhoto", prob=0.5)] if flips else []),
+        dict(type="PackConceptInputs", task="seg" if plan.kind == "masks" else "cls"),
+    ]
+    data = plan.train if training else plan.test
+    return dict(
+        batch_size=plan.recipe.batch_size if training else 4,
+        num_workers=0,
+        sampler=dict(type="DefaultSampler", shuffle=training),
+        dataset=dict(type="UserDataset", **data, test_mode=not training, pipeline=pipeline),
+    )
+
+
+def compose(settings: Settings, options: Options = None) -> tuple[str, Config]:
+    """The text of a config with `settings` and then `options` in it, and what that text gives."""
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "config.py")
+
+        def load(contents: Settings, changes: Options = None) -> Config:
+            file.write_text(_text(contents), encoding="utf-8")
+            try:
+                return load_config(file, changes)
+            except UserError as error:
+                raise UserError(str(error).replace(str(file), "the config")) from error
+
+        if options:
+            bases = {"_base_": settings["_base_"]}
+            wanted = load(settings, options).to_dict()
+            settings = bases | _changes(wanted, load(bases).to_dict(), settings)
+        return _text(settings), load(settings)
+
+
+def _changes(wanted: Settings, base: Settings, stated: Any) -> Settings:
+    """What a config must say to turn `base` into `wanted`. Keys of `stated` stay, and lead."""
+    stated = stated if isinstance(stated, dict) else {}
+    changes = {}
+    for key in (key for key in {**stated, **wanted} if key in wanted):
+        value = wanted[key]
+        if key not in stated and key in base and value == base[key]:
+            continue
+        if isinstance(value, dict) and key in base:
+            merges = isinstance(base[key], dict) and base[key].keys() <= value.keys()
+            value = (
+                _changes(value, base[key], stated.get(key))
+                if merges
+                else {"_delete_": True, **value}
+            )
+        changes[key] = value
+    return changes
+
+
+def _text(settings: Settings) -> str:
+    lines = (f"{key} = {_literal(value, 0, len(key) + 3)}" for key, value in settings.items())
+    return "\n".join([_HEADER, *lines, ""])
+
+
+def _literal(value: Any, indent: int = 0, used: int = 0) -> str:
+    """Python for `value`: on one line, if that fits after `indent` and `used` columns."""
+    if isinstance(value, str | os.PathLike):
+        # MMEngine replaces `{{ ... }}` anywhere in a config's text, inside strings too.
+        return repr(os.fspath(value)).replace("{{", r"\x7b\x7b")
+    if isinstance(value, Mapping):
+        if all(str(key).isidentifier() and not keyword.iskeyword(key) for key in value):
+            start, end, labels = "dict(", ")", [f"{key}=" for key in value]
+        else:
+            start, end, labels = "{", "}", [f"{_literal(key)}: " for key in value]
+        items = list(value.values())
+    elif isinstance(value, list | tuple):
+        start, end = ("[", "]") if isinstance(value, list) else ("(", ")")
+        labels, items = [""] * len(value), list(value)
+    else:
+        return repr(value)
+    pairs = zip(labels, items, strict=True)
+    cells = [label + _literal(item, indent + 4, len(label)) for label, item in pairs]
+    line = start + ", ".join(cells) + ("," if start == "(" and len(cells) == 1 else "") + end
+    if "\n" not in line and indent + used + len(line) < 100:
+        return line
+    margin = "\n" + " " * indent
+    return start + "".join(f"{margin}    {cell}," for cell in cells) + margin + end

@@ -1,0 +1,1 @@
+"""From a checkpoint and photos to explanations, corrections and exports."""

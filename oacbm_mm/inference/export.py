@@ -1,0 +1,156 @@
+"""A checkpoint as one ONNX file. docs/export.md describes it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import compose, parser
+from torch import Tensor, nn
+
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import UserError
+from oacbm_mm.inference.explainer import Explainer
+from oacbm_mm.inference.vocabularies import Concepts, as_tree
+from oacbm_mm.io.photos import resize_photo
+from oacbm_mm.io.storage import PathLike, replacing
+from oacbm_mm.structures.explanation import UNTRAINED
+from oacbm_mm.towers import graphs
+
+FORMAT_VERSION = 1
+TOLERANCE = 0.01
+
+# Pillow's bicubic filter: along the width and then the height, each rounded to 8 bits.
+_PREPROCESSING = """
+<ir_version: 10, opset_import: ["" : {opset}]>
+preprocessing (uint8[batch, height, width, 3] photos) => (float[batch, 3, {height}, {width}] out) {{
+    low = Constant <value = float {{0}}> ()
+    high = Constant <value = float {{255}}> ()
+    width_alone = Constant <value = int64[1] {{{width}}}> ()
+    height_alone = Constant <value = int64[1] {{{height}}}> ()
+    planes = Transpose <perm = [0, 3, 1, 2]> (photos)
+    floats = Cast <to = 1> (planes)
+    kept = Shape <end = 3> (floats)
+    first_size = Concat <axis = 0> (kept, width_alone)
+    first = Resize <{filter}> (floats, , , first_size)
+    clipped = Clip (first, low, high)
+    narrow = Round (clipped)
+    leading = Shape <end = 2> (floats)
+    second_size = Concat <axis = 0> (leading, height_alone, width_alone)
+    second = Resize <{filter}> (narrow, , , second_size)
+    bounded = Clip (second, low, high)
+    out = Round (bounded)
+}}
+"""
+_FILTER = 'mode = "cubic", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1'
+
+
+class _Answers(nn.Module):
+    """(B, 3, H, W) RGB in 0..255 to the file's outputs."""
+
+    def __init__(self, explainer: Explainer, tree: ConceptTree) -> None:
+        super().__init__()
+        self.model, self.readout = explainer.model, explainer.head.readout
+        self.model.set_vocabulary(tree)
+        self.rule = explainer.rule(tree) if tree.objects else None
+        self.names = ["logits"] * bool(self.rule) + ["scores", "maps", "object_mask"]
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        found = self.model.extract_feat(pixels)
+        answers = found.scores(self.readout), found.maps, found.mask[:, 0]
+        if self.rule is None:
+            return answers
+        weight, bias = (torch.tensor(x).float() for x in (self.rule.weight, self.rule.bias))
+        return (answers[0] @ weight.T + bias, *answers)
+
+
+@torch.no_grad()
+def export(
+    checkpoint: PathLike,
+    out: PathLike,
+    concepts: Concepts | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> dict[str, float]:
+    """Write the file if it agrees with torch, and return each output's largest difference.
+
+    `ConceptInferencer` describes `concepts` and `options`.
+    """
+    if Path(out).is_dir() or Path(out).suffix != ".onnx":
+        raise UserError(f"{out} cannot hold the export. Name a file that ends in .onnx.")
+    with replacing(out) as temporary:
+        temporary.touch()
+        explainer = Explainer(checkpoint, "cpu", options or {})
+        own = explainer.model.grounder.trained_tree
+        tree = explainer.model.tree if concepts is None else as_tree(concepts, own)
+        width, height = explainer.about["preprocessing"]["size"]
+        answers = _Answers(explainer, tree).eval()
+        if answers.rule and not answers.rule.trained:
+            print(f"note: {UNTRAINED}", flush=True)
+        model = _graph(answers, (width, height))
+        differences = _differences(model, answers, (width, height))
+        if wrong := [name for name, value in differences.items() if not value <= TOLERANCE]:
+            raise UserError(
+                f"The export's {wrong[0]} differ from torch's by {differences[wrong[0]]:.2g}, so "
+                "nothing was written. Upgrade torch, onnxscript and onnxruntime, and try again."
+            )
+        onnx.helper.set_model_props(model, {"oacbm": json.dumps(_about(answers, tree))})
+        temporary.write_bytes(model.SerializeToString())
+    return differences
+
+
+def _pixels(photos: Any, size: tuple[int, int]) -> Tensor:
+    resized = np.stack([resize_photo(photo, size) for photo in photos])
+    return torch.from_numpy(resized).permute(0, 3, 1, 2).contiguous().float()
+
+
+def _graph(answers: _Answers, size: tuple[int, int]) -> onnx.ModelProto:
+    example = _pixels(graphs.clouds(2, size), size)
+    answers(example)  # Encodes the text, which tracing cannot.
+    model = graphs.to_onnx(
+        answers,
+        example,
+        input_names=["pixels"],
+        output_names=answers.names,
+        dynamic_shapes=({0: torch.export.Dim("batch")},),
+    )
+    text = _PREPROCESSING.format(opset=graphs.OPSET, width=size[0], height=size[1], filter=_FILTER)
+    before = compose.add_prefix(parser.parse_model(text), "before_", rename_inputs=False)
+    before.graph.node[-1].output[0] = "pixels"
+    nodes = [*before.graph.node, *model.graph.node]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    model.graph.input[0].CopyFrom(before.graph.input[0])
+    return model
+
+
+def _differences(
+    model: onnx.ModelProto, answers: _Answers, size: tuple[int, int]
+) -> dict[str, float]:
+    """At another batch size than the traced one, and on a photo that needs resizing.
+
+    Resizing may round a few pixels otherwise than Pillow, so there only the mean is compared.
+    """
+    runner, largest = graphs.session(model), dict.fromkeys(answers.names, 0.0)
+    wide = (size[0] * 3 // 2, size[1] * 5 // 4)
+    for photos, summary in ((graphs.clouds(3, size), np.max), (graphs.clouds(1, wide), np.mean)):
+        theirs, ours = runner.run(None, {"photos": photos}), answers(_pixels(photos, size))
+        for name, one, other in zip(answers.names, theirs, ours, strict=True):
+            largest[name] = float(np.maximum(largest[name], summary(np.abs(one - other.numpy()))))
+    return largest
+
+
+def _about(answers: _Answers, tree: ConceptTree) -> dict[str, Any]:
+    factorised = answers.model.grounder.neck.factorised
+    return {
+        "format_version": FORMAT_VERSION,
+        "classes": list(answers.rule.classes) if answers.rule else [],
+        "concepts": [concept._asdict() for concept in tree.concepts],
+        "map_of": tree.part_of.tolist() if factorised else list(range(len(tree.concepts))),
+        "readout": answers.readout,
+        "trained": bool(answers.rule and answers.rule.trained),
+        "weight": answers.rule.weight.tolist() if answers.rule else [],
+        "bias": answers.rule.bias.tolist() if answers.rule else [],
+    }

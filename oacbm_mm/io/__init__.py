@@ -1,0 +1,1 @@
+"""Photos, the cache, run folders and safe writes."""

@@ -1,0 +1,213 @@
+"""Finding, reading and resizing photos, the same way in training and inference."""
+
+import os
+import struct
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Frame, Size
+from oacbm_mm.io.storage import PathLike
+
+MAX_PIXELS = 100_000_000
+# HEIC cannot be read. It is listed so that such a photo is reported, not passed over.
+PHOTO_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic"}
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
+_SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini"})
+_TRANSPOSE = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+@dataclass(frozen=True)
+class Photo:
+    """An upright 8-bit RGB image, perhaps shrunk, and the frame of the full photo."""
+
+    image: Image.Image
+    frame: Frame
+
+    @property
+    def size(self) -> Size:
+        """(width, height) of the full upright photo."""
+        return self.frame.size
+
+
+def read_photo(source: PathLike | Image.Image | NDArray[Any], max_side: int | None = None) -> Photo:
+    """Read a file, a PIL image or an (H, W[, 3 or 4]) array in RGB order.
+
+    16-bit values are scaled to 8 bits, and transparent pixels lie over white. With `max_side`,
+    a larger photo is shrunk to that long side, and a JPEG is decoded at reduced size.
+    """
+    if isinstance(source, np.ndarray):
+        source = _from_array(source)
+    if isinstance(source, Image.Image):
+        with _decoding(getattr(source, "filename", "") or "The image"):
+            _check_size(source.size, "The image")
+            return _upright_rgb(source, _frame(source), max_side)
+    with open_image(source) as image:
+        frame = _frame(image)
+        if max_side and image.format in ("JPEG", "MPO"):
+            image.thumbnail((max_side, max_side), Image.Resampling.BICUBIC)
+        return _upright_rgb(image, frame, max_side)
+
+
+def read_frame(path: PathLike) -> Frame:
+    """The photo's upright size and orientation, from its header where the format allows."""
+    with open_image(path) as image:
+        return _frame(image)
+
+
+def resize_photo(image: Image.Image | NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+    """Stretch to (width, height) with PIL's bicubic filter. Returns (H, W, 3)."""
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(image)
+    return np.array(image.resize((size[0], size[1]), Image.Resampling.BICUBIC))
+
+
+def find_photos(paths: PathLike | Iterable[PathLike]) -> Iterator[Path]:
+    """The photos beneath each folder, sorted, and each other path as it is.
+
+    Hidden files and files of other types in a folder are skipped. A named path that is missing
+    or no photo is passed on, so that reading it reports it.
+    """
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        if path.is_dir():
+            yield from find_files(path, PHOTO_SUFFIXES)
+        elif not is_hidden(path.name):
+            yield path
+
+
+def find_files(folder: Path, suffixes: Iterable[str]) -> Iterator[Path]:
+    """The visible files beneath `folder` with one of these lower-case suffixes, sorted."""
+    wanted = tuple(suffixes)
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        folders[:] = sorted(n for n in folders if not is_hidden(n) and not _loops(here / n))
+        for name in sorted(files):
+            if name.lower().endswith(wanted) and not is_hidden(name):
+                yield here / name
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The visible folders directly in `folder`, sorted."""
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
+
+
+@contextmanager
+def open_image(path: PathLike) -> Iterator[Image.Image]:
+    """Open a photo or mask within the pixel limit. A decoding fault inside names the file."""
+    with _decoding(path):
+        if os.path.getsize(path) == 0:
+            raise UserError(f"{path} is an empty file. Replace or remove it.")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            image = Image.open(path, formats=_FORMATS)
+        with image:
+            _check_size(image.size, path)
+            yield image
+
+
+@contextmanager
+def _decoding(what: object) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except FileNotFoundError:
+        raise UserError(f"{what} does not exist. Check the path.") from None
+    except Image.DecompressionBombError:
+        raise UserError(_too_large(what, "")) from None
+    except UnidentifiedImageError:
+        raise UserError(
+            f"{what} is not a readable image. Save it as JPEG, PNG, WebP, AVIF, TIFF, BMP or GIF."
+        ) from None
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise UserError(f"{what} cannot be read: {error}. Replace or remove it.") from None
+
+
+def _loops(folder: Path) -> bool:
+    return folder.is_symlink() and any(folder.samefile(up) for up in folder.absolute().parents)
+
+
+def _too_large(what: object, size: str) -> str:
+    return f"{what} is {size}over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink it first."
+
+
+def _check_size(size: Size, what: object) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise UserError(_too_large(what, f"{size[0]}x{size[1]}, "))
+    if 0 in size:
+        raise UserError(f"{what} has no pixels. Replace or remove it.")
+
+
+def _orientation(image: Image.Image) -> int:
+    value = image.getexif().get(ExifTags.Base.Orientation)
+    return int(value) if value in _TRANSPOSE else 1
+
+
+def _frame(image: Image.Image) -> Frame:
+    orientation = _orientation(image)
+    # PIL reports a TIFF's size upright already, and turns its pixels as it loads them.
+    turned = orientation >= 5 and image.format != "TIFF"
+    return Frame((image.height, image.width) if turned else image.size, orientation)
+
+
+def _upright_rgb(image: Image.Image, frame: Frame, max_side: int | None) -> Photo:
+    rgb = _to_rgb(image)
+    if max_side:
+        rgb.thumbnail((max_side, max_side), Image.Resampling.BICUBIC)
+    if frame.orientation != 1 and image.format != "TIFF":
+        rgb = rgb.transpose(_TRANSPOSE[frame.orientation])
+    rgb.info = {}  # or a second reading would turn it again
+    return Photo(rgb, frame)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    """A new RGB image; `image` is left as it is."""
+    if image.mode == "F":
+        raise ValueError("it holds floating-point values, not 8 or 16 bits")
+    if image.mode.startswith("I"):
+        return Image.fromarray(_to_8_bits(np.asarray(image))).convert("RGB")
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    rgba = image.convert("RGBA")
+    page = Image.new("RGB", image.size, "white")
+    page.paste(rgba, mask=rgba)
+    return page
+
+
+def _to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
+    return ((values.clip(0, 65535).astype(np.uint32) + 128) // 257).astype(np.uint8)
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    shape_fits = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
+    if not shape_fits or array.dtype not in (np.uint8, np.uint16):
+        raise UserError(
+            f"The image is a {array.dtype} array of shape {array.shape}. "
+            "Pass (height, width, 3) uint8 in RGB order."
+        )
+    _check_size((array.shape[1], array.shape[0]), "The image")
+    return Image.fromarray(_to_8_bits(array) if array.dtype == np.uint16 else array)

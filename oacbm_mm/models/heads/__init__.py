@@ -1,0 +1,1 @@
+"""From concept scores to classes."""

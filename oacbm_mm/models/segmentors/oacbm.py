@@ -1,0 +1,160 @@
+"""OA-CBM as an mmseg segmentor, and the four protocols."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmengine.structures import PixelData
+from mmseg.models import BaseSegmentor
+from mmseg.structures import SegDataSample
+from torch import Tensor
+
+from oacbm_mm.layers.pooling import above, best_labels, pool_features, winners
+from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.registry import register
+from oacbm_mm.structures.grounding import Grounding
+
+_CHUNK = 512  # The most concepts whose logits are in memory at once.
+_LIKELY, _NO_CHANCE = 64, -20.0  # For `pred_obj` under pruning: a count, and a log-probability.
+
+
+@register("MODELS")
+class OACBMSegmentor(ConceptModel, BaseSegmentor):
+    """Labels each pixel with a concept. `ConceptModel` lists the other arguments.
+
+    `predict` adds `pred_concepts`, with one field a protocol, `pred_sem_seg` (`pred_all`) and
+    `pred_object_mask`. The oracle protocols are there only when the sample has their labels.
+
+    Args:
+        what_scale: With factorised queries, a pixel's logit for a concept is the log-probability of
+            its part plus this times the cosine between the patch and the concept's text.
+        what_pooling: How far that cosine moves towards its mean under the part's map. At 0 each
+            pixel chooses its attribute alone, and at 1 a part has one attribute all over.
+        unseen_offset: Added to the logit of each concept that training did not see.
+        object_scale: The inverse temperature of the zero-shot object probabilities of `pred_obj`.
+        background_threshold: Without a mask head, a pixel is background where no map reaches this.
+    """
+
+    def __init__(
+        self,
+        what_scale: float = 60.0,
+        what_pooling: float = 0.75,
+        unseen_offset: float = 0.0,
+        object_scale: float = 400.0,
+        background_threshold: float = 0.5,
+        **shared: Any,
+    ) -> None:
+        super().__init__(**shared)
+        self.what_scale, self.what_pooling = what_scale, what_pooling
+        self.unseen_offset = unseen_offset
+        self.object_scale, self.background_threshold = object_scale, background_threshold
+
+    def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
+        """(B, K, H, W) concept logits on the neck's grid."""
+        found = self.extract_feat(inputs)
+        return self._logits(found, torch.arange(len(found.map_of), device=inputs.device))
+
+    def encode_decode(self, inputs: Tensor, batch_data_samples: Any = None) -> Tensor:
+        return self._forward(inputs)
+
+    def _logits(self, found: Grounding, among: Tensor) -> Tensor:
+        logits = self.grounder.concept_logits(found, among, self.what_scale, self.what_pooling)
+        if not self.unseen_offset:
+            return logits
+        offsets = self.unseen_offset * self.grounder.untrained(found.vocabulary.tree)[among]
+        return logits + offsets[:, None, None]
+
+    def _owner_prior(self, found: Grounding) -> Tensor:
+        """(B, K) the log of the summed zero-shot probability of each concept's objects."""
+        tree, towers = found.vocabulary.tree, found.encoded.towers
+        if not tree.objects:
+            return torch.zeros_like(found.patch_scores)
+        inside = pool_features(F.normalize(towers.patches, dim=1), found.mask)[:, 0]
+        look = F.normalize(F.normalize(towers.pooled, dim=-1) + F.normalize(inside, dim=-1), dim=-1)
+        objects = (self.object_scale * (look @ found.vocabulary.objects.T).float()).softmax(dim=1)
+        return ((objects @ objects.new_tensor(tree.ownership)).float() + 1e-30).log()
+
+    def answer(self, found: Grounding, data_samples: Any = None) -> list[SegDataSample]:
+        samples = list(data_samples or (SegDataSample() for _ in found.maps))
+        every = zip(samples, self.labels(found, samples), self.objectness(found), strict=True)
+        for sample, labels, level in every:
+            cut_out(sample, labels, level, len(found.map_of))
+        self.add_class_and_points(found, samples)
+        return samples
+
+    def objectness(self, found: Grounding) -> Tensor:
+        """(B, H, W) above 0 on the object."""
+        if found.mask_logits is None:
+            return found.maps.amax(dim=1) - self.background_threshold
+        return found.mask_logits[:, 0]
+
+    def labels(self, found: Grounding, samples: Sequence[Any]) -> Iterator[dict[str, Tensor]]:
+        """Each photo's (F, H, W) labels by protocol. The `pred_` ones have no background yet."""
+        priors = self._owner_prior(found)
+        for index, (sample, prior) in enumerate(zip(samples, priors, strict=True)):
+            size = tuple(sample.get("ori_shape", found.encoded.photo.shape[-2:]))
+            one = found.of_photo(index)
+            if (wider := self._with_maps_of(one, _likely(prior))) is one:
+                best, weighted = self._best(one, one.mapped, size, [None, prior])
+            else:
+                (best,) = self._best(one, one.mapped, size, [None])
+                (weighted,) = self._best(wider, wider.mapped, size, [prior])
+            yield {"pred_all": best, "pred_obj": weighted, **self._oracles(sample, one, best)}
+
+    def _with_maps_of(self, found: Grounding, concepts: Tensor) -> Grounding:
+        """Knowing the object lets a weak part win, so a pruned photo is grounded again with it."""
+        if not found.pruned or found.mapped[concepts].all():
+            return found
+        tree = found.vocabulary.tree
+        parts = torch.as_tensor(tree.part_of, device=concepts.device)[concepts]
+        return self.grounder.ground(found.encoded, tree, found.mask, prune=True, spare=parts)
+
+    def _oracles(self, sample: Any, found: Grounding, best: Tensor) -> dict[str, Tensor]:
+        """The only place where labels reach a prediction."""
+        if "gt_object_mask" not in sample or sample.gt_object_mask.shape != best.shape[-2:]:
+            return {}
+        inside, tree = sample.gt_object_mask.data == 1, found.vocabulary.tree
+        labels = {"oracle_all": best}
+        if "gt_label" in sample:
+            owned = torch.as_tensor(tree.ownership[int(sample.gt_label)], device=best.device)
+            found = self._with_maps_of(found, owned)
+            (labels["oracle_obj"],) = self._best(found, owned, sample.gt_object_mask.shape, [None])
+        return {name: one.where(inside, len(tree.concepts)) for name, one in labels.items()}
+
+    def _best(
+        self, found: Grounding, allowed: Tensor, size: Any, priors: Sequence[Tensor | None]
+    ) -> list[Tensor]:
+        """For each prior, (F, H, W) the best allowed concept of each facet, or else background."""
+
+        def each(among: Tensor) -> list[Tensor]:
+            logits = self._logits(found, among)[0]
+            return [logits if one is None else logits + one[among, None, None] for one in priors]
+
+        tree, layers = found.vocabulary.tree, []
+        facet_of = torch.as_tensor(tree.facet_of, device=allowed.device)
+        for facet in range(len(tree.facets)):
+            among = (allowed & (facet_of == facet)).nonzero()[:, 0]
+            if len(among) > _CHUNK:  # Only a chunk's winners can win among all.
+                heats = (chunk[winners(x)] for chunk in among.split(_CHUNK) for x in each(chunk))
+                among = torch.cat(list(heats)).unique()
+            if len(among):
+                layers.append([among.int()[best_labels(logits, size)] for logits in each(among)])
+            else:
+                layers.append([among.int().new_full(size, len(tree.concepts))] * len(priors))
+        return [torch.stack(facets) for facets in zip(*layers, strict=True)]
+
+
+def _likely(prior: Tensor) -> Tensor:
+    """The numbers of the concepts whose objects have a chance. None, if the prior is flat."""
+    values, concepts = prior.topk(min(_LIKELY, len(prior)))
+    return concepts[(values > _NO_CHANCE) & (values > prior.min())]
+
+
+def cut_out(sample: Any, labels: dict[str, Tensor], objectness: Tensor, background: int) -> None:
+    """Give the sample its label maps, the predicted ones with background outside the object."""
+    inside = above(objectness, 0, (labels["pred_all"].shape[1], labels["pred_all"].shape[2]))
+    cut = {name: labels[name].where(inside, background) for name in ("pred_all", "pred_obj")}
+    sample.pred_concepts = PixelData(**{**labels, **cut})
+    sample.pred_sem_seg = PixelData(data=cut["pred_all"])
+    sample.pred_object_mask = PixelData(data=inside[None])

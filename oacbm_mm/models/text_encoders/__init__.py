@@ -1,0 +1,1 @@
+"""From a concept tree to embeddings."""

@@ -1,0 +1,273 @@
+"""Why a photo got its class: concept scores, where they were seen, and an exact sum.
+
+Axes: C classes, K concepts, R parts, N maps, h/w map cells.
+"""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import UserError
+from oacbm_mm.structures.rule import LinearRule, check_array, find_concept
+
+__all__ = ["THUMBNAIL_SIDE", "Comparison", "Explanation", "LinearRule"]
+
+VISIBLE_FROM = 0.5
+"""A part whose visibility is below this is reported as not visible."""
+OBJECT_ABOVE = 0.5
+"""The object is where its mask is above this."""
+THUMBNAIL_SIDE = 448
+"""The longest side of `Explanation.thumbnail`."""
+UNTRAINED = "The class weights are untrained: they are taken from the concept tree."
+JSON_VERSION = 1
+TOP_CLASSES = 5
+_NAMED = 12
+
+
+class Comparison(NamedTuple):
+    """Why one class and not another: `differences.sum() + bias` is `gap`, up to rounding.
+
+    Attributes:
+        cls: The name of the class that a positive number speaks for.
+        other: The name of the class that a negative number speaks for.
+        differences: (K,) each concept's contribution to `cls` less that to `other`.
+        bias: The bias of `cls` less that of `other`.
+        gap: The logit of `cls` less that of `other`.
+    """
+
+    cls: str
+    other: str
+    differences: NDArray[np.float64]
+    bias: float
+    gap: float
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """One photo's concepts and, given a rule, the class that follows from them.
+
+    Attributes:
+        image: The photo's path as given.
+        size: (width, height) of the upright photo.
+        thumbnail: The upright photo in RGB, at most `THUMBNAIL_SIDE` pixels long.
+        scores: (K,) in the tree's order; 0 is absent and 1 is present.
+        maps: (N, h, w) in 0..1, over the whole photo, with the object mask multiplied in.
+        map_of: (K,) the number of the map that shows each concept.
+        object_mask: (h, w) in 0..1.
+        visibility: (R,) in 0..1, for each part of the tree.
+        rule: None when concepts were only grounded, with no classes.
+        readout: How scores were pooled. Only under `patch` do they come from the maps alone.
+        corrections: The scores that a user set, by concept name. `scores` already holds them.
+        extra_notes: Sentences to add to `notes`.
+    """
+
+    image: str
+    size: tuple[int, int]
+    thumbnail: Image.Image = field(repr=False)
+    tree: ConceptTree
+    scores: NDArray[np.float64] = field(repr=False)
+    maps: NDArray[np.floating[Any]] = field(repr=False)
+    map_of: NDArray[np.int64] = field(repr=False)
+    object_mask: NDArray[np.floating[Any]] = field(repr=False)
+    visibility: NDArray[np.floating[Any]] = field(repr=False)
+    rule: LinearRule | None = field(default=None, repr=False)
+    readout: str = "patch"
+    corrections: Mapping[str, float] = field(default_factory=dict)
+    extra_notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        count = len(self.tree.concepts)
+        object.__setattr__(self, "scores", np.array(self.scores, dtype=np.float64))
+        self.scores.flags.writeable = False
+        for name, shape in (
+            ("scores", (count,)),
+            ("maps", (None, None, None)),
+            ("map_of", (count,)),
+            ("object_mask", (None, None)),
+            ("visibility", (len(self.tree.parts),)),
+        ):
+            check_array(f"{self.image}: {name}", getattr(self, name), shape)
+        if self.rule is not None and self.rule.weight.shape[1] != count:
+            raise ValueError(f"The rule has {self.rule.weight.shape[1]} concepts, not {count}.")
+
+    @property
+    def _rule(self) -> LinearRule:
+        if self.rule is None:
+            raise UserError(
+                f"{self.image} was only grounded, so it has no class. Explain it with a model "
+                "or a concept tree that has objects."
+            )
+        return self.rule
+
+    @cached_property
+    def logits(self) -> NDArray[np.float64]:
+        """(C,) in the order of `rule.classes`."""
+        return self._rule.logits(self.scores)
+
+    @property
+    def probabilities(self) -> NDArray[np.float64]:
+        """(C,) the softmax of `logits`."""
+        odds = np.exp(self.logits - self.logits.max())
+        return odds / odds.sum()
+
+    @property
+    def label(self) -> int:
+        """The number of the predicted class."""
+        return int(self.logits.argmax())
+
+    @property
+    def prediction(self) -> str:
+        return self._rule.classes[self.label]
+
+    @property
+    def logit(self) -> float:
+        return float(self.logits[self.label])
+
+    @property
+    def bias(self) -> float:
+        return float(self._rule.bias[self.label])
+
+    def _label_of(self, cls: str | int | None) -> int:
+        return self.label if cls is None else self._rule.index(cls)
+
+    def contributions(self, cls: str | int | None = None) -> NDArray[np.float64]:
+        """(K,) weight times score. Their sum plus the class's bias is exactly its logit.
+
+        Args:
+            cls: A class name or number; by default the predicted class.
+        """
+        return self._rule.weight[self._label_of(cls)] * self.scores
+
+    def versus(self, other: str | int, cls: str | int | None = None) -> Comparison:
+        """Why `cls`, by default the predicted class, and not `other`."""
+        rule, first, second = self._rule, self._label_of(cls), self._label_of(other)
+        return Comparison(
+            cls=rule.classes[first],
+            other=rule.classes[second],
+            differences=self.contributions(first) - self.contributions(second),
+            bias=float(rule.bias[first] - rule.bias[second]),
+            gap=float(self.logits[first] - self.logits[second]),
+        )
+
+    @cached_property
+    def peaks(self) -> NDArray[np.float64]:
+        """(K, 2) x, y of each concept's map's peak. (0, 0) is the first pixel's centre."""
+        cells = np.array([_peak_cell(values) for values in self.maps])
+        size = np.array(self.size)
+        pixels = (cells + 0.5) * size / self.maps.shape[:0:-1] - 0.5
+        return pixels.clip(0, size - 1)[self.map_of]
+
+    @property
+    def visible(self) -> NDArray[np.bool_]:
+        """(K,) true where the concept's part is visible."""
+        return (self.visibility >= VISIBLE_FROM)[self.tree.part_of]
+
+    @property
+    def object_found(self) -> bool:
+        return bool((self.object_mask > OBJECT_ABOVE).any())
+
+    @property
+    def grounded(self) -> bool:
+        """Whether the maps are the only source of the scores."""
+        return self.readout == "patch"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader must know before trusting this explanation."""
+        notes = []
+        if not self.object_found:
+            notes.append("No object was found in this photo, so do not rely on the scores.")
+        hidden = [self.tree.parts[i] for i in np.flatnonzero(self.visibility < VISIBLE_FROM)]
+        if hidden:
+            notes.append(f"Not visible in this photo: {some_of(hidden)}.")
+        if not self.grounded:
+            notes.append(
+                f"The {self.readout} readout is not grounded: its scores draw on the whole "
+                "photo, so a map does not show where a score came from."
+            )
+        if self.rule is not None and not self.rule.trained:
+            notes.append(UNTRAINED)
+        return (*notes, *self.extra_notes)
+
+    def set_concept(self, name: str, value: float) -> "Explanation":
+        """A copy with one score set, from 0 (absent) to 1 (present), and the class that follows.
+
+        Args:
+            name: `part: attribute`, in any case and spacing.
+        """
+        index = find_concept(self.tree, name)
+        name = self.tree.concepts[index].name
+        if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+            raise UserError(
+                f"{name!r} cannot be {value!r}. Give a number from 0 (absent) to 1 (present)."
+            )
+        scores = self.scores.copy()
+        scores[index] = value
+        return replace(self, scores=scores, corrections={**self.corrections, name: float(value)})
+
+    def to_json(self) -> dict[str, Any]:
+        """This photo's entry in `explanations.json`, with every concept in the tree's order."""
+        concepts = [
+            {**concept._asdict(), "score": score, "x": x, "y": y, "visible": visible}
+            for concept, score, (x, y), visible in zip(
+                self.tree.concepts,
+                self.scores.tolist(),
+                self.peaks.round(2).tolist(),
+                self.visible.tolist(),
+                strict=True,
+            )
+        ]
+        if self.rule is not None:
+            for concept, contribution in zip(concepts, self.contributions().tolist(), strict=True):
+                concept["contribution"] = contribution
+        return {
+            "format_version": JSON_VERSION,
+            "image": self.image,
+            "width": int(self.size[0]),
+            "height": int(self.size[1]),
+            **(self._class_keys() if self.rule is not None else {}),
+            "readout": self.readout,
+            "grounded": self.grounded,
+            "object_found": self.object_found,
+            "notes": list(self.notes),
+            "corrections": dict(self.corrections),
+            "concepts": concepts,
+        }
+
+    def _class_keys(self) -> dict[str, Any]:
+        probabilities = self.probabilities
+        top = [
+            {
+                "class": self._rule.classes[label],
+                "label": label,
+                "logit": float(self.logits[label]),
+                "probability": float(probabilities[label]),
+            }
+            for label in np.argsort(-self.logits, kind="stable")[:TOP_CLASSES].tolist()
+        ]
+        return {
+            "prediction": self.prediction,
+            "label": self.label,
+            "logit": self.logit,
+            "bias": self.bias,
+            "top_classes": top,
+        }
+
+
+def some_of(names: Sequence[str], separator: str = ", ") -> str:
+    """The first few names, and a count of the rest, for a note."""
+    rest = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+    return separator.join(names[:_NAMED]) + rest
+
+
+def _peak_cell(values: NDArray[np.floating[Any]]) -> NDArray[np.int64]:
+    """(column, row) of the highest cell. A saturated map is flat on top: take the middle."""
+    highest = np.argwhere(values == values.max())[:, ::-1]
+    return highest[np.square(highest - highest.mean(axis=0)).sum(axis=1).argmin()]

@@ -1,0 +1,1 @@
+"""The visualizer, overlays, pages and plots."""

@@ -1,0 +1,116 @@
+"""Pictures of predictions beside the truth, during validation and testing."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from PIL import Image
+
+from oacbm_mm.errors import UserError
+from oacbm_mm.evaluation.outputs import path_below
+from oacbm_mm.evaluation.samples import Sample, field, predicted_maps
+from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.storage import PathLike, replacing
+from oacbm_mm.registry import register
+from oacbm_mm.visualization.overlays import draw_overlay, draw_points
+
+_SHOWN = ("pred_all", "pred_obj", "oracle_obj")
+
+
+@register("HOOKS")
+class ConceptVisualizationHook(Hook):
+    """Draw a segmentor's label maps, or a classifier's class and part points.
+
+    Args:
+        draw: Nothing is drawn unless this is set.
+        show: Also open each picture in a window.
+        wait_time: Seconds to show it; 0 waits for the space bar.
+        out_dir: Where to save `<name>.jpg`. If None, pictures go to the visualizer's backends.
+        interval: Draw every `interval`-th photo of each rank.
+        enable: The same as `draw`, under the name that mmpretrain's own `test.py` sets.
+    """
+
+    def __init__(
+        self,
+        draw: bool = False,
+        show: bool = False,
+        wait_time: float = 0,
+        out_dir: PathLike | None = None,
+        interval: int = 1,
+        enable: bool = False,
+    ) -> None:
+        if interval < 1:
+            raise UserError(f"ConceptVisualizationHook: interval is {interval}. Use 1 or more.")
+        self.draw = draw or enable
+        self.show = show
+        self.wait_time = wait_time
+        self.out_dir = None if out_dir is None else Path(out_dir)
+        self.interval = interval
+        self._position = 0
+
+    def _after_iter(
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: Any = None,
+        outputs: Any = None,
+        mode: str = "train",
+    ) -> None:
+        if not self.draw or mode == "train":
+            return
+        if batch_idx == 0:
+            self._position = 0
+        meta = getattr(runner, f"{mode}_evaluator").dataset_meta or {}
+        for number, output in enumerate(outputs):
+            if self._position % self.interval == 0:
+                sample = output.to_dict()
+                name = sample.get("name", str(sample.get("sample_idx", self._position)))
+                picture = _draw(_photo(sample, data_batch, number), sample, meta)
+                self._emit(runner, picture, name, mode)
+            self._position += 1
+
+    def _emit(self, runner: Runner, picture: Image.Image, name: str, mode: str) -> None:
+        if self.out_dir is None:
+            # The local backend makes no subfolders, and says nothing when a write fails.
+            flat = name.replace("%", "%25").replace("/", "%2F")
+            runner.visualizer.add_image(f"{mode}_{flat}", np.array(picture), step=runner.iter)
+        else:
+            with replacing(path_below(self.out_dir, f"{name}.jpg")) as temporary:
+                picture.save(temporary, quality=90, subsampling=0)
+        if self.show:
+            runner.visualizer.show(np.array(picture), win_name=name, wait_time=self.wait_time)
+
+
+def _photo(sample: Sample, data_batch: Any, number: int) -> Image.Image:
+    if sample.get("img_path") and Path(sample["img_path"]).is_file():
+        return read_photo(sample["img_path"]).image
+    # Some data sets, such as CIFAR, keep no file for a photo.
+    image = Image.fromarray(data_batch["inputs"][number].permute(1, 2, 0).cpu().numpy())
+    height, width = sample.get("ori_shape", image.size[::-1])
+    return image.resize((width, height))
+
+
+def _draw(photo: Image.Image, sample: Sample, meta: Mapping[str, Any]) -> Image.Image:
+    tree, maps = meta.get("tree"), predicted_maps(sample)
+    if maps and tree is not None:
+        truth = field(sample, "gt_sem_seg")
+        panels = {} if truth is None else {"truth": truth}
+        panels |= {name: maps[name] for name in _SHOWN if name in maps}
+        return draw_overlay(photo, panels, tree, field(sample, "pred_object_mask"))
+    classes = meta.get("classes", ()) if tree is None else tree.objects
+    caption = "\n".join(
+        f"{title}: {_class_name(classes, label.item())}"
+        for title, key in (("predicted", "pred_label"), ("truth", "gt_label"))
+        if (label := field(sample, key)) is not None
+    )
+    if tree is None:
+        return draw_points(photo, caption, ())
+    points = field(sample, "pred_points"), field(sample, "gt_points")
+    return draw_points(photo, caption, tree.parts, *points)
+
+
+def _class_name(classes: Sequence[str], label: int) -> str:
+    return classes[label] if 0 <= label < len(classes) else f"class {label}"

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+
+from oacbm_mm.cli.main import main
+from oacbm_mm.engine import runs
+from oacbm_mm.errors import UserError
+from oacbm_mm.evaluation.faithfulness import CHECKS, on_scores
+from oacbm_mm.experiments.audit import audit
+from oacbm_mm.towers import VisionTower
+from oacbm_mm.visualization.audit_page import write_audit_page
+
+pytestmark = pytest.mark.usefixtures("quick_runner")
+
+
+@pytest.fixture(autouse=True)
+def _short_refits(monkeypatch):
+    monkeypatch.setattr(on_scores, "_HEAD_STEPS", 10)
+
+
+def test_an_audit_agrees_with_test_and_resumes(
+    tiny_config, shapes, grounder_checkpoint, tmp_path, monkeypatch
+):
+    cfg = tiny_config("oacbm_adeparts.py", shapes)
+    results = audit(cfg, grounder_checkpoint, tmp_path / "first", photos=4)
+    assert results == json.loads((tmp_path / "first" / "audit.json").read_text())
+    assert results["edited_photos"] == 4 < results["photos"] < 10  # Unseen objects are left out.
+    assert [name for name, one in results["checks"].items() if "passed" in one] == list(CHECKS)
+    assert (tmp_path / "first" / "audit.html").read_text().count("<img") == len(CHECKS)
+    top1 = runs.test(cfg, grounder_checkpoint, work_dir=tmp_path)["accuracy/top1"]
+    assert results["checks"]["deletion"]["top"][0] == pytest.approx(top1)
+
+    monkeypatch.setattr(VisionTower, "forward", lambda *_: pytest.fail("a tower ran again"))
+    assert audit(cfg, grounder_checkpoint, tmp_path / "second", photos=4) == results
+
+
+def test_the_command(tiny_config, birds, classifier_checkpoint, tmp_path, capsys):
+    tiny_config("oacbm_cub.py", birds).dump(config := tmp_path / "config.py")
+    words = ["audit", str(config), str(classifier_checkpoint), "--out", str(tmp_path)]
+    assert main([*words, "--checks", "deletion", "corrections"]) == 0
+    assert "Deletion: " in capsys.readouterr().out
+    saved = json.loads((tmp_path / "audit.json").read_text())
+    assert list(saved["checks"]) == ["corrections", "deletion"]
+    assert main([*words, "--checks", "localty"]) == 2
+    assert "locality" in capsys.readouterr().err
+
+
+def test_another_models_checkpoint_is_refused(tiny_config, birds, grounder_checkpoint, tmp_path):
+    with pytest.raises(UserError, match="does not fit"):
+        audit(tiny_config("oacbm_cub.py", birds), grounder_checkpoint, tmp_path)
+
+
+def test_names_stay_text(tmp_path):
+    locality = dict(passed=True, share=100.0, trials=1, by_part={r"$\bad{$ <script>": 100.0})
+    results = dict(photos=1, edited_photos=1, checks=dict(locality=locality))
+    write_audit_page(results, tmp_path / "audit.html", "<script>")
+    page = (tmp_path / "audit.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page

@@ -1,0 +1,213 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from oacbm_mm.cli.main import main
+from oacbm_mm.concepts import read_tree
+from oacbm_mm.concepts.draft import pipeline
+from oacbm_mm.engine import ProgressBarHook, runs
+from oacbm_mm.errors import UserError
+from oacbm_mm.fitting import fit as fitting
+from oacbm_mm.fitting import recipe
+from oacbm_mm.fitting.fit import fit
+from tests.concepts.draft.mocks import Scripted
+from tests.datasets.miniatures import square, write_coco, write_photo
+
+DOORS = ("left_door", "right_door", "hood")
+
+
+@pytest.fixture(scope="module")
+def alone(tiny_towers):
+    """Options for the recipes that have no guidance tower."""
+    keys = ("backbone", "concept_encoder")
+    return [f"model.grounder.{key}.pretrained={tiny_towers['siglip']}" for key in keys]
+
+
+@pytest.fixture(scope="module")
+def guided(alone, tiny_towers):
+    backbone = "model.grounder.backbone"
+    return [*alone, f"{backbone}.guidance={tiny_towers['dinov2']}", f"{backbone}.size=(64,64)"]
+
+
+def write_cars(folder, photos=5, parts=2, first=0):
+    boxes = (square(1, 1, 8, 12), square(12, 1, 20, 12), square(2, 13, 20, 15))[:parts]
+    entries = [
+        dict(image_id=n + 1, category_id=part, segmentation=[box])
+        for n in range(photos)
+        for part, box in enumerate(boxes, 1)
+    ]
+    return write_coco(folder, entries, DOORS, [f"{first + n}.jpg" for n in range(photos)])
+
+
+def write_folders(root, classes=("apple_pie", "waffles")):
+    for name in classes:
+        for number in range(5):
+            write_photo(root / name / f"{number}.jpg")
+    return root
+
+
+def load(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def weights(out):
+    return torch.load(out / "model.pth")["state_dict"]
+
+
+@pytest.fixture(scope="module")
+def cars(tmp_path_factory, guided):
+    """A finished run, inside the COCO file's folder, and the arguments that made it."""
+    data = write_cars(tmp_path_factory.mktemp("cars") / "my 車 {{fileDirname}}")
+    call = dict(data=data, out=data.parent / "out", epochs=2, size=56)
+    fit(**call, options=guided)
+    return dict(call, options=guided)
+
+
+def test_masks_give_a_model_scores_a_report_and_a_config_that_runs(cars, tmp_path):
+    out = cars["out"]
+    metrics = load(out / "metrics.json")
+    assert "pred_all/seen" in metrics and "accuracy/top1" not in metrics
+    assert read_tree(out / "concepts.csv").parts == ("left door", "right door")
+    for name in ("report.html", "contact_sheet.png", "per_concept.csv"):
+        assert (out / name).is_file()
+    assert len(load(out / "explanations.json")) == len(list(out.glob("overlays/*"))) == 1
+    cfg = runs.load_config(out / "config.py")
+    again = runs.train(cfg, work_dir=tmp_path)
+    assert runs.test(cfg, again, work_dir=tmp_path) == metrics
+
+
+def test_a_finished_run_is_not_repeated(cars, monkeypatch):
+    monkeypatch.setattr(runs, "build_runner", None)
+    assert fit(**cars) == load(cars["out"] / "metrics.json")
+
+
+def test_a_killed_run_resumes_to_the_same_weights(cars, tmp_path, monkeypatch):
+    steps = []
+
+    def step(hook, runner, *args, **kwargs):
+        steps.append(runner.iter)
+        if steps == [0, 1]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(ProgressBarHook, "after_train_iter", step)
+    with pytest.raises(KeyboardInterrupt):
+        fit(**cars | dict(out=tmp_path))
+    with pytest.raises(UserError, match="another run"):
+        fit(**cars | dict(out=tmp_path, seed=1))
+    fit(**cars | dict(out=tmp_path))
+    assert steps == [0, 1, 1]
+    torch.testing.assert_close(weights(tmp_path), weights(cars["out"]), rtol=0, atol=0)
+
+
+def test_other_settings_or_labels_leave_the_results_alone(cars):
+    def contents():
+        return {path: path.read_bytes() for path in cars["out"].iterdir() if path.is_file()}
+
+    before, labels = contents(), cars["data"].read_text()
+    with pytest.raises(UserError, match=r"differs in train_cfg\.max_epochs"):
+        fit(**cars | dict(epochs=3))
+    try:
+        cars["data"].write_text(labels.replace("[1, 1, 8", "[4, 4, 8", 1))
+        with pytest.raises(UserError, match="differs in the data"):
+            fit(**cars)
+    finally:
+        cars["data"].write_text(labels)
+    assert contents() == before
+
+
+@pytest.mark.parametrize("name", ["config.py", "model.pth", "run.json"])
+def test_someone_elses_files_are_kept(cars, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match=name):
+        fit(**cars | dict(out=tmp_path))
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_an_edited_config_is_kept(cars, tmp_path):
+    shutil.copy(cars["out"] / "run.json", tmp_path)
+    (tmp_path / "config.py").write_text((cars["out"] / "config.py").read_text() + "resume = True")
+    with pytest.raises(UserError, match="was edited"):
+        fit(**cars | dict(out=tmp_path))
+
+
+def test_the_untrained_tower_chooses_its_threshold_without_the_scored_photos(
+    tmp_path, alone, monkeypatch
+):
+    data, val = write_cars(tmp_path / "train"), write_cars(tmp_path / "val", 2, parts=3, first=9)
+    runners, build = [], fitting.build_runner
+    monkeypatch.setattr(fitting, "build_runner", lambda c: runners.append(build(c)) or runners[0])
+    monkeypatch.setattr(recipe, "THRESHOLDS", (1.0, 0.0))
+    metrics = fit(data, tmp_path / "out", val=val, size=64, untrained=True, options=alone)
+    assert runners[0].test_dataloader.dataset.root == data
+    cfg = runs.load_config(tmp_path / "out" / "config.py")
+    assert cfg.model.background_threshold == 0.0
+    assert runs.test(cfg, work_dir=tmp_path / "again") == metrics
+    assert "hood" in read_tree(tmp_path / "out" / "concepts.csv").parts
+    explained = load(tmp_path / "out" / "explanations.json")
+    assert {concept["visible"] for one in explained for concept in one["concepts"]} == {True}
+
+
+def test_class_folders_get_a_template_and_then_a_classifier(tmp_path, alone, capsys):
+    data, out = write_folders(tmp_path / "food"), tmp_path / "out"
+    words = ["fit", str(data), "--out", str(out), "--epochs", "1", "--size", "64"]
+    words += ["--cfg-options", *alone]
+    assert main(words) == main(words) == 2
+    assert f"Fill in {out / 'concepts.csv'}" in capsys.readouterr().err
+    assert "apple pie" in (out / "concepts.csv").read_text(encoding="utf-8")
+    mine = "Object;Part;Attribute\napple pie;crust;brown\nwaffles;crust;square pockets\n"
+    (out / "concepts.csv").write_text(mine)
+    assert main(words) == 0
+    printed = capsys.readouterr().out
+    assert "accuracy/top1: " in printed and str(out / "report.html") in printed
+    assert "System environment" not in printed
+    assert any("System environment" in log.read_text() for log in out.glob("training/*/*.log"))
+    assert (out / "concepts.csv").read_text() == mine
+    assert [len(one["concepts"]) for one in load(out / "explanations.json")] == [2, 2]
+
+
+def test_a_drafted_tree_on_a_frozen_grounder(cars, tmp_path, guided, monkeypatch):
+    monkeypatch.setattr(pipeline, "MeanPoolEncoder", lambda name: None)
+    data, out = write_folders(tmp_path / "food"), tmp_path / "out"
+    settings = dict(epochs=1, size=56, start_from=cars["out"] / "model.pth", options=guided)
+    assert "accuracy/top1" in fit(data, out, llm=Scripted(), **settings)
+    assert read_tree(out / "concepts.csv").objects == ("apple pie", "waffles")
+    key = "grounder.adapter.project.weight"
+    assert torch.equal(weights(out)[key], weights(cars["out"])[key])
+
+
+@pytest.mark.parametrize("change", ["neck.width=8", "adapter.depth=3"])
+def test_a_start_that_does_not_fit_is_refused(cars, tmp_path, change):
+    options = [*cars["options"], f"model.grounder.{change}"]
+    with pytest.raises(UserError, match="does not fit this model"):
+        fit(**cars | dict(out=tmp_path, options=options, start_from=cars["out"] / "model.pth"))
+
+
+def test_keypoints_with_boxes_report_pointing_on_the_layouts_own_split(birds, tmp_path, guided):
+    metrics = fit(birds, tmp_path, val=birds, epochs=1, size=56, options=guided)
+    assert metrics.keys() == {"pointing", "accuracy/top1"}
+    assert runs.load_config(tmp_path / "config.py").test_dataloader.dataset.split == "test"
+
+
+def test_faults_of_the_data_stop_it_before_any_model(tmp_path):
+    data = write_cars(tmp_path / "cars")
+    (data.parent / "JPEGImages" / "3.jpg").write_bytes(b"")
+    with pytest.raises(UserError, match=r"3\.jpg"):
+        fit(data, tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["contact_sheet.png"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "out", "choices", "message"),
+    [
+        ("a", "out", {}, "nothing to learn"),
+        ("ab", "food/out", {}, "Put --out elsewhere"),
+        ("ab", "out", dict(size=8), "--size is 8"),
+        ("ab", "out", dict(seed=-1), "--seed is -1"),
+        ("ab", "out", dict(untrained=True, epochs=3), "trains nothing"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, classes, out, choices, message):
+    with pytest.raises(UserError, match=message):
+        fit(write_folders(tmp_path / "food", classes), tmp_path / out, **choices)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.structures.explanation import Explanation, LinearRule
+
+
+def small_explanation(**changes):
+    """Logits worked by hand: van 2.25, car 0.5, bus -1.5."""
+    tree = ConceptTree(
+        [
+            Row("van", "wheel", "black", "colour"),
+            Row("car", "wheel", "spoked", "shape"),
+            Row("bus", "side door", "sliding", "shape"),
+        ]
+    )
+    maps = np.zeros((2, 4, 8), dtype=np.float16)
+    maps[0, 3, 1] = maps[1, 0, 6] = 1
+    fields = {
+        "image": "photos/van.jpg",
+        "size": (800, 600),
+        "thumbnail": Image.new("RGB", (80, 60), "grey"),
+        "tree": tree,
+        "scores": np.array([1, 0.5, 0.25], dtype=np.float32),
+        "maps": maps,
+        "map_of": np.array([0, 0, 1]),
+        "object_mask": np.ones((4, 8)),
+        "visibility": np.array([0.9, 0.5]),
+        "rule": LinearRule(tree.objects, [[2, -1, 1], [-1, 3, 0], [0, -4, 6]], [0.5, 0, -1]),
+    }
+    return Explanation(**{**fields, **changes})
+
+
+def random_explanations(count, concepts=237, parts=12, classes=50, seed=0):
+    """Photos that share one tree and one rule, each with a round blob on every map."""
+    rng = np.random.default_rng(seed)
+    tree = ConceptTree(Row("", f"part {k % parts}", f"look {k}") for k in range(concepts))
+    rule = LinearRule(
+        tuple(f"class {c}" for c in range(classes)),
+        rng.normal(size=(classes, concepts)),
+        rng.normal(size=classes),
+    )
+    cells = np.stack(np.mgrid[:64, :64], axis=-1)
+    for number in range(count):
+        centres = rng.uniform(8, 56, size=(len(tree.parts), 1, 1, 2))
+        yield Explanation(
+            image=f"photo {number}.jpg",
+            size=(640, 480),
+            thumbnail=Image.new("RGB", (448, 336), (number % 256, 120, 90)),
+            tree=tree,
+            scores=rng.random(concepts),
+            maps=np.exp(-np.square(cells - centres).sum(axis=-1) / 40).astype(np.float16),
+            map_of=tree.part_of,
+            object_mask=(np.square(cells - 32).sum(axis=-1) < 24**2).astype(np.float32),
+            visibility=np.ones(len(tree.parts)),
+            rule=rule,
+        )
+
+
+@pytest.fixture(scope="session")
+def small():
+    return small_explanation
+
+
+@pytest.fixture(scope="session")
+def many():
+    return random_explanations
