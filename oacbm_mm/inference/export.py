@@ -107,7 +107,7 @@ def _pixels(photos: Any, size: tuple[int, int]) -> Tensor:
 
 
 def _graph(answers: _Answers, size: tuple[int, int]) -> onnx.ModelProto:
-    example = _pixels(graphs.clouds(2, size), size)
+    example = _pixels(graphs.synthetic_images(2, size), size)
     answers(example)  # Encodes the text, which tracing cannot.
     model = graphs.to_onnx(
         answers,
@@ -135,7 +135,10 @@ def _differences(
     """
     runner, largest = graphs.session(model), dict.fromkeys(answers.names, 0.0)
     wide = (size[0] * 3 // 2, size[1] * 5 // 4)
-    for photos, summary in ((graphs.clouds(3, size), np.max), (graphs.clouds(1, wide), np.mean)):
+    for photos, summary in (
+        (graphs.synthetic_images(3, size), np.max),
+        (graphs.synthetic_images(1, wide), np.mean),
+    ):
         theirs, ours = runner.run(None, {"photos": photos}), answers(_pixels(photos, size))
         for name, one, other in zip(answers.names, theirs, ours, strict=True):
             largest[name] = float(np.maximum(largest[name], summary(np.abs(one - other.numpy()))))

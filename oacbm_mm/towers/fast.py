@@ -76,8 +76,8 @@ class FastTower:
         from . import graphs
 
         print("Converting a tower to int8. This takes half a minute, once.", file=sys.stderr)
-        clouds = graphs.clouds(3, (width, height)) / np.float32(255)
-        examples = clouds.transpose(0, 3, 1, 2)[:, None]
+        images = graphs.synthetic_images(3, (width, height)) / np.float32(255)
+        examples = images.transpose(0, 3, 1, 2)[:, None]
         example = torch.from_numpy(examples[0]).contiguous().to(self.tower.mean.device)
         model = graphs.to_onnx(self.tower, example, output_names=list(_OUTPUTS))
         graphs.quantise(model, list(np.ascontiguousarray(examples)))

@@ -78,7 +78,7 @@ def session(model: onnx.ModelProto) -> Any:
     )
 
 
-def clouds(count: int, size: tuple[int, int]) -> NDArray[np.uint8]:
+def synthetic_images(count: int, size: tuple[int, int]) -> NDArray[np.uint8]:
     """(count, H, W, 3) seeded stand-ins for photos of (width, height): noise at four scales."""
     rng = np.random.default_rng(0)
 

@@ -43,10 +43,10 @@ def test_the_file_agrees_with_explain_and_the_documented_example_runs(
     assert main(["export", str(classifier_checkpoint), *flags]) == 0
     inferencer = ConceptInferencer(classifier_checkpoint, options={"head.concepts_per_class": 5})
     for count, size in [(1, (64, 64)), (5, (200, 90)), (2, (20, 33))]:
-        agrees("cub50.onnx", inferencer, graphs.clouds(count, size))
+        agrees("cub50.onnx", inferencer, graphs.synthetic_images(count, size))
     assert str(Path(exporting.__file__).parent).encode() not in Path("cub50.onnx").read_bytes()
 
-    Image.fromarray(graphs.clouds(1, (120, 80))[0]).save("bird.jpg")
+    Image.fromarray(graphs.synthetic_images(1, (120, 80))[0]).save("bird.jpg")
     (example,) = re.findall(r"```python\n(.*?)```", DOC.read_text(), re.DOTALL)
     printed = subprocess.check_output([sys.executable, "-c", ALONE + example], text=True)
     assert printed.splitlines()[0] == inferencer("bird.jpg")[0].prediction
@@ -56,7 +56,7 @@ def test_another_vocabulary_and_a_graph_that_disagrees(grounder_checkpoint, tmp_
     concepts, out = ["wheel: black", "wheel: red", "handle"], tmp_path / "a.onnx"
     exporting.export(grounder_checkpoint, out, concepts)
     inferencer = ConceptInferencer(grounder_checkpoint, concepts)
-    agrees(out, inferencer, graphs.clouds(3, (70, 50)), classify=False)
+    agrees(out, inferencer, graphs.synthetic_images(3, (70, 50)), classify=False)
 
     written = out.read_bytes()
     monkeypatch.setattr(exporting, "_graph", lambda *_: onnx.load(out))

@@ -83,7 +83,7 @@ def test_tuned_towers_cannot_be_fast(tiny_towers):
 
 @pytest.mark.parametrize("size", [(2400, 1800), (3000, 400), (300, 200)])
 def test_a_reduced_decoding_gives_nearly_the_same_pixels(size, tmp_path):
-    Image.fromarray(graphs.clouds(1, size)[0]).save(path := tmp_path / "a.jpg")
+    Image.fromarray(graphs.synthetic_images(1, size)[0]).save(path := tmp_path / "a.jpg")
     whole, reduced = (inputs.read_picture("a", path, (224, 224), way) for way in (False, True))
     assert reduced.frame == whole.frame
     assert np.abs(reduced.pixels.astype(int) - whole.pixels).mean() < 1
