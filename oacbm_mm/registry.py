@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
 from wrapt import register_post_import_hook
 
+from oacbm_mm.shipped import config_path, is_shipped
+
 _STACKS = ("mmseg.registry", "mmpretrain.registry")
-_PREFIX = "oacbm_mm::"
 
 # A registry imports these packages the first time that it is asked for a class.
 _LOCATIONS = {
@@ -40,16 +40,6 @@ def register(kind: str) -> Callable[[Class], Class]:
     return decorate
 
 
-def config_path(name: str) -> Path:
-    """The file that `name` stands for: `oacbm_mm::x.py` is the shipped `configs/x.py`."""
-    if not name.startswith(_PREFIX):
-        return Path(name).expanduser()
-    package = Path(__file__).resolve().parent
-    installed = package / ".mim" / "configs"
-    root = installed if installed.is_dir() else package.parent / "configs"
-    return root / name.removeprefix(_PREFIX)
-
-
 def install() -> None:
     """Tell each part of the stack about this package, now or when that part is imported."""
     for stack in _STACKS:
@@ -70,7 +60,7 @@ def _resolve_our_bases(module: ModuleType) -> None:
     upstream = module.Config._get_cfg_path
 
     def get_cfg_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
-        if cfg_path.startswith(_PREFIX):
+        if is_shipped(cfg_path):
             return str(config_path(cfg_path)), None
         return upstream(cfg_path, filename)
 

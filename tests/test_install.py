@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 CHECK = """
 import oacbm_mm
 from mmengine.config import Config
-from oacbm_mm.registry import config_path
+from oacbm_mm.shipped import config_path
 print(oacbm_mm.__file__)
 print(config_path("oacbm_mm::_base_/default_runtime.py"))
 print(Config.fromfile("mine.py").default_scope)

@@ -8,17 +8,16 @@ from typing import Any
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike, write_text
+from oacbm_mm.shipped import tree_path
 
 from .documents import format_json, format_yaml, parse_json, parse_yaml
-from .names import name_key, nearest_names
+from .names import name_key
 from .records import UNFILLED, Record, check_size, to_cells, to_rows
 from .table import format_table, parse_table
 from .text import MAX_BYTES, clean_name, read_text
 from .tree import Concept, ConceptTree, Row
 
-_PACKAGE = "oacbm_mm::"
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
-_SHIPPED = Path(__file__).parents[1] / "assets" / "trees"
 _PARSERS: dict[str, Callable[[str, str], Iterable[Record]]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ""), parse_table),
     ".yaml": parse_yaml,
@@ -39,8 +38,7 @@ def read_tree(path: PathLike) -> ConceptTree:
     Rows keep their order. Stray spaces go, and a name that differs from an earlier one only in
     case or Unicode normal form takes the earlier spelling.
     """
-    source = str(path)
-    file = _shipped(source) if source.startswith(_PACKAGE) else Path(path).expanduser()
+    source, file = str(path), tree_path(path)
     if file.is_dir():
         raise UserError(f"{source} is a folder. Name the tree's CSV, YAML or JSON file.")
     parse = _PARSERS.get(file.suffix.lower())
@@ -110,15 +108,6 @@ def parse_concept(text: str) -> Concept:
     if not part.strip():
         raise UserError(f"The concept {text!r} has no part. Write it as 'head: rounded'.")
     return Concept(part.strip(), "".join(attribute).strip())
-
-
-def _shipped(source: str) -> Path:
-    trees = {file.stem: file for file in sorted(_SHIPPED.glob("*.csv"))}
-    name = source.removeprefix(_PACKAGE).removesuffix(".csv").lower()
-    if name not in trees:
-        choices = ", ".join(_PACKAGE + stem for stem in nearest_names(name, trees, n=20))
-        raise UserError(f"{source} is not a shipped tree. Use one of: {choices}.")
-    return trees[name]
 
 
 def _format(rows: Iterable[Row], path: PathLike) -> str:

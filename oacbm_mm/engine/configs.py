@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike
-from oacbm_mm.registry import config_path
+from oacbm_mm.shipped import config_path
 
 # Top-level keys that mean something even where the file does not set them.
 _RUNNER_KEYS = {

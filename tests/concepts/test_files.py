@@ -184,7 +184,7 @@ def test_missing_files_and_shipped_names(tmp_path):
     for path, message in [
         (tmp_path / "none.csv", "none.csv cannot be read"),
         (tmp_path, "is a folder"),
-        ("oacbm_mm::partattrimagnet", "one of: oacbm_mm::partattrimagenet"),
+        ("oacbm_mm::partattrimagnet", "tree. Use oacbm_mm::partattrimagenet"),
     ]:
         with pytest.raises(UserError, match=message):
             read_tree(path)
