@@ -9,6 +9,7 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
 from oacbm_mm.concepts.files import read_tree
+from oacbm_mm.concepts.palette import palette
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.holdout import HoldoutConfig, mark_unseen, parse_holdouts
@@ -129,9 +130,8 @@ class ConceptDataset(BaseDataset):
         self.tree = mark_unseen(tree, self._unseen_objects) if self._unseen_objects else tree
         # Stock metrics read `classes`: pixel labels in mmseg, objects in mmpretrain.
         pixel_labels = (*(concept.name for concept in self.tree.concepts), "background")
-        self._metainfo.update(
-            tree=self.tree, classes=pixel_labels if has_masks else self.tree.objects
-        )
+        classes = pixel_labels if has_masks else self.tree.objects
+        self._metainfo.update(tree=self.tree, classes=classes, palette=palette(len(classes)))
 
     def is_unseen(self, record: Record) -> bool:
         return "gt_label" in record and bool(self.tree.unseen_objects[record["gt_label"]])

@@ -98,3 +98,16 @@ def test_wrong_settings_are_explained():
     ]:
         with pytest.raises(UserError, match=message):
             build()
+
+
+def test_mmsegs_visualizer_paints_labels_in_the_data_sets_palette(tmp_path):
+    from mmseg.visualization import SegLocalVisualizer  # It imports only after oacbm_mm.
+
+    _, sample = packed(tmp_path)
+    meta = UserDataset(tmp_path, concepts=TREE).metainfo
+    visualizer = SegLocalVisualizer(alpha=1.0)
+    visualizer.dataset_meta = meta
+    visualizer.add_datasample("a", np.full((16, 24, 3), 9, np.uint8), sample, with_labels=False)
+    assert len({tuple(colour) for colour in meta["palette"]}) == len(meta["classes"]) == 4
+    assert meta["palette"][-1] == [0, 0, 0]
+    assert np.array_equal(visualizer.get_image(), np.array(meta["palette"])[two_parts(0, 2, 3)])
