@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Frame, Size
@@ -24,15 +24,6 @@ PHOTO_SUFFIXES = frozenset(
 )
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 _SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini"})
-_TRANSPOSE = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,7 @@ def read_photo(source: PathLike | Image.Image | NDArray[Any], max_side: int | No
 
 
 def read_frame(path: PathLike) -> Frame:
-    """The photo's upright size and orientation, from its header where the format allows."""
+    """Read the photo's upright size and orientation, from its header where the format allows."""
     with open_image(path) as image:
         return _frame(image)
 
@@ -81,7 +72,7 @@ def resize_photo(image: Image.Image | NDArray[np.uint8], size: Size) -> NDArray[
 
 
 def find_photos(paths: PathLike | Iterable[PathLike]) -> Iterator[Path]:
-    """The photos beneath each folder, sorted, and each other path as it is.
+    """Yield the photos beneath each folder, sorted, and each other path as it is.
 
     Hidden files and files of other types in a folder are skipped. A named path that is missing
     or no photo is passed on, so that reading it reports it.
@@ -94,7 +85,7 @@ def find_photos(paths: PathLike | Iterable[PathLike]) -> Iterator[Path]:
 
 
 def find_files(folder: Path, suffixes: Iterable[str]) -> Iterator[Path]:
-    """The visible files beneath `folder` with one of these lower-case suffixes, sorted."""
+    """Yield the visible files beneath `folder` with one of these lower-case suffixes, sorted."""
     wanted = tuple(suffixes)
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
@@ -105,7 +96,7 @@ def find_files(folder: Path, suffixes: Iterable[str]) -> Iterator[Path]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """The visible folders directly in `folder`, sorted."""
+    """List the visible folders directly in `folder`, sorted."""
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
 
 
@@ -160,13 +151,9 @@ def _check_size(size: Size, what: object) -> None:
         raise UserError(f"{what} has no pixels. Replace or remove it.")
 
 
-def _orientation(image: Image.Image) -> int:
-    value = image.getexif().get(ExifTags.Base.Orientation)
-    return int(value) if value in _TRANSPOSE else 1
-
-
 def _frame(image: Image.Image) -> Frame:
-    orientation = _orientation(image)
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = int(value) if value in range(2, 9) else 1
     # PIL reports a TIFF's size upright already, and turns its pixels as it loads them.
     turned = orientation >= 5 and image.format != "TIFF"
     return Frame((image.height, image.width) if turned else image.size, orientation)
@@ -176,14 +163,15 @@ def _upright_rgb(image: Image.Image, frame: Frame, max_side: int | None) -> Phot
     rgb = _to_rgb(image)
     if max_side:
         rgb.thumbnail((max_side, max_side), Image.Resampling.BICUBIC)
-    if frame.orientation != 1 and image.format != "TIFF":
-        rgb = rgb.transpose(_TRANSPOSE[frame.orientation])
     rgb.info = {}  # or a second reading would turn it again
+    if frame.orientation != 1 and image.format != "TIFF":
+        rgb.getexif()[ExifTags.Base.Orientation] = frame.orientation
+        ImageOps.exif_transpose(rgb, in_place=True)
     return Photo(rgb, frame)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    """A new RGB image; `image` is left as it is."""
+    """Convert to a new RGB image; `image` is left as it is."""
     if image.mode == "F":
         raise ValueError("it holds floating-point values, not 8 or 16 bits")
     if image.mode.startswith("I"):
