@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.concepts.names import name_key
-from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.concepts.tree import Concept, ConceptTree
 from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNNAMED, Sample, Source, listed
 from oacbm_mm.datasets.matching import match_objects, unmatched_object
 from oacbm_mm.io.frames import Frame
@@ -23,8 +23,8 @@ class Alignment:
         self._has_regions = any(sample.regions for sample in source.samples)
         parts = {name_key(part): number for number, part in enumerate(tree.parts)}
         self._parts = np.array([parts.get(name_key(p), -1) for p in source.parts], dtype=np.int64)
-        columns = {_concept_key(*c[:2]): n for n, c in enumerate(source.attribute_concepts)}
-        self._columns = np.array([columns.get(_concept_key(*c[:2]), -1) for c in tree.concepts])
+        columns = {_concept_key(c): n for n, c in enumerate(source.attribute_concepts)}
+        self._columns = np.array([columns.get(_concept_key(c), -1) for c in tree.concepts])
         self._ids = self._match(source)
         self._tables: dict[str, NDArray[np.int32]] = {}
         self._check_parts(source)
@@ -33,18 +33,21 @@ class Alignment:
         return self
 
     def uses(self, sample: Sample) -> bool:
-        """False for a photo of an unused object."""
+        """Tell whether the photo is kept. One of an unused object is not."""
         return sample.object in self._ids
 
     def label(self, sample: Sample) -> int | None:
-        """The object's number. None if the tree names no objects."""
+        """Look up the object's number. None if the tree names no objects."""
         return self.tree.object_index.get(self._ids[sample.object])
 
     def annotations(self, sample: Sample, frame: Frame) -> dict[str, NDArray[Any]]:
-        """The `gt_` fields that this photo has, in its upright frame."""
+        """Build the `gt_` fields that this photo has, in its upright frame."""
         fields: dict[str, NDArray[Any]] = {}
         if self._has_regions:
-            parts, whole = sample.regions.draw(frame) if sample.regions else _unlabelled(frame)
+            if sample.regions:
+                parts, whole = sample.regions.draw(frame)
+            else:
+                parts, whole = np.full(frame.size[::-1], IGNORE, dtype=np.int32), None
             if self._has_masks:
                 fields["gt_sem_seg"] = self._table(sample.object).take(parts, axis=1)
             if whole is None:
@@ -61,7 +64,7 @@ class Alignment:
         return fields
 
     def _match(self, source: Source) -> dict[str, str]:
-        """The tree's id for each class in use."""
+        """Find the tree's id for each class in use."""
         photos = {sample.object: sample.photo for sample in reversed(source.samples)}
         names = list(source.objects)
         if not self.tree.objects:
@@ -88,7 +91,7 @@ class Alignment:
         return dict(self.tree.lookup(self._ids[name], tree_part))
 
     def _table(self, name: str) -> NDArray[np.int32]:
-        """(F, parts + 2) the concept of each of the source's parts, for one class."""
+        """Tabulate the concept of each of the source's parts for one class, as (F, parts + 2)."""
         if name not in self._tables:
             table = np.full((len(self.tree.facets), len(self._parts) + 2), IGNORE, dtype=np.int32)
             table[:, BACKGROUND] = len(self.tree.concepts)
@@ -123,9 +126,5 @@ class Alignment:
         )
 
 
-def _unlabelled(frame: Frame) -> tuple[NDArray[np.int32], None]:
-    return np.full(frame.size[::-1], IGNORE, dtype=np.int32), None
-
-
-def _concept_key(part: str, attribute: str) -> tuple[str, str]:
-    return name_key(part), name_key(attribute)
+def _concept_key(concept: Concept) -> tuple[str, str]:
+    return name_key(concept.part), name_key(concept.attribute)

@@ -92,7 +92,7 @@ def _tar_entries(file: IO[bytes]) -> Iterator[_Entry]:
 
 
 def _checked(entries: Iterator[_Entry], archive: Path) -> Iterator[_Entry]:
-    """The files worth unpacking, with names that stay inside the folder on any system."""
+    """Yield the files worth unpacking, with names that stay inside the folder on any system."""
     total = 0
     for count, entry in enumerate(entries, 1):
         total += entry.size

@@ -1,7 +1,7 @@
 """Reading a data set from end to end, without training, to report what is in it and wrong."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +13,10 @@ from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
+from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import Source, read_source
-from oacbm_mm.datasets.layouts.source import Sample, listed
+from oacbm_mm.datasets.layouts.source import Sample, collecting, listed
 from oacbm_mm.datasets.matching import match_objects
-from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 
@@ -74,7 +74,7 @@ def check_data(
 
 
 def scoring_split(source: Source) -> str | None:
-    """The split of a layout to score on: `val` or `test` if it has one, else the one read."""
+    """Choose the split to score on: `val` or `test` if the layout has one, else the one read."""
     return next((name for name in _SCORING_SPLITS if name in source.splits), source.split)
 
 
@@ -95,30 +95,22 @@ def _check_split(
     split: str, source: Source, tree: ConceptTree | None, report: CheckReport
 ) -> list[Sample]:
     """Add one split to the report, and return its samples that can be drawn."""
-    report.errors += source.errors
-    report.warnings += [f"{split}: {note}" for note in source.notes]
+    errors, notes = list(source.errors), list(source.notes)
     if not source.samples:
-        report.errors.append(
-            f"{source.path} holds no photo to use in {split}. Add labelled photos."
-        )
+        errors.append(f"{source.path} holds no photo to use in {split}. Add labelled photos.")
     elif tree:
         alignment = Alignment(source, tree)
-        report.errors += alignment.errors
-        report.warnings += [f"{split}: {note}" for note in alignment.notes]
+        errors, notes = errors + alignment.errors, notes + alignment.notes
     sound = []
-    report.classes[split], report.parts[split] = (
-        Counter(dict.fromkeys(source.objects, 0)),
-        Counter(),
-    )
     for sample in progress(source.samples, f"Checking {split}"):
-        try:
+        with collecting(errors):
             sample.check()
             sound.append(sample)
-        except UserError as error:
-            report.errors.append(str(error))
-        report.classes[split][sample.object] += 1
-        parts = sample.region_parts | {part for part, _, _ in sample.points}
-        report.parts[split].update(source.parts[part] for part in parts)
+    report.errors += errors
+    report.warnings += [f"{split}: {note}" for note in notes]
+    report.classes[split] = Counter(dict.fromkeys(source.objects, 0))
+    report.classes[split].update(sample.object for sample in source.samples)
+    report.parts[split] = Counter(source.parts[p] for s in source.samples for p in s.parts)
     labels = {
         "part masks": source.has_masks,
         "keypoints": source.has_points,
@@ -146,16 +138,14 @@ def _check_classes(
 
 
 def _check_copies(splits: Mapping[str, Iterable[Sample]], report: CheckReport) -> None:
-    """Files with the same bytes, whatever their names. Only files of equal size are read."""
-    by_size = defaultdict(list)
-    for split, samples in splits.items():
-        for sample in samples:
-            by_size[sample.photo.stat().st_size].append((split, sample.photo))
-    copies = defaultdict(list)
-    for split, photo in progress(
-        [p for g in by_size.values() if len(g) > 1 for p in g], "Comparing"
-    ):
-        copies[hashlib.sha256(photo.read_bytes()).digest()].append((split, photo))
+    """Report files with the same bytes, whatever their names. Only those of equal size are read."""
+    photos = [(split, sample.photo) for split, samples in splits.items() for sample in samples]
+    by_size = group_by((photo.stat().st_size, (split, photo)) for split, photo in photos)
+    suspects = [pair for group in by_size.values() if len(group) > 1 for pair in group]
+    copies = group_by(
+        (hashlib.sha256(photo.read_bytes()).digest(), (split, photo))
+        for split, photo in progress(suspects, "Comparing")
+    )
     for group in copies.values():
         files = ", ".join(f"{photo} ({split})" for split, photo in group)
         if len({split for split, _ in group}) > 1:

@@ -1,15 +1,14 @@
 """Seeded slices of a split, for validating on photos that training has not seen."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
 from random import Random
 from typing import Any, cast
 
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.datasets.grouping import group_by, in_turn
 from oacbm_mm.errors import UserError
 
 HoldoutConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -24,15 +23,12 @@ class Holdout:
     take: str = "rest"
 
     def select(self, names: Sequence[str], classes: Sequence[Hashable]) -> list[bool]:
-        """Which photos are taken. It depends on their names and classes, not on their order.
+        """Tell which photos are taken, from their names and classes and not from their order.
 
         A class of two or more photos has at least one on each side.
         """
-        groups: dict[Hashable, list[int]] = defaultdict(list)
-        for number, key in enumerate(classes):
-            groups[key].append(number)
         held: set[int] = set()
-        for members in groups.values():
+        for members in group_by((key, number) for number, key in enumerate(classes)).values():
             members.sort(key=lambda number: self._rank(names[number]))
             count = max(1, round(self.fraction * len(members))) if self.fraction else 0
             held.update(members[: min(count, len(members) - 1)])
@@ -43,7 +39,7 @@ class Holdout:
 
 
 def parse_holdouts(config: HoldoutConfig) -> list[Holdout]:
-    """The steps of a data set's `holdout` setting: one dict, or a list to apply in turn."""
+    """Parse the steps of a data set's `holdout` setting: one dict, or a list to apply in turn."""
     if config is None:
         return []
     steps = []
@@ -63,16 +59,14 @@ def parse_holdouts(config: HoldoutConfig) -> list[Holdout]:
 
 
 def few_of_each(dataset: Any, count: int | None) -> list[int]:
-    """The numbers of a seeded `count` photos, taken from the classes in turn. None for all."""
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    for number in Random(0).sample(range(len(dataset)), len(dataset)):
-        groups[dataset.get_data_info(number).get("gt_label")].append(number)
-    turns = chain.from_iterable(zip_longest(*groups.values()))
-    return sorted([number for number in turns if number is not None][:count])
+    """Pick the numbers of a seeded `count` photos from the classes in turn. None picks all."""
+    shuffled = Random(0).sample(range(len(dataset)), len(dataset))
+    classes = group_by((dataset.get_data_info(n).get("gt_label"), n) for n in shuffled)
+    return sorted(in_turn(classes.values())[:count])
 
 
 def mark_unseen(tree: ConceptTree, names: Sequence[str]) -> ConceptTree:
-    """The tree with these seen objects unseen, and its own unseen objects unused."""
+    """Make these seen objects unseen, and the tree's own unseen objects unused."""
     seen = {(row.object, row.object_id) for row in tree.rows if row.split == "seen"}
     chosen = set()
     for name in [names] if isinstance(names, str) else names:

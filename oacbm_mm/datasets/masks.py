@@ -10,7 +10,7 @@ from oacbm_mm.io.storage import PathLike
 
 
 def read_mask(path: PathLike) -> NDArray[np.uint16]:
-    """(H, W) ids: a palette's indices, or grey values of 1 (as 0 and 255), 8 or 16 bits.
+    """Read (H, W) ids: a palette's indices, or grey values of 1 (as 0 and 255), 8 or 16 bits.
 
     An RGB file is accepted when it is grey. Colours name no ids, so they are refused.
     """
@@ -31,7 +31,7 @@ def read_mask(path: PathLike) -> NDArray[np.uint16]:
 
 
 def read_binary_mask(path: PathLike) -> NDArray[np.bool_]:
-    """(H, W) true where the mask is bright: 0/1, 0/255, 16-bit, or any colour on black."""
+    """Read where an (H, W) mask is bright: 0/1, 0/255, 16-bit, or any colour on black."""
     with open_image(path) as image:
         if image.mode in ("1", "L") or image.mode.startswith("I"):
             values = np.asarray(image)

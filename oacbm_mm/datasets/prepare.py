@@ -3,8 +3,9 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike
@@ -31,8 +32,8 @@ class _Source(NamedTuple):
     parent: str
     pieces: tuple[_Piece, ...]
     data_root: str
-    splits: tuple[str, ...]
     count_photos: Callable[[Path, str], int]
+    splits: tuple[str, ...] = ("train", "test")
 
 
 def prepare(
@@ -135,22 +136,10 @@ def _directions(name: str, pieces: Sequence[_Piece], given: Sequence[Path] = ())
     return f"Download {fetch} and run: oacbm data prepare {name} --archive {' '.join(addresses)}"
 
 
-def _count_partimagenet(folder: Path, split: str) -> int:
-    from oacbm_mm.datasets.registered import PartSegDataset
+def _count(reader: str, folder: Path, split: str, **options: Any) -> int:
+    from oacbm_mm.datasets import readers
 
-    return len(PartSegDataset(folder, split, "oacbm_mm::partattrimagenet", test_mode=True))
-
-
-def _count_cub(folder: Path, split: str) -> int:
-    from oacbm_mm.datasets.registered import CUBDataset
-
-    return len(CUBDataset(folder, split, test_mode=True))
-
-
-def _count_cub70(folder: Path, split: str) -> int:
-    from oacbm_mm.datasets.registered import CUB70Dataset
-
-    return len(CUB70Dataset(folder, split, test_mode=True))
+    return len(getattr(readers, reader)(folder, split, test_mode=True, **options))
 
 
 def _count_cifar100(folder: Path, split: str) -> int:
@@ -211,14 +200,13 @@ _CIFAR100 = _Piece(
 _FOOD101 = _Piece(
     "food-101", "meta", "food-101.tar.gz", "https://data.vision.ee.ethz.ch/cvl/food-101.tar.gz"
 )
-_BOTH = ("train", "test")
+_count_partimagenet = partial(_count, "PartSegDataset", concepts="oacbm_mm::partattrimagenet")
+_VAL = ("train", "val")
 
 SOURCES = {
-    "partimagenet": _Source(
-        "", (_PARTIMAGENET,), "PartImageNet", ("train", "val"), _count_partimagenet
-    ),
-    "cub70": _Source("cub", (*_CUB, _CUB70_MASKS), "cub", ("train", "val"), _count_cub70),
-    "cub": _Source("cub", _CUB, "cub", _BOTH, _count_cub),
-    "cifar100": _Source("cifar100", (_CIFAR100,), "cifar100", _BOTH, _count_cifar100),
-    "food101": _Source("", (_FOOD101,), "food-101", _BOTH, _count_food101),
+    "partimagenet": _Source("", (_PARTIMAGENET,), "PartImageNet", _count_partimagenet, _VAL),
+    "cub70": _Source("cub", (*_CUB, _CUB70_MASKS), "cub", partial(_count, "CUB70Dataset"), _VAL),
+    "cub": _Source("cub", _CUB, "cub", partial(_count, "CUBDataset")),
+    "cifar100": _Source("cifar100", (_CIFAR100,), "cifar100", _count_cifar100),
+    "food101": _Source("", (_FOOD101,), "food-101", _count_food101),
 }

@@ -189,7 +189,7 @@ def _draw_split(folder: Path, split: str, count: int, seed: int, size: int) -> N
 
 
 def _draw_scene(name: str, size: int, rng: np.random.Generator) -> tuple[Image.Image, Image.Image]:
-    """A photo, and the category of each of its pixels."""
+    """Draw a photo, and the category of each of its pixels."""
     sprite, labels = _sprite(name)
     side = size * _OVERSAMPLING
     pose = _pose(sprite, side, rng)
@@ -206,7 +206,7 @@ def _draw_scene(name: str, size: int, rng: np.random.Generator) -> tuple[Image.I
 
 
 def _pose(sprite: Image.Image, side: int, rng: np.random.Generator) -> list[float]:
-    """A map from photo to sprite pixels that mirrors, tilts and keeps the object in the frame."""
+    """Sample an affine map from photo to sprite that mirrors, tilts and keeps all in the frame."""
     angle = math.radians(rng.uniform(-15, 15))
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     forward = turn @ np.diag([rng.choice([-1, 1]), rng.uniform(0.92, 1.12)])
@@ -221,7 +221,7 @@ def _pose(sprite: Image.Image, side: int, rng: np.random.Generator) -> list[floa
 
 
 def _clutter(side: int, rng: np.random.Generator) -> Image.Image:
-    """A pale backdrop strewn with shapes in the objects' own colours."""
+    """Draw a pale backdrop strewn with shapes in the objects' own colours."""
     sky, ground = (
         tuple(round(255 * v) for v in colorsys.hsv_to_rgb(rng.random(), saturation, value))
         for saturation, value in ((0.15, 0.9), (0.25, 0.75))
@@ -244,7 +244,7 @@ def _clutter(side: int, rng: np.random.Generator) -> Image.Image:
 
 @cache
 def _sprite(name: str) -> tuple[Image.Image, Image.Image]:
-    """The object upright, in RGBA, and the category of each pixel."""
+    """Draw the object upright, in RGBA, and the category of each pixel."""
     canvas = (100 * _UNIT, 100 * _UNIT)
     sprite = Image.new("RGBA", canvas)
     labels = Image.new("L", canvas, len(_CATEGORIES))
@@ -260,7 +260,7 @@ def _sprite(name: str) -> tuple[Image.Image, Image.Image]:
 
 
 def _interior(region: Image.Image) -> Image.Image:
-    """The region without a rim, so that its outline lies inside its mask."""
+    """Take a rim off the region, so that its outline lies inside its mask."""
     inside = np.asarray(region)
     rim = _UNIT * 2 // 3
     moved = [np.roll(inside, step, axis) for step in (-rim, 0, rim) for axis in (0, 1)]

@@ -31,7 +31,7 @@ _FINDINGS = {
 
 
 def finding(name: str, result: Result) -> tuple[str, str, str]:
-    """A check's title, its verdict (passed, flagged or skipped), and why."""
+    """Word a check's title, its verdict (passed, flagged or skipped), and why."""
     title = name.replace("_", " ").capitalize()
     if "skipped" in result:
         return title, "skipped", result["skipped"]

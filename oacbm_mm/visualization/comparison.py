@@ -33,7 +33,7 @@ class Entry:
         return ", ".join(filter(None, [self.method, self.setting]))
 
     def mean(self, key: str) -> list[float]:
-        """The value and the ends of its interval."""
+        """Average the value, and the ends of its interval, over the seeds."""
         return np.mean([figures[key] for figures in self.seeds], axis=0).tolist()
 
     def cell(self, key: str) -> str:
@@ -58,7 +58,7 @@ def write_comparison(entries: Sequence[Entry], keys: Sequence[str], stem: Path) 
 
 
 def _shown(rows: Sequence[Entry], keys: Sequence[str]) -> list[str]:
-    """The keys that some row has. With no unseen concept, the seen mean stands for h-IoU."""
+    """List the keys that some row has. With no unseen concept, the seen mean stands for h-IoU."""
     present = {key for row in rows for key in row.seeds[0]}
     harmonic = present if rows[0].harmonic else ()
     either = (key if key in harmonic else key.replace("/hIoU", "/seen") for key in keys)

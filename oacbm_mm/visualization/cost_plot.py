@@ -17,7 +17,7 @@ _LINES = {
 
 
 def write_cost_plot(timings: Mapping[str, Mapping[str, Any]], path: Path) -> None:
-    """Medians, with bars from the fastest round to the slowest."""
+    """Plot the medians, with bars from the fastest round to the slowest."""
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.subplots()
     for (model, batch), label in _LINES.items():

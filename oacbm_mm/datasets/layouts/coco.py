@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,10 +11,11 @@ from pydantic import BeforeValidator, Field
 
 from oacbm_mm.concepts.names import part_owners
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.layouts.files import Label, Record, parse
-from oacbm_mm.datasets.layouts.marks import Mark, Marked, canvas_of, fill_source
-from oacbm_mm.datasets.layouts.outlines import Outline
-from oacbm_mm.datasets.layouts.source import Source, listed, photo_names
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of, fill_source
+from oacbm_mm.datasets.layouts.files import Label, Schema, parse
+from oacbm_mm.datasets.layouts.regions import RLE
+from oacbm_mm.datasets.layouts.source import Source, collecting, listed, photo_names
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import find_photos
@@ -24,7 +25,7 @@ from oacbm_mm.io.progress import progress
 _Id = Annotated[str, BeforeValidator(lambda value: str(value).removesuffix(".0"))]
 
 
-class _Image(Record):
+class _Image(Schema):
     id: _Id
     file_name: str
     path: str | None = None
@@ -32,19 +33,19 @@ class _Image(Record):
     height: float | None = None
 
 
-class _Category(Record):
+class _Category(Schema):
     id: _Id
     name: Label
     supercategory: str | None = None
     keypoints: list[Label] | None = None
 
 
-class _Runs(Record):
+class _Runs(Schema):
     size: tuple[int, int]
     counts: list[int] | str
 
 
-class _Annotation(Record):
+class _Entry(Schema):
     image_id: _Id
     category_id: _Id
     segmentation: list[list[float]] | list[float] | _Runs | None = None
@@ -52,10 +53,10 @@ class _Annotation(Record):
     keypoints: list[float] | None = None
 
 
-class _File(Record):
+class _File(Schema):
     images: list[_Image]
     categories: list[_Category]
-    annotations: list[_Annotation]
+    annotations: list[_Entry]
 
 
 def is_coco(value: Any) -> bool:
@@ -65,29 +66,31 @@ def is_coco(value: Any) -> bool:
 def read_coco(path: Path, content: Any, tree: ConceptTree | None = None) -> Source:
     """Read `content`, the JSON in `path`."""
     file, source = parse(_File, content, path, "COCO"), Source("coco", path)
-    categories, annotations = _link(file, source)
-    owners = _owners(list(categories.values()))
-    photos = _find_photos([image for image in file.images if image.id in annotations], source)
-    if bare := [image.file_name for image in file.images if image.id not in annotations]:
-        source.notes.append(f"Skipped, as they have no labels: {listed(bare)}.")
+    categories, entries = _link(file, source)
+    owners = part_owners(
+        {c.id: (c.name, c.supercategory or "") for c in categories.values() if not c.keypoints}
+    )
+    photos = _find_photos([image for image in file.images if image.id in entries], source)
+    bare = [image.file_name for image in file.images if image.id not in entries]
+    source.note("Skipped, as they have no labels", bare)
     root = Path(os.path.commonpath([photo.parent for photo in photos] or [Path()]))
     names = dict(zip(photos, photo_names(list(photos), root), strict=True))
-    marked = []
+    annotated = []
     for photo, image in progress(list(photos.items()), f"Reading {path}"):
-        with source.collecting():
+        with collecting(source.errors):
             canvas = canvas_of(photo, image.width, image.height, path)
             where = f"{path}: an annotation of {image.file_name}"
-            marks = [
-                _mark(entry, categories[entry.category_id], owners, canvas, where)
-                for entry in annotations[image.id]
+            found = [
+                _annotation(entry, categories[entry.category_id], owners, canvas, where)
+                for entry in entries[image.id]
             ]
-            marks = [mark for mark in marks if mark.outlines or mark.box or mark.points]
-            marked.append(Marked(names[photo], photo, path, canvas, marks))
-    return fill_source(source, sorted(marked, key=lambda photo: photo.name), tree)
+            found = [ann for ann in found if ann.masks or ann.box or ann.points]
+            annotated.append(AnnotatedPhoto(names[photo], photo, path, canvas, found))
+    return fill_source(source, sorted(annotated, key=lambda photo: photo.name), tree)
 
 
-def _link(file: _File, source: Source) -> tuple[dict[str, _Category], dict[str, list[_Annotation]]]:
-    """The categories in use, and the annotations of each image."""
+def _link(file: _File, source: Source) -> tuple[dict[str, _Category], dict[str, list[_Entry]]]:
+    """Check the ids. Returns the categories in use, and the annotations of each image."""
     ids = {"image": [i.id for i in file.images], "category": [c.id for c in file.categories]}
     wanted = {
         "image": {entry.image_id for entry in file.annotations},
@@ -101,33 +104,23 @@ def _link(file: _File, source: Source) -> tuple[dict[str, _Category], dict[str, 
                 f"{source.path} has annotations with the unknown {kind} id {listed(unknown)}. "
                 f"Add each {kind} to the file, or remove those annotations."
             )
-    if unused := [c.name for c in file.categories if c.id not in wanted["category"]]:
-        source.notes.append(f"Dropped categories with no annotation: {listed(unused, 20)}.")
-    categories = {c.id: c for c in file.categories if c.id in wanted["category"]}
-    annotations = defaultdict(list)
-    for entry in file.annotations:
-        if entry.category_id in categories:
-            annotations[entry.image_id].append(entry)
-    return categories, annotations
+    unused = [c.name for c in file.categories if c.id not in wanted["category"]]
+    source.note("Dropped categories with no annotation", unused, most=20)
+    used = {c.id: c for c in file.categories if c.id in wanted["category"]}
+    return used, group_by((e.image_id, e) for e in file.annotations if e.category_id in used)
 
 
-def _owners(categories: list[_Category]) -> dict[str, str]:
-    """The object of each category that is a part, by the category's id; "" if it is unnamed."""
-    return part_owners(
-        {c.id: (c.name, c.supercategory or "") for c in categories if not c.keypoints}
-    )
-
-
-def _mark(
-    entry: _Annotation, category: _Category, owners: dict[str, str], canvas: Size, where: str
-) -> Mark:
+def _annotation(
+    entry: _Entry, category: _Category, owners: dict[str, str], canvas: Size, where: str
+) -> Annotation:
+    """Convert an entry. `owners` has the object of each category that is a part, or ""."""
     owner = owners.get(category.id, "")
-    mark = Mark(category.name, owner, is_object=category.id not in owners)
-    mark.outlines = [outline for outline in _outlines(entry, canvas, where) if outline.area]
+    ann = Annotation(category.name, owner, is_object=category.id not in owners)
+    ann.masks = [mask for mask in _masks(entry, canvas, where) if mask.area]
     # A part whose polygons are all too short has no pixels: its box does not stand in for them.
-    if entry.bbox and len(entry.bbox) == 4 and (mark.is_object or not entry.segmentation):
+    if entry.bbox and len(entry.bbox) == 4 and (ann.is_object or not entry.segmentation):
         x, y, width, height = entry.bbox
-        mark.box = (x, y, x + width, y + height) if min(width, height) > 0 else None
+        ann.box = (x, y, x + width, y + height) if min(width, height) > 0 else None
     names, values = category.keypoints or [], entry.keypoints or []
     if any(values) and len(values) != 3 * len(names):
         raise UserError(
@@ -135,11 +128,11 @@ def _mark(
             f"names {len(names)} keypoints. Give x, y and visibility for each of them."
         )
     rows = zip(names, values[::3], values[1::3], values[2::3], strict=False)
-    mark.points = [(name, x, y) for name, x, y, visibility in rows if visibility == 2]
-    return mark
+    ann.points = [(name, x, y) for name, x, y, visibility in rows if visibility == 2]
+    return ann
 
 
-def _outlines(entry: _Annotation, canvas: Size, where: str) -> list[Outline]:
+def _masks(entry: _Entry, canvas: Size, where: str) -> list[RLE]:
     shape = entry.segmentation
     if isinstance(shape, _Runs):
         if shape.size[::-1] != canvas:
@@ -147,11 +140,11 @@ def _outlines(entry: _Annotation, canvas: Size, where: str) -> list[Outline]:
                 f"{where} has a {shape.size[1]}x{shape.size[0]} mask, but the photo is "
                 f"{canvas[0]}x{canvas[1]}. Export it again; `size` is height, width."
             )
-        return [Outline.from_runs(shape.counts, canvas, where)]
+        return [RLE.from_runs(shape.counts, canvas, where)]
     polygons: list[Any] = shape or []
     if polygons and not isinstance(polygons[0], list):
         polygons = [polygons]
-    return [Outline.from_polygon(p, canvas, where) for p in polygons if len(p) >= 6]
+    return [RLE.from_polygon(p, canvas, where) for p in polygons if len(p) >= 6]
 
 
 def _find_photos(images: list[_Image], source: Source) -> dict[Path, _Image]:
@@ -161,12 +154,10 @@ def _find_photos(images: list[_Image], source: Source) -> dict[Path, _Image]:
         image.file_name.startswith("..") for image in images
     ):
         folder = Path(os.path.normpath(folder / ".."))
-    by_name = defaultdict(list)
-    for photo in find_photos(folder):
-        by_name[_steps(photo.name)[0]].append(photo)
+    by_name = group_by((_steps(photo.name)[0], photo) for photo in find_photos(folder))
     photos: dict[Path, _Image] = {}
     for image in images:
-        with source.collecting():
+        with collecting(source.errors):
             candidates = by_name[_steps(image.file_name)[0]]
             photo = _closest(candidates, image, source.path, folder)
             if photos.setdefault(photo, image) is not image:
@@ -175,7 +166,7 @@ def _find_photos(images: list[_Image], source: Source) -> dict[Path, _Image]:
 
 
 def _closest(candidates: list[Path], image: _Image, file: Path, folder: Path) -> Path:
-    """Of photos with one name, the one whose folders agree best with what the entry says."""
+    """Pick, of photos with one name, the one whose folders agree best with the entry."""
     if not candidates:
         raise UserError(
             f"{file} lists {image.file_name}, which is nowhere beneath {folder}. "
@@ -204,5 +195,5 @@ def _shared_steps(first: list[str], second: list[str]) -> int:
 
 
 def _steps(path: str) -> list[str]:
-    """A path's names from the last to the first, as any system would spell them."""
+    """Split a path into its names from the last to the first, as any system would spell them."""
     return unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")[::-1]

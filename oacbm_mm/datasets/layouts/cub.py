@@ -1,6 +1,6 @@
 """The official layout of CUB-200-2011, with any number of its classes."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,31 @@ from oacbm_mm.concepts.cub import (
     read_cub_table,
 )
 from oacbm_mm.concepts.names import name_key
+from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.files import check_file, read_table
-from oacbm_mm.datasets.layouts.source import Box, Sample, Source, photo_names
+from oacbm_mm.datasets.layouts.source import Sample, Source, photo_names
 from oacbm_mm.errors import UserError
 
 _SPLITS = {"train": 1, "test": 0}
 _NOT_VISIBLE = 1  # the first of CUB's certainties
 
 
+class _IdTable(dict[int, Any]):
+    """A file of lines that start with an id. Its value is the other column, or a list of them."""
+
+    def __init__(self, path: Path, *columns: Callable[[str], Any]) -> None:
+        rows = read_table(path, (int, *columns))
+        super().__init__((key, rest if len(rest) > 1 else rest[0]) for key, *rest in rows)
+        self.path = path
+
+    def __missing__(self, key: int) -> Any:
+        raise UserError(
+            f"{self.path} has no line for the id {key}. Take all files from one copy of CUB."
+        )
+
+
 def find_root(path: Path) -> Path | None:
-    """`path` or its CUB_200_2011 folder, whichever holds the layout."""
+    """Return `path` or its CUB_200_2011 folder, whichever holds the layout."""
     roots = (path, path / "CUB_200_2011")
     return next((root for root in roots if (root / "image_class_labels.txt").is_file()), None)
 
@@ -39,17 +54,12 @@ def require_root(path: Path) -> Path:
 
 
 def read_photos(root: Path) -> dict[int, tuple[str, Path, str]]:
-    """The name, file and class folder of every photo, by its id."""
-    classes = dict(read_table(root / "classes.txt", (int, str)))
-    labels = dict(read_table(root / "image_class_labels.txt", (int, int)))
-    files = {n: root / "images" / file for n, file in read_table(root / "images.txt", (int, str))}
-    photos = {}
-    for name, (n, file) in zip(
-        photo_names(list(files.values()), root / "images"), files.items(), strict=True
-    ):
-        label = _entry(labels, n, root / "image_class_labels.txt")
-        photos[n] = (name, file, _entry(classes, label, root / "classes.txt"))
-    return photos
+    """Read the name, file and class folder of every photo, by its id."""
+    classes = _IdTable(root / "classes.txt", str)
+    labels = _IdTable(root / "image_class_labels.txt", int)
+    files = {n: root / "images" / file for n, file in _IdTable(root / "images.txt", str).items()}
+    names = photo_names(list(files.values()), root / "images")
+    return {n: (name, files[n], classes[labels[n]]) for n, name in zip(files, names, strict=True)}
 
 
 def read_cub(path: Path, split: str | None = None, attribute_level: str = "class") -> Source:
@@ -61,12 +71,8 @@ def read_cub(path: Path, split: str | None = None, attribute_level: str = "class
         raise UserError(f"attribute_level is {attribute_level!r}. Use 'class' or 'image'.")
     files = _attribute_files(root)
     tree, targets = read_cub_attributes(*files)
-    sides = dict(read_table(root / "train_test_split.txt", (int, int)))
-    photos = {
-        number: photo
-        for number, photo in read_photos(root).items()
-        if _entry(sides, number, root / "train_test_split.txt") == _SPLITS[split]
-    }
+    sides = _IdTable(root / "train_test_split.txt", int)
+    photos = {n: photo for n, photo in read_photos(root).items() if sides[n] == _SPLITS[split]}
     if attribute_level == "image":
         attributes = _image_attributes(root, files, list(photos))
     else:
@@ -75,26 +81,14 @@ def read_cub(path: Path, split: str | None = None, attribute_level: str = "class
     source.own_tree, source.attribute_concepts = (lambda: tree), tree.concepts
     source.objects = tree.object_ids
     source.parts, points = _keypoints(root / "parts")
-    boxes = _boxes(root / "bounding_boxes.txt")
-    source.samples = [
-        Sample(
-            *photo,
-            points=tuple(points[number]),
-            box=_entry(boxes, number, root / "bounding_boxes.txt"),
-            attributes=attributes[number],
-            origin=root / "parts" / "part_locs.txt",
-        )
-        for number, photo in photos.items()
-    ]
+    boxes = _IdTable(root / "bounding_boxes.txt", float, float, float, float)
+    origin = root / "parts" / "part_locs.txt"
+    for n, photo in photos.items():
+        x, y, width, height = boxes[n]
+        box, visible = (x, y, x + width, y + height), tuple(points[n])
+        sample = Sample(*photo, points=visible, box=box, attributes=attributes[n], origin=origin)
+        source.samples.append(sample)
     return source
-
-
-def _entry(table: dict[int, Any], key: int, path: Path) -> Any:
-    if key not in table:
-        raise UserError(
-            f"{path} has no line for the id {key}. Take all files from one copy of CUB."
-        )
-    return table[key]
 
 
 def _attribute_files(root: Path) -> tuple[Path, Path, Path]:
@@ -110,29 +104,20 @@ def _attribute_files(root: Path) -> tuple[Path, Path, Path]:
 
 
 def _keypoints(folder: Path) -> tuple[tuple[str, ...], dict[int, list[tuple[int, float, float]]]]:
-    names = {
-        number: KEYPOINT_PARTS.get(name_key(name), name)
-        for number, name in read_table(folder / "parts.txt", (int, str))
-    }
+    """Read the part names, and each photo's visible (part, x, y). Left and right are one part."""
+    names = _IdTable(folder / "parts.txt", str)
+    names.update({key: KEYPOINT_PARTS.get(name_key(name), name) for key, name in names.items()})
     parts = tuple(dict.fromkeys(names.values()))
-    numbers = {keypoint: parts.index(name) for keypoint, name in names.items()}
-    points = defaultdict(list)
     rows = read_table(folder / "part_locs.txt", (int, int, float, float, float))
-    for photo, keypoint, x, y, visible in rows:
-        if visible:
-            points[photo].append((_entry(numbers, keypoint, folder / "parts.txt"), x, y))
-    return parts, points
-
-
-def _boxes(path: Path) -> dict[int, Box]:
-    rows = read_table(path, (int, float, float, float, float))
-    return {photo: (x, y, x + width, y + height) for photo, x, y, width, height in rows}
+    return parts, group_by(
+        (photo, (parts.index(names[key]), x, y)) for photo, key, x, y, visible in rows if visible
+    )
 
 
 def _image_attributes(
     root: Path, files: tuple[Path, Path, Path], photos: list[int]
 ) -> dict[int, NDArray[np.float32]]:
-    """Each photo's 0 or 1 for every concept; -1 where the part was not visible or not asked."""
+    """Read each photo's 0 or 1 for every concept; -1 where the part was hidden or not asked."""
     path = root / "attributes" / "image_attribute_labels.txt"
     check_file(path)
     names, _ = read_cub_table(*files)

@@ -25,7 +25,7 @@ def _tidy(text: str) -> str:
 Label = Annotated[str, AfterValidator(_tidy)]
 
 
-class Record(BaseModel):
+class Schema(BaseModel):
     """An entry of an annotation file. Keys that we do not use are ignored."""
 
     model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -64,7 +64,7 @@ def parse(model: type[Model], value: Any, path: Path, kind: str) -> Model:
 
 
 def read_table(path: Path, columns: Sequence[Callable[[str], Any]]) -> list[tuple[Any, ...]]:
-    """Rows of values between spaces, converted by `columns`. The last may hold spaces."""
+    """Read rows of values between spaces, converted by `columns`. The last may hold spaces."""
     check_file(path)
     rows = []
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):

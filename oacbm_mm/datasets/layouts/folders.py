@@ -2,14 +2,7 @@
 
 from pathlib import Path
 
-from oacbm_mm.datasets.layouts.source import (
-    UNNAMED,
-    Sample,
-    Source,
-    choose_split,
-    listed,
-    photo_names,
-)
+from oacbm_mm.datasets.layouts.source import UNNAMED, Sample, Source, choose_split, photo_names
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import find_photos, subfolders
 
@@ -17,9 +10,9 @@ _SPLITS = {"train", "val", "valid", "validation", "test"}
 
 
 def read_folders(path: Path, split: str | None = None) -> Source:
-    """Each subfolder is a class. Photos with no subfolder are of one unnamed object."""
+    """Read each subfolder as a class. Photos with no subfolder are of one unnamed object."""
     root, source = _skip_wrappers(path), Source("folders", path)
-    splits = tuple(folder.name for folder in subfolders(root) if _has_photos(folder))
+    splits = tuple(folder.name for folder in _photo_folders(root))
     if splits and {name.lower() for name in splits} <= _SPLITS:
         source.split, source.splits = choose_split(root, splits, split), splits
         root = root / source.split
@@ -35,21 +28,20 @@ def read_folders(path: Path, split: str | None = None) -> Source:
         source.notes.append(f"{root} has no class folders and no labels: all is one class.")
         source.objects, source.samples = (UNNAMED,), [Sample(*pair, UNNAMED) for pair in pairs]
         return source
-    if loose:
-        source.notes.append(f"Skipped, as they are in no class folder: {listed(loose)}.")
+    source.note("Skipped, as they are in no class folder", loose)
     source.objects = tuple(folder.name for folder in subfolders(root))
     source.samples = [Sample(n, photo, n.partition("/")[0]) for n, photo in pairs if "/" in n]
     return source
 
 
-def _has_photos(folder: Path) -> bool:
-    return next(find_photos(folder), None) is not None
+def _photo_folders(root: Path) -> list[Path]:
+    return [folder for folder in subfolders(root) if any(find_photos(folder))]
 
 
 def _skip_wrappers(root: Path) -> Path:
     """Step into a sole folder of folders, as in `food-101/images/<class>`."""
     while True:
-        full = [folder for folder in subfolders(root) if _has_photos(folder)]
+        full = _photo_folders(root)
         if len(full) != 1 or full[0].name.lower() in _SPLITS:
             return root
         if any(photo.parent in (root, full[0]) for photo in find_photos(root)):

@@ -1,6 +1,6 @@
 """The PartImageNet_Seg layout: photos, one PNG of part ids each, and whole-object PNGs."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,34 +10,44 @@ from numpy.typing import NDArray
 from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.layouts.categories import Categories, read_categories
-from oacbm_mm.datasets.layouts.id_masks import IdMasks, MaskCounts, count_masks, whole_table
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.categories import WHITE, Categories, read_categories
+from oacbm_mm.datasets.layouts.regions import IdMap, IdMasks
 from oacbm_mm.datasets.layouts.source import (
-    BACKGROUND,
-    IGNORE,
     UNNAMED,
     Sample,
     Source,
     choose_split,
+    collecting,
     listed,
     photo_names,
 )
+from oacbm_mm.datasets.masks import read_mask
 from oacbm_mm.datasets.matching import class_in_path, object_names
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import find_files, find_photos, subfolders
 from oacbm_mm.io.progress import progress
 
+_UNKNOWN = 2  # in the table of the whole masks
+
 
 @dataclass
 class _Entry:
+    """What one reading of a photo's masks found.
+
+    `object` is "" if it is unknown. `overlap` counts (part id, whole id) on a grid of pixels.
+    """
+
     name: str
     photo: Path
-    object: str | None
-    masks: MaskCounts
+    object: str
+    parts: IdMap
+    whole: IdMap | None
+    overlap: dict[tuple[int, int], int]
 
 
 def find_root(path: Path) -> Path | None:
-    """`path` or its PartImageNet folder, whichever holds the layout."""
+    """Return `path` or its PartImageNet folder, whichever holds the layout."""
     roots = (path, path / "PartImageNet")
     return next(
         (r for r in roots if (r / "images").is_dir() and (r / "annotations").is_dir()), None
@@ -61,11 +71,11 @@ def read_partseg(path: Path, split: str | None = None, tree: ConceptTree | None 
         tree = tree or read_tree(own[0])
     categories = read_categories(root / "annotations" / source.split)
     entries = _scan(source, source.split, categories, tree)
-    categories = _as_binary(categories, entries)
+    categories = categories.fitted_to({value for entry in entries for value in entry.parts.counts})
     for entry in entries:
         entry.object = _object_of(entry, categories)
-    if unknown := [entry.photo for entry in entries if entry.object is None]:
-        source.notes.append(f"Skipped, as neither name nor mask tells a class: {listed(unknown)}.")
+    unknown = [entry.photo for entry in entries if not entry.object]
+    source.note("Skipped, as neither name nor mask tells a class", unknown)
     source.parts = categories.parts
     source.samples = _samples([entry for entry in entries if entry.object], categories, source)
     source.objects = tuple(sorted({sample.object for sample in source.samples}))
@@ -83,17 +93,16 @@ def _scan(
     unused = {n for row in rows if row.split == "unused" for n in (row.object, row.id)}
     unused -= {n for row in rows if row.split != "unused" for n in (row.object, row.id)}
     names = photo_names(photos, images)
-    if orphans := sorted(masks[name] for name in masks.keys() - set(names)):
-        source.notes.append(f"Masks without a photo: {listed(orphans)}.")
+    source.note("Masks without a photo", sorted(masks[n] for n in masks.keys() - set(names)))
     entries = []
     for name, photo in progress(list(zip(names, photos, strict=True)), f"Reading {folder}"):
         label = class_in_path(name, known)
         if label in unused:
             continue
-        with source.collecting():
+        with collecting(source.errors):
             if name not in masks:
                 raise UserError(f"{photo} has no mask {folder / name}.png. Add it or remove both.")
-            entries.append(_Entry(name, photo, label, count_masks(masks[name], wholes.get(name))))
+            entries.append(_Entry(name, photo, label or "", *_read(masks[name], wholes.get(name))))
     return entries
 
 
@@ -102,70 +111,79 @@ def _pngs(folder: Path) -> dict[str, Path]:
     return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
 
 
-def _as_binary(categories: Categories, entries: list[_Entry]) -> Categories:
-    """Masks of one category that hold only black and white mean background and part."""
-    values = {value for entry in entries for value in entry.masks.parts}
-    if not values & {255, 65535} or not values <= {0, 255, 65535}:
-        return categories
-    if len(categories.part_of) > 1:
-        raise UserError(
-            f"The masks beside {categories.file} hold only black and white, but it lists "
-            f"{len(categories.part_of)} categories. Save masks whose values are the category ids."
-        )
-    return categories.binary()
+def _read(
+    part_file: Path, whole_file: Path | None
+) -> tuple[IdMap, IdMap | None, dict[tuple[int, int], int]]:
+    parts, overlap = read_mask(part_file), {}
+    if whole_file is None:
+        return IdMap.of(part_file, parts), None, {}
+    whole = read_mask(whole_file)
+    if whole.shape == parts.shape:
+        grid = (slice(None, None, 1 + min(parts.shape) // 32),) * 2
+        codes = np.unique(parts[grid].astype(np.int64) * 65536 + whole[grid], return_counts=True)
+        overlap = {divmod(int(code), 65536): int(n) for code, n in zip(*codes, strict=True)}
+    return IdMap.of(part_file, parts), IdMap.of(whole_file, whole), overlap
 
 
-def _owner_shares(entry: _Entry, categories: Categories) -> Counter[str]:
-    pixels: Counter[str] = Counter()
-    for value, count in entry.masks.parts.items():
-        if owner := categories.owners.get(value):
-            pixels[owner] += count
-    return pixels
-
-
-def _object_of(entry: _Entry, categories: Categories) -> str | None:
-    """The class in the file name, unless the mask's super-categories are classes and differ."""
-    present = _owner_shares(entry, categories)
-    owners = categories.owners_by_key
+def _object_of(entry: _Entry, categories: Categories) -> str:
+    """Take the class in the file name, unless the mask's super-categories are other classes."""
+    present, owners = categories.owners_in(entry.parts), categories.owners_by_key
     if entry.object:
         owner = owners.get(name_key(entry.object))
         if owner is None or owner in present or not present:
             return owner or entry.object
     if present:
-        return present.most_common(1)[0][0]
-    return None if len(owners) > 1 else next(iter(owners.values()), UNNAMED)
+        return present[0]
+    return "" if len(owners) > 1 else next(iter(owners.values()), UNNAMED)
 
 
 def _samples(entries: list[_Entry], categories: Categories, source: Source) -> list[Sample]:
-    votes: dict[str | None, Counter[str]] = defaultdict(Counter)
+    tables = {
+        name: categories.table(name, masks)
+        for name, masks in group_by((entry.object, entry.parts) for entry in entries).items()
+    }
+    whole_table, samples = _whole_table(entries, categories.background), []
     for entry in entries:
-        votes[entry.object].update(
-            owner for owner, _ in _owner_shares(entry, categories).most_common(1)
-        )
-    tables = {name: _table(categories, name, counts) for name, counts in votes.items()}
-    whole = whole_table([entry.masks for entry in entries], categories.background)
-    samples = []
-    for entry in entries:
-        with source.collecting():
-            categories.check(entry.masks.part_file, entry.masks.parts)
-            masks = IdMasks(entry.masks, tables[entry.object], whole)
-            masks.check_whole()
-            parts = frozenset(
-                int(part) for part in masks.table[list(entry.masks.parts)] if part >= 0
+        with collecting(source.errors):
+            categories.check(entry.parts)
+            if entry.whole:
+                _check_whole(entry.whole, whole_table)
+            masks = IdMasks(entry.parts, tables[entry.object], entry.whole, whole_table)
+            parts = frozenset(int(p) for p in masks.part_table[list(entry.parts.counts)] if p >= 0)
+            samples.append(
+                Sample(entry.name, entry.photo, entry.object, masks, parts, origin=entry.parts.file)
             )
-            name, file = entry.object or UNNAMED, entry.masks.part_file
-            samples.append(Sample(entry.name, entry.photo, name, masks, parts, origin=file))
     return samples
 
 
-def _table(categories: Categories, name: str | None, votes: Counter[str]) -> NDArray[np.int32]:
-    """Mask value -> part, for one class. Parts of another super-category are ignored."""
-    owner = categories.owners_by_key.get(name_key(name or ""))
-    if owner is None and votes:
-        owner = max(sorted(votes), key=votes.__getitem__)
-    table = np.full(65536, IGNORE, dtype=np.int32)
-    table[categories.background] = BACKGROUND
-    for value, part in categories.part_of.items():
-        if categories.owners[value] in ("", owner):
-            table[value] = part
+def _whole_table(entries: list[_Entry], part_background: int) -> NDArray[np.int8]:
+    """Tabulate the value of a whole mask -> 1 object, 0 background, -1 ignore.
+
+    No file states the whole masks' background id, and a user's tree may list other objects
+    than they do. It is the value that most often lies under the part masks' background.
+    """
+    votes: Counter[int] = Counter()
+    for entry in entries:
+        votes.update({w: n for (part, w), n in entry.overlap.items() if part == part_background})
+    values = {value for entry in entries if entry.whole for value in entry.whole.counts}
+    table = np.ones(65536, dtype=np.int8)
+    if not votes:
+        table[list(WHITE)] = -1 if values - WHITE - {0} else 1
+        return table
+    background = votes.most_common(1)[0][0]
+    if background:
+        table[background:] = _UNKNOWN
+    if values - WHITE - {background}:  # not a black and white mask
+        table[list(WHITE) if max(values - {65535}) <= 255 else 65535] = -1
+    else:
+        table[list(WHITE)] = 1
+    table[background] = 0
     return table
+
+
+def _check_whole(mask: IdMap, table: NDArray[np.int8]) -> None:
+    if unknown := [value for value in mask.counts if table[value] == _UNKNOWN]:
+        raise UserError(
+            f"{mask.file} holds the unknown ids {listed(unknown)}. Objects lie "
+            f"below the background id, {np.flatnonzero(table == 0)[0]}. Mend it."
+        )

@@ -8,7 +8,7 @@ from oacbm_mm.datasets.layouts.coco import is_coco, read_coco
 from oacbm_mm.datasets.layouts.files import read_json
 from oacbm_mm.datasets.layouts.folders import read_folders
 from oacbm_mm.datasets.layouts.labelme import is_labelme, read_labelme
-from oacbm_mm.datasets.layouts.source import Source, choose_split, listed, raise_errors
+from oacbm_mm.datasets.layouts.source import Source, choose_split, collecting, listed, raise_errors
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import find_files, subfolders
 from oacbm_mm.io.storage import PathLike
@@ -48,25 +48,23 @@ def _read_folder(path: Path, split: str | None, tree: ConceptTree | None) -> Sou
         return cub.read_cub(path, split)
     if _has_id_masks(path):
         return partseg.read_partseg(path, split, tree)
-    coco_files, errors = [], []
+    coco_files, errors = [], list[str]()
     for file in find_files(path, [".json"]):
-        try:
+        content = None
+        with collecting(errors):
             content = read_json(file)
-        except UserError as error:
-            errors.append(str(error))
-            continue
         if is_labelme(content):
             return read_labelme(path, tree)
         if is_coco(content):
             coco_files.append(file)
     raise_errors(errors)  # or labelled photos would pass for class folders
-    return (
-        _read_coco_files(path, coco_files, split, tree) if coco_files else read_folders(path, split)
-    )
+    if coco_files:
+        return _read_coco_files(path, coco_files, split, tree)
+    return read_folders(path, split)
 
 
 def _has_id_masks(path: Path) -> bool:
-    """COCO's own arrangement also has images/ and annotations/, but no PNGs in the latter."""
+    """Look for PNGs, since COCO's own arrangement also has images/ and annotations/."""
     root = partseg.find_root(path)
     folders = subfolders(root / "annotations") if root else []
     return any(next(find_files(folder, [".png"]), None) for folder in folders)
@@ -75,7 +73,7 @@ def _has_id_masks(path: Path) -> bool:
 def _read_coco_files(
     path: Path, files: list[Path], split: str | None, tree: ConceptTree | None
 ) -> Source:
-    """The only file, or one of several in `train/` and other folders beside it."""
+    """Read the only file, or one of several in `train/` and other folders beside it."""
     if len(files) == 1:
         return read_coco(files[0], read_json(files[0]), tree)
     by_folder = {file.parent.name: file for file in files if file.parent.parent == path}

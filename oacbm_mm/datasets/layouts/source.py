@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -30,7 +31,7 @@ class Regions(Protocol):
         """Raise UserError if the labels do not fit the photo."""
 
     def draw(self, frame: Frame) -> tuple[NDArray[np.int32], NDArray[np.int8] | None]:
-        """Upright (H, W) maps: the parts, and the whole object (1, 0, -1) if it is labelled."""
+        """Draw upright (H, W) maps: the parts, and the whole object (1, 0, -1) if labelled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,11 @@ class Sample:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Sample":
         return self
 
+    @property
+    def parts(self) -> frozenset[int]:
+        """The parts that have pixels or keypoints."""
+        return self.region_parts | {part for part, _, _ in self.points}
+
     def check(self) -> None:
         """Decode the photo, and raise UserError if it is broken or its labels do not fit."""
         frame = read_photo(self.photo, max_side=16).frame
@@ -76,13 +82,13 @@ class Sample:
             )
 
     def upright_points(self, frame: Frame) -> NDArray[np.float32]:
-        """(N, 3) rows of part, x, y in the upright photo."""
+        """Return (N, 3) rows of part, x, y in the upright photo."""
         rows = np.array(self.points, dtype=np.float32).reshape(-1, 3)
         rows[:, 1:] = frame.upright_points(rows[:, 1:], self.canvas, self._what)
         return rows
 
     def upright_box(self, frame: Frame) -> NDArray[np.float32]:
-        """(4,) x0, y0, x1, y1 in the upright photo. The sample must have a box."""
+        """Return x0, y0, x1, y1 in the upright photo. The sample must have a box."""
         corners = np.array(self.box, dtype=np.float32).reshape(2, 2)
         return np.sort(frame.upright_points(corners, self.canvas, self._what), axis=0).ravel()
 
@@ -133,36 +139,36 @@ class Source:
         return any(sample.box for sample in self.samples)
 
     def default_tree(self) -> ConceptTree | None:
-        """The layout's own tree; or else each object's part names as concepts; or else None."""
+        """Read the layout's own tree, or else make each object's part names its concepts."""
         if self.own_tree:
             return self.own_tree()
-        pairs = {
-            (sample.object, self.parts[part])
-            for sample in self.samples
-            for part in (*sample.region_parts, *(point[0] for point in sample.points))
-        }
+        pairs = {(s.object, self.parts[part]) for s in self.samples for part in s.parts}
         if not pairs:
             return None
         labelled = {name for name, _ in pairs}
         used = {part for _, part in pairs}
         # An object with no part label of its own is still a class, and may have any part.
-        pairs |= {
-            (s.object, part) for s in self.samples if s.object not in labelled for part in used
-        }
+        pairs.update(product({sample.object for sample in self.samples} - labelled, used))
         rows = [Row(name.replace("_", " "), part.replace("_", " ")) for name, part in sorted(pairs)]
         return ConceptTree(rows, f"the part names of {self.path}")
 
-    @contextmanager
-    def collecting(self) -> Iterator[None]:
-        """Keep a UserError in `errors` and go on, so that one pass names every bad file."""
-        try:
-            yield
-        except UserError as error:
-            self.errors.append(str(error))
+    def note(self, text: str, names: Sequence[object], most: int = 5) -> None:
+        """Add the note "text: names.", unless there are no names."""
+        if names:
+            self.notes.append(f"{text}: {listed(names, most)}.")
+
+
+@contextmanager
+def collecting(errors: list[str]) -> Iterator[None]:
+    """Keep a UserError in `errors` and go on, so that one pass names every bad file."""
+    try:
+        yield
+    except UserError as error:
+        errors.append(str(error))
 
 
 def photo_names(photos: Sequence[Path], root: Path) -> list[str]:
-    """Each path below `root` without its suffix. Photos that would clash keep theirs."""
+    """Name each photo by its path below `root`, less the suffix. Clashing names keep theirs."""
     paths = [photo.relative_to(root) for photo in photos]
     stems = [path.with_suffix("").as_posix() for path in paths]
     counts = Counter(stems)
@@ -170,7 +176,7 @@ def photo_names(photos: Sequence[Path], root: Path) -> list[str]:
 
 
 def choose_split(folder: Path, splits: Sequence[str], split: str | None) -> str:
-    """`split` if the folder has it. By default the only one, or else `train`."""
+    """Check that the folder has `split`. The default is the only one, or else `train`."""
     if split is None:
         trains = (name for name in splits if name.lower() == "train")
         split = splits[0] if len(splits) == 1 else next(trains, "train")
@@ -183,7 +189,7 @@ def choose_split(folder: Path, splits: Sequence[str], split: str | None) -> str:
 
 
 def listed(names: Sequence[object], most: int = 5) -> str:
-    """The first few names, for a message.
+    """Join the first few names, for a message.
 
     >>> listed("abc", most=2)
     'a, b and 1 more'

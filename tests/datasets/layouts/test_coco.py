@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.layouts import read_source
 from oacbm_mm.datasets.layouts.files import MAX_ANNOTATION_BYTES
-from oacbm_mm.datasets.layouts.outlines import Outline
+from oacbm_mm.datasets.layouts.regions import RLE
 from oacbm_mm.errors import UserError
 from tests.datasets.miniatures import labels_of, square, two_parts, write_coco, write_photo
 
@@ -25,8 +25,8 @@ def compressed(mask):
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from([0, 0.002, 0.5, 0.998, 1]))
 def test_run_lengths_agree_with_pycocotools(width, height, share):
     mask = np.random.default_rng(width).random((height, width)) < share
-    outline = Outline.from_runs(compressed(mask), (width, height), "a mask")
-    assert np.array_equal(outline.fill(), mask)
+    outline = RLE.from_runs(compressed(mask), (width, height), "a mask")
+    assert np.array_equal(outline.decode(), mask)
     assert outline.area == mask.sum()
 
 
