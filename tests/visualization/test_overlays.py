@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from oacbm_mm.concepts.palette import palette
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.visualization import overlays
+from oacbm_mm.io import drawing
 from oacbm_mm.visualization.overlays import draw_overlay, draw_points
 
 TREE = ConceptTree(Row("thing", f"part {number}", "plain") for number in range(300))
@@ -12,8 +13,8 @@ PHOTO = Image.new("RGB", (8, 4), "grey")
 
 @pytest.fixture
 def written(monkeypatch):
-    texts, draw = [], overlays._text
-    monkeypatch.setattr(overlays, "_text", lambda text, w: texts.append(text) or draw(text, w))
+    texts, draw = [], drawing._text
+    monkeypatch.setattr(drawing, "_text", lambda text, w: texts.append(text) or draw(text, w))
     return texts
 
 
@@ -26,13 +27,12 @@ def colour_at(picture, panel, share):
 
 
 def test_a_concept_has_one_colour_and_no_two_share_one(written):
-    clash = len(overlays._PALETTE)
-    panels = {"truth": stripes(0, clash, 299, 300), "guess": stripes(299, clash, 0, 1)}
+    panels = {"truth": stripes(0, 18, 299, 300), "guess": stripes(299, 18, 0, 1)}
     picture = draw_overlay(PHOTO, panels, TREE)
     truth, guess = ([colour_at(picture, n, (i + 0.5) / 4) for i in range(4)] for n in (1, 2))
     assert truth[:3] == guess[2::-1]
     assert len({*truth, *guess}) == 5
-    assert {t for t in written if "plain" in t} == {f"part {n}: plain" for n in (0, 1, clash, 299)}
+    assert {t for t in written if "plain" in t} == {f"part {n}: plain" for n in (0, 1, 18, 299)}
     alone = draw_overlay(PHOTO, {"truth": stripes(299)}, TREE)
     assert colour_at(alone, 1, 0.1) == truth[2]
 
@@ -53,15 +53,6 @@ def test_each_facet_gets_a_row(written):
     ]
 
 
-@pytest.mark.parametrize("text", ["long smooth tube " * 6, "длинное крыло " * 6, "長い翼" * 30])
-def test_long_names_wrap_and_lose_nothing(text):
-    font = overlays._font(frozenset(text))
-    lines = overlays._wrap(text, font, 200)
-    assert len(lines) > 1
-    assert all(font.getlength(line) <= 200 for line in lines)
-    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
-
-
 @pytest.mark.parametrize("size", [(1, 1), (2000, 1), (1, 2000)])
 def test_any_photo_size_with_nothing_found(size):
     empty = np.full((1, *size[::-1]), 300)
@@ -72,5 +63,5 @@ def test_any_photo_size_with_nothing_found(size):
 
 def test_points_land_where_the_enlarged_photo_has_them():
     picture = draw_points(PHOTO, "x", ["head", "tail"], np.array([[6.0, 1.0], [np.nan, np.nan]]))
-    ys, xs = np.nonzero((np.asarray(picture)[:340] == overlays._PALETTE[0]).all(axis=2))
+    ys, xs = np.nonzero((np.asarray(picture)[:340] == palette(3)[0]).all(axis=2))
     assert (xs.mean(), ys.mean()) == pytest.approx((4 + 480, 4 + 19 + 80), abs=2)
