@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
 from oacbm_mm.errors import UserError
 
@@ -16,7 +17,7 @@ from .text import MAX_ROWS
 _MAX_VALUES = 8 * MAX_ROWS
 _MAX_DEPTH = 12
 _NULLS = ("", "~", "null", "Null", "NULL")
-_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _DUMPER: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -38,7 +39,7 @@ def parse_json(text: str, source: str) -> Iterator[Record]:
 
 def parse_yaml(text: str, source: str) -> Iterator[Record]:
     try:
-        document = _YamlReader(text, source).document()
+        document = _YamlLoader(text, source).load()
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
@@ -60,48 +61,63 @@ def format_yaml(rows: Sequence[Mapping[str, Any]]) -> str:
     return yaml.dump(document, Dumper=_DUMPER, allow_unicode=True, sort_keys=False, width=2**20)
 
 
-class _YamlReader:
-    """Builds plain data from PyYAML's events, and counts what each alias would expand to."""
+class _YamlLoader(_LOADER, Composer):
+    """PyYAML's loader of untyped text, with nulls, merge keys and limits.
+
+    It uses the composer written in Python, since deep nesting crashes the one in C.
+    """
 
     def __init__(self, text: str, source: str) -> None:
-        self._events = yaml.parse(text, Loader=_LOADER)
-        self._source = source
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._size = 0
+        _LOADER.__init__(self, text)
+        Composer.__init__(self)
+        self._source, self._depth, self._size = source, 0, 0
+        self._anchor_sizes: dict[str | None, int] = {}
 
-    def document(self) -> Any:
-        found = None
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                if found is not None:
-                    raise UserError(f"{self._at(event)}: a second YAML document starts. Join them.")
-                found = self._value(event, 0)
-        return found
+    def load(self) -> Any:
+        document = None
+        while Composer.check_node(self):
+            node = self.compose_document()
+            if document is not None:
+                raise UserError(f"{self._at(node)}: a second YAML document starts. Join them.")
+            document = self.construct_document(node)
+        return document
 
-    def _at(self, event: Any) -> str:
-        return f"{self._source}, line {event.start_mark.line + 1}"
-
-    def _value(self, event: Any, depth: int) -> Any:
-        if depth > _MAX_DEPTH:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Compose as PyYAML does, and count the values that aliases would expand to."""
+        event, before = self.peek_event(), self._size
+        if self._depth > _MAX_DEPTH:
             raise UserError(f"{self._at(event)}: nested too deeply to be a concept tree.")
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
+            if event.anchor not in self.anchors:
                 raise UserError(f"{self._at(event)}: *{event.anchor} has no anchor. Quote it.")
-            self._count(self._anchors[event.anchor][1])
-            return self._anchors[event.anchor][0]
-        before = self._size
-        self._count(1)
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            value = None if not event.style and event.value in _NULLS else event.value
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, depth + 1) for item in self._children()]
-        else:
-            value = _mapping(self._pairs(depth + 1), self._at(event))
-            value = self._merged(value, event) if "<<" in value else value
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._size - before
-        return value
+            self._count(self._anchor_sizes[event.anchor])
+            return super().compose_node(parent, index)
+        # An anchor is set once its node is whole, so no alias is recursive and names can be reused.
+        anchor, event.anchor = event.anchor, None
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if parent is None or index is not None:  # It is a value, not a key.
+            self._count(1)
+            if anchor:
+                self.anchors[anchor], self._anchor_sizes[anchor] = node, self._size - before
+        return node
+
+    def construct_scalar(self, node: Any) -> str | None:
+        return None if not node.style and node.value in _NULLS else node.value
+
+    def construct_mapping(self, node: Any) -> dict[str, Any]:
+        """Refuse repeated keys, and merge `<<` in the order written, which PyYAML would reverse."""
+        where = self._at(node)
+        if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
+            raise UserError(f"{where}: a key must be text. Put it in quotes.")
+        own = _mapping(((key.value, self.construct_object(one)) for key, one in node.value), where)
+        merged: dict[str, Any] = {}
+        for base in _items(own.pop("<<", [])):
+            if not isinstance(base, dict):
+                raise UserError(f"{where}: << must name a mapping, as in <<: *base.")
+            merged |= {key: value for key, value in base.items() if key not in merged}
+        return merged | own
 
     def _count(self, values: int) -> None:
         self._size += values
@@ -111,24 +127,8 @@ class _YamlReader:
                 "in full. Split the tree."
             )
 
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
-
-    def _pairs(self, depth: int) -> Iterator[tuple[str, Any]]:
-        for key in self._children():
-            if not isinstance(key, yaml.ScalarEvent):
-                raise UserError(f"{self._at(key)}: a key must be text. Put it in quotes.")
-            yield key.value, self._value(next(self._events), depth)
-
-    def _merged(self, mapping: dict[str, Any], event: Any) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for base in _items(mapping.pop("<<")):
-            if not isinstance(base, dict):
-                raise UserError(f"{self._at(event)}: << must name a mapping, as in <<: *base.")
-            for key, value in base.items():
-                merged.setdefault(key, value)
-        return merged | mapping
+    def _at(self, marked: Any) -> str:
+        return f"{self._source}, line {marked.start_mark.line + 1}"
 
 
 def _mapping(pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:

@@ -132,6 +132,18 @@ def test_the_short_form_and_anchors(read):
     ]
 
 
+def test_merges_keep_the_written_order_and_an_anchor_can_be_reused(read):
+    tree = read(
+        "a: &a {door: old}\n"
+        "b: &b {roof: flat, wheel: red}\n"
+        "c: &a {wheel: black, seat: ~}\n"
+        "objects:\n  van: {null: 'null', <<: [*a, *b]}\n",
+        "yaml",
+    )
+    names = [concept.name for concept in tree.concepts]
+    assert names == ["wheel: black", "seat", "roof: flat", "null: null"]
+
+
 @pytest.mark.parametrize(
     ("suffix", "content", "message"),
     [
@@ -167,6 +179,9 @@ def test_the_short_form_and_anchors(read):
         ("yaml", "objects:\n  van: {split: unseen}\n", "Write 'rows'"),
         ("yaml", "rows: &a [*a]", "no anchor"),
         ("yaml", "[" * 30 + "]" * 30, "nested too deeply"),
+        ("yaml", "- " * 200_000, "nested too deeply"),
+        ("yaml", "objects:\n  [van]: door\n", "line 2: a key must be text"),
+        ("yaml", "objects:\n  van: {<<: door}\n", "line 2: << must name a mapping"),
         ("json", "[" * 200_000, "nested too deeply"),
         ("json", '[{"part": "a"},]', "line 1, column .*not valid JSON"),
         ("json", '{"images": [], "categories": []}', "not a concept tree"),
