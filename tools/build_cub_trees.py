@@ -49,7 +49,7 @@ class Votes:
         self._source = source
 
     def ranked(self, group: str) -> list[tuple[str, float]]:
-        """The group's values and their percentages, highest first; ties keep the file's order."""
+        """Rank the group's values by percentage, highest first; ties keep the file's order."""
         prefix = f"has_{group}::"
         values = [
             (name.removeprefix(prefix), share)
@@ -64,13 +64,13 @@ class Votes:
         return self.ranked(group)[0][0]
 
     def colours(self, group: str) -> str:
-        """The main colour and a clear second, in alphabetical order so that species share them."""
+        """Name the main colour and a clear second, alphabetically so that species share them."""
         (first, _), *others = self.ranked(group)
         second = [name for name, share in others[:1] if share >= DETAIL_PERCENT]
         return " and ".join(sorted([first, *second]))
 
     def detail(self, group: str, wording: Mapping[str, str], needed: float) -> str:
-        """The words for the group's top value, or nothing if the vote is unclear."""
+        """Word the group's top value, or nothing if the vote is unclear."""
         name, share = self.ranked(group)[0]
         return wording.get(name, "") if share >= needed else ""
 
@@ -83,7 +83,7 @@ def beak_form(votes: Votes) -> str:
 
 
 def describe(votes: Votes) -> dict[str, str]:
-    """One attribute for each of the eight parts."""
+    """Choose one attribute for each of the eight parts."""
     back, belly = votes.top("back_color"), votes.top("belly_color")
     nape, throat = votes.top("nape_color"), votes.top("throat_color")
     head_mark = votes.detail("head_pattern", HEAD_MARKS, HEAD_MARK_PERCENT)
@@ -102,7 +102,7 @@ def describe(votes: Votes) -> dict[str, str]:
 
 
 def choose_unseen(folders: Iterable[str], seed: int) -> set[str]:
-    """A fifth of the species. A hash orders them, so no library version changes the draw."""
+    """Draw a fifth of the species. A hash orders them, so no library version changes the draw."""
     order = sorted(folders, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
     return set(order[: len(order) // 5])
 
@@ -110,7 +110,7 @@ def choose_unseen(folders: Iterable[str], seed: int) -> set[str]:
 def build_tree(
     attributes_txt: PathLike, classes_txt: PathLike, table_txt: PathLike, species: int, seed: int
 ) -> ConceptTree:
-    """The eight-part tree of the first `species` classes."""
+    """Build the eight-part tree of the first `species` classes."""
     names, table = read_cub_table(attributes_txt, classes_txt, table_txt)
     if not 1 <= species <= len(table):
         raise UserError(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def positive(text: str) -> int:
-    """An argparse type for a count."""
+    """Parse a count of 1 or more, as an argparse type."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
@@ -35,7 +35,7 @@ def add_llm_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def llm_from_args(args: argparse.Namespace) -> "LLM | None":
-    """The model that the flags, or else the environment, name. Nothing is contacted or loaded."""
+    """Build the model named by the flags, or else the environment, without reaching it."""
     env = os.environ.get
     url = args.llm_url or env("OACBM_LLM_URL")
     model = args.llm_model or env("OACBM_LLM_MODEL")
@@ -68,7 +68,7 @@ def llm_from_args(args: argparse.Namespace) -> "LLM | None":
 
 
 def _key_for(url: str) -> str:
-    """`$OACBM_LLM_KEY`, or `$OPENAI_API_KEY` if this is the server that it is meant for."""
+    """Return `$OACBM_LLM_KEY`, or `$OPENAI_API_KEY` if this is the server that it is meant for."""
     home = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
     try:
         at_home = urlsplit(url)[:2] == urlsplit(home)[:2]

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oacbm_mm.concepts import ConceptTree, Row, read_tree, write_template, write_tree
+from oacbm_mm.concepts.files import check_writable, distinct_ids
+from oacbm_mm.concepts.lint import lint
 from oacbm_mm.errors import UserError
 
 from ._llm import add_llm_arguments, llm_from_args, positive
 
 if TYPE_CHECKING:
-    from oacbm_mm.concepts import ConceptTree, Row
     from oacbm_mm.concepts.draft.sources import Subject
 
 HELP = "Show and check a concept tree, or draft one with a language model."
@@ -55,8 +57,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(args: argparse.Namespace) -> int:
-    from oacbm_mm.concepts import read_tree, write_tree
-
     tree = read_tree(args.file)
     if args.out:
         write_tree(tree, args.out)
@@ -64,14 +64,12 @@ def _show(args: argparse.Namespace) -> int:
         rows = ({"object": r.object, "part": r.part, "attribute": r.attribute} for r in tree.rows)
         print("[", ",\n".join(map(json.dumps, rows)), "]", sep="\n")
     else:
-        text = "\n".join([*_outline(tree), "", _summary(tree)])
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        print(*_outline(tree), "", _summary(tree), sep="\n")
     _warn(tree)
     return 0
 
 
-def _outline(tree: "ConceptTree") -> Iterator[str]:
+def _outline(tree: ConceptTree) -> Iterator[str]:
     by_object: dict[str, list[Row]] = {}
     for row in tree.rows:
         by_object.setdefault(row.object_id, []).append(row)
@@ -88,7 +86,7 @@ def _noted(text: str, *notes: str) -> str:
     return f"{text}  [{', '.join(filter(None, notes))}]" if any(notes) else text
 
 
-def _summary(tree: "ConceptTree") -> str:
+def _summary(tree: ConceptTree) -> str:
     counts = (
         ("Objects", len(tree.objects), tree.unseen_objects.sum()),
         ("Parts", len(tree.parts), 0),
@@ -100,17 +98,13 @@ def _summary(tree: "ConceptTree") -> str:
     )
 
 
-def _warn(tree: "ConceptTree") -> None:
-    from oacbm_mm.concepts.lint import lint
-
+def _warn(tree: ConceptTree) -> None:
     for warning in lint(tree):
         print(f"warning: {warning}", file=sys.stderr)
 
 
 def _draft(args: argparse.Namespace) -> int:
-    from oacbm_mm.concepts import write_template, write_tree
     from oacbm_mm.concepts.draft import draft_tree, leftovers
-    from oacbm_mm.concepts.files import check_writable, distinct_ids
 
     check_writable(args.out)
     if args.out.exists() and not args.force:
@@ -150,7 +144,6 @@ def _options(args: argparse.Namespace, subjects: Sequence["Subject"]) -> dict[st
 
 
 def _subjects(args: argparse.Namespace) -> tuple[list["Subject"], list[tuple[str, str]]]:
-    from oacbm_mm.concepts import read_tree
     from oacbm_mm.concepts.draft import sources
     from oacbm_mm.concepts.draft.labelled import with_labelled_parts
 

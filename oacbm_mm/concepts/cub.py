@@ -97,7 +97,7 @@ def read_cub_attributes(
 def read_cub_table(
     attributes_txt: PathLike, classes_txt: PathLike, table_txt: PathLike
 ) -> tuple[list[str], dict[str, NDArray[np.float64]]]:
-    """All of CUB's attribute names, and each class folder's percentages, both in order of id."""
+    """Read all attribute names, and each class folder's percentages, both in order of id."""
     attributes = _read_numbered(attributes_txt, "1 has_bill_shape::dagger")
     classes = _read_numbered(classes_txt, "1 001.Black_footed_Albatross")
     table = _read_percentages(table_txt)
@@ -116,7 +116,7 @@ def read_cub_table(
 
 
 def species_name(folder: str) -> str:
-    """The class name in a CUB folder name.
+    """Return the class name in a CUB folder name.
 
     >>> species_name("001.Black_footed_Albatross")
     'Black footed Albatross'
@@ -125,7 +125,7 @@ def species_name(folder: str) -> str:
 
 
 def cub_wording(value: str) -> str:
-    """One of CUB's attribute values in plain words.
+    """Put one of CUB's attribute values in plain words.
 
     >>> cub_wording("forked_tail"), cub_wording("cone")
     ('forked', 'conical')
@@ -134,7 +134,7 @@ def cub_wording(value: str) -> str:
 
 
 def concept_columns(names: list[str], path: PathLike) -> dict[Concept, int]:
-    """The table's column for each concept whose part has a keypoint."""
+    """Find the table's column for each concept whose part has a keypoint."""
     columns: dict[Concept, int] = {}
     for column, name in enumerate(names):
         group, _, value = name.removeprefix("has_").partition("::")
@@ -160,7 +160,7 @@ def concept_columns(names: list[str], path: PathLike) -> dict[Concept, int]:
 
 
 def _read_lines(path: PathLike) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers in the file."""
+    """Read the lines that are not blank, with their numbers in the file."""
     if not Path(path).is_file():
         raise UserError(
             f"{path}: no such file. It comes with CUB_200_2011.tgz; "
@@ -174,7 +174,7 @@ def _read_lines(path: PathLike) -> list[tuple[int, str]]:
 
 
 def _read_numbered(path: PathLike, example: str) -> dict[int, str]:
-    """The names in a file of `<id> <name>` lines, in order of id."""
+    """Read the names in a file of `<id> <name>` lines, in order of id."""
     names: dict[int, str] = {}
     lines: dict[int | str, int] = {}
     for number, line in _read_lines(path):

@@ -11,7 +11,7 @@ from yaml.composer import Composer
 from oacbm_mm.errors import UserError
 
 from .names import name_key
-from .records import FORMAT_VERSION, VERSION, Record, check_version, column_of, resolve_headings
+from .records import FORMAT_VERSION, VERSION, RawRow, check_version, column_of, resolve_headings
 from .text import MAX_ROWS
 
 _MAX_VALUES = 8 * MAX_ROWS
@@ -21,7 +21,7 @@ _LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _DUMPER: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
-def parse_json(text: str, source: str) -> Iterator[Record]:
+def parse_json(text: str, source: str) -> Iterator[RawRow]:
     hook = partial(_mapping, where=source)
     try:
         document = json.loads(
@@ -34,10 +34,10 @@ def parse_json(text: str, source: str) -> Iterator[Record]:
         ) from None
     except RecursionError:
         raise UserError(f"{source} is nested too deeply to be a concept tree.") from None
-    return _records(document, source)
+    return _raw_rows(document, source)
 
 
-def parse_yaml(text: str, source: str) -> Iterator[Record]:
+def parse_yaml(text: str, source: str) -> Iterator[RawRow]:
     try:
         document = _YamlLoader(text, source).load()
     except yaml.YAMLError as error:
@@ -48,7 +48,7 @@ def parse_yaml(text: str, source: str) -> Iterator[Record]:
             f"{where}: not valid YAML ({problem}). Indent with spaces, not tabs, and put text "
             "that holds a colon or starts with a sign in quotes."
         ) from None
-    return _records(document, source)
+    return _raw_rows(document, source)
 
 
 def format_json(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -143,7 +143,7 @@ def _mapping(pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
     return mapping
 
 
-def _records(document: Any, source: str) -> Iterator[Record]:
+def _raw_rows(document: Any, source: str) -> Iterator[RawRow]:
     if document is None:
         raise UserError(f"{source} is empty. Add 'rows', each with object, part and attribute.")
     pairs = document.items() if isinstance(document, dict) else [("rows", document)]
@@ -158,12 +158,12 @@ def _records(document: Any, source: str) -> Iterator[Record]:
         )
     for key, value in top.items():
         if key == "rows" or (key == "objects" and isinstance(value, list)):
-            yield from _flat(value, source)
+            yield from _read_rows(value, source)
         elif key == "objects":
-            yield from _nested(value, source)
+            yield from _read_objects(value, source)
 
 
-def _flat(rows: Any, source: str) -> Iterator[Record]:
+def _read_rows(rows: Any, source: str) -> Iterator[RawRow]:
     resolved: dict[tuple[str, ...], list[str | None]] = {}
     for number, row in enumerate(_items(rows), 1):
         where = f"{source}, row {number}"
@@ -176,25 +176,25 @@ def _flat(rows: Any, source: str) -> Iterator[Record]:
         cells = {}
         for column, (key, value) in zip(resolved[keys], row.items(), strict=True):
             if column:
-                cells[column] = _text(value, f"{where}, {key!r}")
+                cells[column] = _as_text(value, f"{where}, {key!r}")
             elif value is None:
                 raise UserError(f"{where}: {key!r} has no value. Quote text that holds a comma.")
         yield where, cells
 
 
-def _nested(objects: Any, source: str) -> Iterator[Record]:
-    """The short form: object, then part, then an attribute or a list of them."""
+def _read_objects(objects: Any, source: str) -> Iterator[RawRow]:
+    """Read the short form: object, then part, then an attribute or a list of them."""
     if not isinstance(objects, dict):
         raise UserError(f"{source}: 'objects' is {_kind(objects)}. Map each object to its parts.")
     for name, parts in objects.items():
         where = f"{source}, object {name[:60]!r}"
         for item in _items(parts or None):
-            entries = item if isinstance(item, dict) else dict([_split(_text(item, where))])
+            entries = item if isinstance(item, dict) else dict([_split(_as_text(item, where))])
             for part, attributes in entries.items():
                 if column_of(part) in ("split", "id", "weight", "facet", "part"):
                     raise UserError(f"{where}: {part!r} would be a part here. Write 'rows'.")
                 for attribute in _items(attributes or None):
-                    text = _text(attribute, f"{where}, part {part[:60]!r}")
+                    text = _as_text(attribute, f"{where}, part {part[:60]!r}")
                     yield where, {"object": name, "part": part, "attribute": text}
 
 
@@ -207,7 +207,7 @@ def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _text(value: Any, where: str) -> str:
+def _as_text(value: Any, where: str) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     raise UserError(f"{where}: found {_kind(value)}. Write one piece of text, in quotes.")

@@ -12,13 +12,13 @@ from oacbm_mm.shipped import tree_path
 
 from .documents import format_json, format_yaml, parse_json, parse_yaml
 from .names import name_key
-from .records import UNFILLED, Record, check_size, to_cells, to_rows
+from .records import UNFILLED, RawRow, check_size, to_cells, to_rows
 from .table import format_table, parse_table
 from .text import MAX_BYTES, clean_name, read_text
 from .tree import Concept, ConceptTree, Row
 
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
-_PARSERS: dict[str, Callable[[str, str], Iterable[Record]]] = {
+_PARSERS: dict[str, Callable[[str, str], Iterable[RawRow]]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ""), parse_table),
     ".yaml": parse_yaml,
     ".yml": parse_yaml,
@@ -89,7 +89,7 @@ def write_template(
 
 
 def distinct_ids(objects: Sequence[str], ids: Sequence[str] | None = None) -> list[str]:
-    """`ids`, or where there is none: empty for a unique name, and `NAME#2` for a repeated one."""
+    """Fill the gaps in `ids`: nothing for a unique name, and `NAME#2` for a repeated one."""
     totals, met = Counter(map(name_key, objects)), Counter[str]()
     result = []
     for name, given in zip(objects, ids or [""] * len(objects), strict=True):

@@ -13,7 +13,7 @@ _FILLERS = frozenset(words("a an and the with in of very colour color coloured c
 
 
 def lint(tree: ConceptTree) -> list[str]:
-    """One sentence for each finding, and at most 20 of a kind. Time is linear in the rows."""
+    """Describe each finding in a sentence, at most 20 of a kind. Time is linear in the rows."""
     checks = {
         "groups of objects that no concept separates": _inseparable(tree),
         "groups of near-duplicates": _near_duplicates(tree),
@@ -49,13 +49,13 @@ def _near_duplicates(tree: ConceptTree) -> Iterator[str]:
     for group in _groups((words(part) or part, part) for part in tree.parts):
         yield f"The parts {_listed(group)} are near-duplicates. Use one wording."
     phrases = [words(concept.attribute) for concept in tree.concepts]
-    roots = _roots({word for phrase in phrases for word in phrase})
+    stems = _stems({word for phrase in phrases for word in phrase})
     keys = (
         (
             concept.part,
             concept.facet,
             markers(phrase),
-            *sorted(filter(None, map(roots.get, phrase))),
+            *sorted(filter(None, map(stems.get, phrase))),
         )
         if phrase
         else concept
@@ -65,20 +65,20 @@ def _near_duplicates(tree: ConceptTree) -> Iterator[str]:
         yield f"The concepts {_listed(group)} are near-duplicates. Use one wording."
 
 
-def _roots(vocabulary: set[str]) -> dict[str, str]:
-    """A key for each word but the fillers, shared with its inflections and its likely typos."""
-    roots = {}
+def _stems(vocabulary: set[str]) -> dict[str, str]:
+    """Give each word but the fillers a key that its inflections and likely typos share."""
+    stems = {}
     for word in vocabulary - _FILLERS:
-        root = word
+        stem = word
         if word.isalpha() and 4 < len(word) < 30:
             shorter = (word[:index] + word[index + 1 :] for index in range(1, len(word) - 1))
-            root = next(
+            stem = next(
                 (other for other in shorter if len(other) > 4 and other in vocabulary), word
             )
-            root = re.sub(r"(?<=...)(ed|ing|ish)$", "", root)
-            root = root[0] + "".join(sorted(root[1:])) if len(root) > 4 else root
-        roots[word] = root
-    return roots
+            stem = re.sub(r"(?<=...)(ed|ing|ish)$", "", stem)
+            stem = stem[0] + "".join(sorted(stem[1:])) if len(stem) > 4 else stem
+        stems[word] = stem
+    return stems
 
 
 def _named_classes(tree: ConceptTree) -> Iterator[str]:

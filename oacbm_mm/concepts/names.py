@@ -9,7 +9,7 @@ Id = TypeVar("Id")
 
 
 def name_key(text: str) -> str:
-    """The form in which names are compared: no case, NFC, one space for `_`, `-` or blanks.
+    """Normalise a name for comparison: no case, NFC, one space for `_`, `-` or blanks.
 
     >>> name_key(" Golden_Retriever") == name_key("golden-retriever")
     True
@@ -19,7 +19,7 @@ def name_key(text: str) -> str:
 
 
 def nearest_names(name: str, choices: Iterable[str], n: int = 3) -> list[str]:
-    """The `n` choices that look most like `name`, best first, for a "did you mean" message.
+    """Return the `n` choices most like `name`, best first, for a "did you mean" message.
 
     >>> nearest_names("Weel", ["door", "wheel", "roof"], n=1)
     ['wheel']
@@ -31,7 +31,7 @@ def nearest_names(name: str, choices: Iterable[str], n: int = 3) -> list[str]:
 
 
 def part_owners(categories: Mapping[Id, tuple[str, str]]) -> dict[Id, str]:
-    """Of COCO's (name, supercategory) pairs, those that are parts, with their object or "".
+    """Find the parts among COCO's (name, supercategory) pairs, each with its object or "".
 
     >>> part_owners({1: ("car", "car"), 2: ("wheel", "car"), 3: ("sign", "none")})
     {2: 'car', 3: ''}
@@ -45,7 +45,7 @@ def part_owners(categories: Mapping[Id, tuple[str, str]]) -> dict[Id, str]:
 
 
 def part_name(category: str, supercategory: str) -> str:
-    """A COCO category's name without its object. PartImageNet spells tyre as "Tier".
+    """Strip the object from a COCO category's name. PartImageNet spells tyre as "Tier".
 
     >>> part_name("Car Tier", "Car"), part_name("door door frame", "door")
     ('tyre', 'door frame')

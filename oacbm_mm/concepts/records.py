@@ -19,7 +19,7 @@ VERSION = "format_version"
 COLUMNS = ("object", "part", "attribute", "facet", "split", "id", "weight")
 UNFILLED = "<fill in>"
 
-Record = tuple[str, dict[str, str]]
+RawRow = tuple[str, dict[str, str]]
 """A row's place, such as `tree.csv, line 3`, and its cells by column."""
 
 _ALIASES = {
@@ -31,12 +31,12 @@ _ALIASES = {
 
 
 def column_of(heading: str) -> str | None:
-    """The column that a heading or key stands for, if any."""
+    """Return the column that a heading or key stands for, if any."""
     return _ALIASES.get(name_key(heading).strip("#*:\ufeff "))
 
 
 def resolve_headings(headings: Sequence[str], where: str) -> list[str | None]:
-    """The column of each heading. Refuses a repeated or misspelt one, whose cells would be lost."""
+    """Map headings to columns. Refuse a repeated or misspelt one, whose cells would be lost."""
     columns = [column_of(heading) for heading in headings]
     present = [column for column in columns if column]
     for column in present:
@@ -70,20 +70,20 @@ def check_size(rows: int, concepts: int, source: str) -> None:
             raise UserError(f"{source} is over the limit of {limit:,} {what}. Split the tree.")
 
 
-def to_rows(records: Iterable[Record], source: str) -> list[Row]:
-    """One row for each record, in order, with one spelling for each name."""
+def to_rows(raw_rows: Iterable[RawRow], source: str) -> list[Row]:
+    """Check the rows and build them in order, with one spelling for each name."""
     spellings = _Spellings()
     rows: list[Row] = []
     concepts: set[tuple[str, str]] = set()
-    for where, cells in _cleaned(records):
+    for where, cells in _clean_cells(raw_rows):
         row = Row(
             object=spellings.object(cells.get("object", ""), cells.get("id", ""), where),
             part=spellings.first("part", cells["part"], where),
             attribute=spellings.first("attribute", cells.get("attribute", ""), where),
             facet=spellings.first("facet", cells.get("facet", ""), where),
-            split=_split(cells.get("split", ""), where),
+            split=_parse_split(cells.get("split", ""), where),
             id=cells.get("id", ""),
-            weight=_weight(cells.get("weight", "1"), where),
+            weight=_parse_weight(cells.get("weight", "1"), where),
         )
         rows.append(row)
         concepts.add((row.part, row.attribute))
@@ -97,7 +97,7 @@ def to_rows(records: Iterable[Record], source: str) -> list[Row]:
 
 
 def to_cells(row: Row) -> dict[str, Any]:
-    """The row's object, part and attribute, and whichever other cells are not at their default."""
+    """Return the object, part and attribute, and any other cell that is not at its default."""
     blank = Row("", "")
     return {
         column: float(row.weight) if column == "weight" else getattr(row, column)
@@ -106,8 +106,8 @@ def to_cells(row: Row) -> dict[str, Any]:
     }
 
 
-def _cleaned(records: Iterable[Record]) -> Iterator[Record]:
-    for where, raw in records:
+def _clean_cells(raw_rows: Iterable[RawRow]) -> Iterator[RawRow]:
+    for where, raw in raw_rows:
         cells = {key: name for key, text in raw.items() if (name := clean_name(text, where))}
         if VERSION in cells:
             check_version(cells.pop(VERSION), where)
@@ -177,7 +177,7 @@ def _check_ids(rows: Sequence[Row], source: str) -> None:
         )
 
 
-def _split(text: str, where: str) -> str:
+def _parse_split(text: str, where: str) -> str:
     split = name_key(text).removesuffix(".")
     if text and split not in SPLITS:
         raise UserError(
@@ -187,7 +187,7 @@ def _split(text: str, where: str) -> str:
     return split
 
 
-def _weight(text: str, where: str) -> float:
+def _parse_weight(text: str, where: str) -> float:
     text = unicodedata.normalize("NFKC", text)
     ambiguous = re.fullmatch(r"[1-9]\d{0,2},\d{3}", text)
     try:

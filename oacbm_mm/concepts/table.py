@@ -9,7 +9,7 @@ from typing import Any
 
 from oacbm_mm.errors import UserError
 
-from .records import COLUMNS, FORMAT_VERSION, VERSION, Record, column_of, resolve_headings
+from .records import COLUMNS, FORMAT_VERSION, VERSION, RawRow, column_of, resolve_headings
 from .text import MAX_ROWS, tidy
 
 _HEADER_WITHIN = 50
@@ -24,8 +24,8 @@ _NOT_TEXT = re.compile(
 )
 
 
-def parse_table(text: str, source: str) -> Iterator[Record]:
-    """The rows below the header, which may follow a title and use `,`, `;`, tab or `|`."""
+def parse_table(text: str, source: str) -> Iterator[RawRow]:
+    """Read the rows below the header, which may follow a title and use `,`, `;`, tab or `|`."""
     if text.count("\n") > _MAX_LINES:
         raise UserError(f"{source} is over the limit of {MAX_ROWS:,} rows. Split the tree.")
     lines = (line.rstrip(" \n") + "\n" for line in io.StringIO(text))
@@ -37,7 +37,7 @@ def parse_table(text: str, source: str) -> Iterator[Record]:
     try:
         for cells in reader:
             if not _is_decoration(cells) and [cell.lstrip("\ufeff") for cell in cells] != header:
-                yield _record(cells, columns[:width], f"{source}, line {line}")
+                yield _raw_row(cells, columns[:width], f"{source}, line {line}")
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise UserError(
@@ -47,7 +47,7 @@ def parse_table(text: str, source: str) -> Iterator[Record]:
 
 
 def format_table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """CSV in which a spreadsheet runs no cell and changes none."""
+    """Format rows as CSV in which a spreadsheet runs no cell and changes none."""
     columns = [column for column in COLUMNS if any(column in row for row in rows)]
     defaults = {"split": "seen", "weight": 1.0}
     text = io.StringIO()
@@ -77,38 +77,38 @@ def _find_header(lines: Iterator[str], source: str) -> tuple[int, str, list[str]
 
 
 def _is_decoration(cells: Sequence[str]) -> bool:
-    """An empty row, a rule of dashes, or a comment."""
+    """Tell whether this is an empty row, a rule of dashes, or a comment."""
     if _RULE.fullmatch("".join(cells)):
         return True
     return cells[0].startswith("# ") or (cells[0].startswith("#") and not "".join(cells[1:]))
 
 
-def _record(cells: Sequence[str], columns: Sequence[str | None], where: str) -> Record:
+def _raw_row(cells: Sequence[str], columns: Sequence[str | None], where: str) -> RawRow:
     if extra := "".join(cells[len(columns) :]).strip():
         raise UserError(
             f"{where}: {extra[:40]!r} lies beyond the last column. "
             "Put a cell that holds the separator in quotes, or give the column a heading."
         )
-    record = {}
+    by_column = {}
     for column, cell in zip(columns, cells, strict=False):
         if column and _SHEET_ERROR.fullmatch(cell.strip()):
             raise UserError(f"{where}: the {column} is the spreadsheet error {cell}. Retype it.")
         if column:
-            record[column] = _unguard(cell.strip())
-    return where, record
+            by_column[column] = _unguard(cell.strip())
+    return where, by_column
 
 
 def guard_cell(cell: str) -> str:
     # Where `;` is the list separator, a spreadsheet starts a new cell after each one.
-    return ";".join("'" + piece if _is_live(piece) else piece for piece in cell.split(";"))
+    return ";".join("'" + piece if _needs_guard(piece) else piece for piece in cell.split(";"))
 
 
 def _unguard(cell: str) -> str:
     if "'" not in cell:
         return cell
     pieces = cell.split(";")
-    return ";".join(piece.removeprefix("'") if _is_live(piece) else piece for piece in pieces)
+    return ";".join(piece.removeprefix("'") if _needs_guard(piece) else piece for piece in pieces)
 
 
-def _is_live(piece: str) -> bool:
+def _needs_guard(piece: str) -> bool:
     return bool(_NOT_TEXT.fullmatch(piece.lstrip("' ")))

@@ -19,7 +19,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """The text of a UTF-8, UTF-16 or Windows-1252 file, with `\\n` for every line end."""
+    """Read a UTF-8, UTF-16 or Windows-1252 file, with `\\n` for every line end."""
     from ftfy import guess_bytes
 
     try:
@@ -41,12 +41,12 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 
 def tidy(text: str) -> str:
-    """`text` in NFC, with single spaces between its words and nothing invisible."""
+    """Put `text` in NFC, with single spaces between its words and nothing invisible."""
     return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text).split()))
 
 
 def clean_name(text: str, where: str) -> str:
-    """`tidy(text)`, or a UserError at `where` if that cannot be a name."""
+    """Tidy `text`, and raise a UserError at `where` if it cannot be a name."""
     name = tidy(text)
     if len(name) > MAX_NAME:
         raise UserError(

@@ -16,7 +16,7 @@ _PLURAL = re.compile(r"(?:(?<=..[osxz])es?|(?<=[cs]h)es?|(?<=..[^su])s)$")
 
 @lru_cache(maxsize=2**16)
 def _singular(word: str) -> str:
-    """A form that singular and plural share; it need not be a word."""
+    """Reduce a word to a form that singular and plural share; it need not be a word."""
     if word in _MARKERS:
         return word
     word = re.sub(r"(?<=..)(ies|ie)$", "y", "grey" if word == "gray" else word)
@@ -24,12 +24,12 @@ def _singular(word: str) -> str:
 
 
 def words(text: str) -> tuple[str, ...]:
-    """The words of `text`, without case, punctuation or plural endings."""
+    """Split `text` into words, without case, punctuation or plural endings."""
     return tuple(map(_singular, _WORD.findall(name_key(text))))
 
 
 def markers(text_words: Iterable[str]) -> tuple[str, ...]:
-    """The colours, sides, numbers and negations. Phrases that differ in these never agree."""
+    """Pick the colours, sides, numbers and negations. Phrases that differ in these never agree."""
     return tuple(word for word in text_words if word in _MARKERS or word.isdigit())
 
 

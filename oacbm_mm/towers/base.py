@@ -36,16 +36,16 @@ class VisionTower(nn.Module):
         raise NotImplementedError
 
     def embed(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Standardised pixels in whole patches, to (B, h * w, D) patches and (B, D) pooled."""
+        """Map standardised pixels in whole patches to (B, h * w, D) patches and (B, D) pooled."""
         raise NotImplementedError
 
     def grid(self, height: int, width: int) -> tuple[int, int]:
-        """(h, w), the nearest whole number of patches along each side."""
+        """Return (h, w), the nearest whole number of patches along each side."""
         patch = self.patch_size
         return max(1, (height + patch // 2) // patch), max(1, (width + patch // 2) // patch)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        """(B, 3, H, W) RGB in 0..1, to `patches` (B, D, h, w) and `pooled` (B, D), unnormalised.
+        """Map (B, 3, H, W) RGB in 0..1 to unnormalised `patches` (B, D, h, w) and `pooled` (B, D).
 
         The photo is resized to whole patches, never cropped, so the grid covers all of it.
         """
@@ -78,21 +78,21 @@ class TextTower(nn.Module):
         return next(self.parameters()).device
 
     def tokenize(self, text: str) -> list[int]:
-        """All tokens of a text, neither padded nor cut."""
+        """Return all tokens of a text, neither padded nor cut."""
         raise NotImplementedError
 
     def embed(self, tokens: list[list[int]]) -> Tensor:
-        """One batch of token lists to (N, D)."""
+        """Map one batch of token lists to (N, D)."""
         raise NotImplementedError
 
     def pad(self, tokens: list[list[int]], value: int, length: int | None = None) -> Tensor:
-        """(N, length) ids, filled on the right. The length is `max_tokens` by default."""
+        """Pad on the right to (N, length) ids. The length is `max_tokens` by default."""
         rows = [row + [value] * ((length or self.max_tokens) - len(row)) for row in tokens]
         return torch.tensor(rows, device=self.device)
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> Tensor:
-        """(N, D) float32 on the CPU, unnormalised. A text over the limit is refused."""
+        """Encode to (N, D) float32 on the CPU, unnormalised. A text over the limit is refused."""
         tokens = [self._within_limit(text) for text in texts]
         encoded = torch.empty(len(tokens), self.width)
         starts = range(0, len(tokens), self.batch_size)

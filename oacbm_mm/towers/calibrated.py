@@ -12,7 +12,7 @@ from .base import VisionTower
 
 
 class SelfCalibrated(VisionTower):
-    """`SCCLIPBackbone` describes the arguments. `pooled` stays the tower's own."""
+    """Recomputes a tower's patches and keeps its `pooled`. `SCCLIPBackbone` has the arguments."""
 
     def __init__(self, tower: Any, outliers: float, least: float, levels: float, residual: float):
         mean, std = (x.flatten().tolist() for x in (tower.mean, tower.std))
@@ -35,7 +35,7 @@ class SelfCalibrated(VisionTower):
         return self.calibrate([state[:, -grid[0] * grid[1] :] for state in states], grid), pooled
 
     def calibrate(self, states: list[Tensor], grid: tuple[int, int]) -> Tensor:
-        """The patch tokens after each block but the last, to (B, h * w, D) in the text space."""
+        """Map the patch tokens after each block but the last to (B, h * w, D) in text space."""
         # Of 12 blocks: the 4th and the 9th give affinities, and the 4th to 10th are the levels.
         early, late, end = (max(round(len(self.blocks) * n / 12) - 1, 0) for n in (4, 9, 11))
         flagged = alike.local_outliers(states[-1], self.outliers)
@@ -50,7 +50,7 @@ class SelfCalibrated(VisionTower):
         return self.tower.project(tokens)
 
     def _last_block(self, tokens: Tensor, prior: Tensor) -> Tensor:
-        """Key-key attention, averaged with the (B, n, n) prior."""
+        """Run the last block with key-key attention, averaged with the (B, n, n) prior."""
         block: Any = self.blocks[-1]
         attention, normed = block.self_attn, block.layer_norm1(tokens)
         key, value = (

@@ -1,18 +1,17 @@
 """CLIP in transformers' format."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 from transformers import CLIPConfig, CLIPTextModelWithProjection, CLIPVisionModelWithProjection
 
 from .base import TextTower, VisionTower
-from .pretrained import load_model, load_tokenizer, pixel_statistics, reading
+from .pretrained import PixelStatistics, load_model, load_tokenizer, pixel_statistics, reading
 from .weights import Weights
 
 
 def _config(weights: Weights) -> Any:
-    """A `CLIPConfig`. transformers types its halves as they may be given, not as they are."""
+    """Read a `CLIPConfig`. transformers types its halves as they may be given, not as they are."""
     settings = weights.read_json("config.json")
     halves = ("text_config", "vision_config", "text_config_dict", "vision_config_dict")
     with reading(weights):
@@ -25,16 +24,16 @@ def _config(weights: Weights) -> Any:
 
 
 class CLIPVision(VisionTower):
-    """As in MaskCLIP, a patch attends only to itself in the last block. `pooled` is unchanged."""
+    """CLIP's image half. As in MaskCLIP, a patch attends only to itself in the last block.
 
-    def __init__(self, weights: Weights) -> None:
+    `pooled` is unchanged. `statistics` replaces the checkpoint's own pixel mean and deviation.
+    """
+
+    def __init__(self, weights: Weights, statistics: PixelStatistics | None = None) -> None:
         config = _config(weights).vision_config
-        super().__init__(config.projection_dim, config.patch_size, *self.statistics(weights))
+        mean, std = statistics or pixel_statistics(weights)
+        super().__init__(config.projection_dim, config.patch_size, mean, std)
         self.model = load_model(CLIPVisionModelWithProjection, weights, config)
-
-    @staticmethod
-    def statistics(weights: Weights) -> tuple[Sequence[float], Sequence[float]]:
-        return pixel_statistics(weights)
 
     @property
     def blocks(self) -> nn.ModuleList:
@@ -53,12 +52,12 @@ class CLIPVision(VisionTower):
         return self.project(patches), self.project(pooled)
 
     def project(self, states: Tensor) -> Tensor:
-        """(..., D) output of the last block to the text space."""
+        """Map the (..., D) output of the last block to the text space."""
         return self.model.visual_projection(self.model.vision_model.post_layernorm(states))
 
 
 class CLIPText(TextTower):
-    """The projected state of the end token."""
+    """CLIP's text half, which projects the state of the end token."""
 
     def __init__(self, weights: Weights) -> None:
         config = _config(weights)

@@ -11,7 +11,7 @@ from .weights import Weights
 
 
 class Dinov2Vision(VisionTower):
-    """Patches are the final patch tokens, and `pooled` is the class token."""
+    """Gives the final patch tokens as `patches`, and the class token as `pooled`."""
 
     def __init__(self, weights: Weights) -> None:
         settings = weights.read_json("config.json")

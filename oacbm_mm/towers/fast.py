@@ -27,7 +27,7 @@ _OUTPUTS = ("patches", "pooled")
 
 
 class FastTower:
-    """Called as the tower is. The first call at a size converts it, and the cache keeps that.
+    """Runs a tower in int8. The first call at a size converts it, and the cache keeps that.
 
     Args:
         key: Identifies the tower's weights, and is fit for a file name.
@@ -42,7 +42,7 @@ class FastTower:
         threads = torch.get_num_threads()
         streams = max(n for n in range(1, threads + 1) if not (len(pixels) % n or threads % n))
         if (key := (*pixels.shape[-2:], threads, streams)) not in self._queues:
-            self._queues[key] = self._compiled(*key)
+            self._queues[key] = self._compile(*key)
         queue, results = self._queues[key], {}
 
         def keep(request: Any, row: int) -> None:
@@ -58,13 +58,13 @@ class FastTower:
             for name, column in zip(_OUTPUTS, columns, strict=True)
         }
 
-    def _compiled(self, height: int, width: int, threads: int, streams: int) -> Any:
+    def _compile(self, height: int, width: int, threads: int, streams: int) -> Any:
         file = cache_root() / "graphs" / f"{self.fingerprint}-{width}x{height}.onnx"
         try:
             graph = _CORE.read_model(file)
         except RuntimeError:  # It is missing or damaged.
             with replacing(file) as temporary:
-                temporary.write_bytes(self._converted(height, width))
+                temporary.write_bytes(self._convert(height, width))
             graph = _CORE.read_model(file)
         settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
         settings |= {"ENABLE_CPU_PINNING": False}
@@ -72,7 +72,7 @@ class FastTower:
         settings |= {"INFERENCE_PRECISION_HINT": "f32"}
         return openvino.AsyncInferQueue(_CORE.compile_model(graph, "CPU", settings), streams)
 
-    def _converted(self, height: int, width: int) -> bytes:
+    def _convert(self, height: int, width: int) -> bytes:
         from . import graphs
 
         print("Converting a tower to int8. This takes half a minute, once.", file=sys.stderr)

@@ -24,7 +24,7 @@ _HUGE = 256.0
 
 
 def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> onnx.ModelProto:
-    """`torch.onnx.export`, quietly, and with attention in the plain form that runtimes fuse."""
+    """Export a module quietly, with attention in the plain form that runtimes fuse."""
     if sum(weight.nbytes for weight in module.parameters()) > _MAX_BYTES:
         raise UserError(
             "The weights are over the 2 GB that one ONNX file holds. Use smaller towers."
@@ -67,7 +67,7 @@ def _replace_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> N
 
 
 def session(model: onnx.ModelProto) -> Any:
-    """An ONNX Runtime session on the CPU, with the library's telemetry off."""
+    """Open an ONNX Runtime session on the CPU, with the library's telemetry off."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -79,7 +79,7 @@ def session(model: onnx.ModelProto) -> Any:
 
 
 def synthetic_images(count: int, size: tuple[int, int]) -> NDArray[np.uint8]:
-    """(count, H, W, 3) seeded stand-ins for photos of (width, height): noise at four scales."""
+    """Draw (count, H, W, 3) seeded stand-ins for photos of (width, height): four-scale noise."""
     rng = np.random.default_rng(0)
 
     def layer(cells: int) -> NDArray[np.float32]:
@@ -99,7 +99,9 @@ def quantise(model: onnx.ModelProto, examples: Sequence[NDArray[np.float32]]) ->
     """
     weights = {one.name: one for one in model.graph.initializer if len(one.dims) == 2}
     products = [n for n in model.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
-    inputs = _observed(model, list(dict.fromkeys(node.input[0] for node in products)), examples)
+    inputs = _channel_statistics(
+        model, list(dict.fromkeys(node.input[0] for node in products)), examples
+    )
     outputs = {node.output[0] for node in products if node.input[0] in inputs}
     writer = _Int8Writer(model.graph)
     for node in model.graph.node:
@@ -112,10 +114,10 @@ def quantise(model: onnx.ModelProto, examples: Sequence[NDArray[np.float32]]) ->
     _replace_nodes(model.graph, writer.nodes)
 
 
-def _observed(
+def _channel_statistics(
     model: onnx.ModelProto, names: list[str], examples: Sequence[NDArray[np.float32]]
 ) -> dict[str, tuple[NDArray[np.float32], NDArray[np.float32]]]:
-    """Each channel's centre, and a divisor that evens out their sizes, of values never huge."""
+    """Measure each channel's centre and a divisor that evens out sizes. Skip huge values."""
     graph, count = model.graph, len(model.graph.output)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     runner = session(model)

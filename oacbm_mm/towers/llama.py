@@ -21,7 +21,7 @@ _HEADERS = {
 
 
 class LlamaText(TextTower):
-    """The mean final state of a text and its end token, under bidirectional attention.
+    """Averages the final states of a text and its end token, under bidirectional attention.
 
     The text is framed as a user's chat turn. The header is attended to, but not pooled.
 
@@ -65,7 +65,7 @@ class LlamaText(TextTower):
         return [*self.header, *body["input_ids"], self.end]
 
     def states(self, tokens: list[list[int]]) -> tuple[Tensor, Tensor]:
-        """Left-padded (N, L, D) final states, and (N, L) positions, negative on the padding."""
+        """Return left-padded (N, L, D) final states, and (N, L) positions, negative on padding."""
         length = max(map(len, tokens))
         rows = [[self.end] * (length - len(row)) + row for row in tokens]
         ids = torch.tensor(rows, device=self.device)

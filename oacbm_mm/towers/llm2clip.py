@@ -1,7 +1,5 @@
 """LLM2CLIP's vision tower and text adapter, read without the repository's own code."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,12 +14,9 @@ from .weights import Weights
 _PREFIX = "text_adapter."
 
 
-class LLM2CLIPVision(CLIPVision):
-    """OpenAI's CLIP, tuned towards Llama 3. It is published without preprocessing of its own."""
-
-    @staticmethod
-    def statistics(weights: Weights) -> tuple[Sequence[float], Sequence[float]]:
-        return OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+def load_vision(weights: Weights) -> CLIPVision:
+    """Load OpenAI's CLIP as tuned towards Llama 3, which is published without preprocessing."""
+    return CLIPVision(weights, (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD))
 
 
 class _ResidualMLP(nn.Module):
@@ -53,7 +48,7 @@ class LLM2CLIPAdapter(nn.Module):
 
     @classmethod
     def load(cls, weights: Weights) -> "LLM2CLIPAdapter":
-        """The adapter of an LLM2CLIP checkpoint. Its config omits the sizes; its tensors tell."""
+        """Load an LLM2CLIP checkpoint's adapter. The config omits its sizes; the tensors tell."""
         tensors = read_tensors(weights, weights.tensor_files())
         depth = 0
         while f"{_PREFIX}adaptor.{depth}.fn.0.weight" in tensors:
@@ -71,5 +66,5 @@ class LLM2CLIPAdapter(nn.Module):
         return adapter.eval()
 
     def forward(self, states: Tensor) -> Tensor:
-        """(N, in_channels) pooled Llama states to (N, out_channels)."""
+        """Map (N, in_channels) pooled Llama states to (N, out_channels)."""
         return self.adaptor(F.normalize(states, dim=-1))

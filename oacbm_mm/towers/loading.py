@@ -1,6 +1,6 @@
 """Choosing the tower for a checkpoint. A family's library is imported only when it is used."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from oacbm_mm.errors import UserError
@@ -9,39 +9,43 @@ from .base import TextTower, VisionTower
 from .weights import OPEN_CLIP, Weights
 
 _VISION = {
-    "siglip": "siglip.SiglipVision",
-    "clip": "clip.CLIPVision",
-    "llm2clip": "llm2clip.LLM2CLIPVision",
-    "open_clip": "openclip.load_vision",
+    "siglip": "siglip:SiglipVision",
+    "clip": "clip:CLIPVision",
+    "llm2clip": "llm2clip:load_vision",
+    "open_clip": "openclip:load_vision",
 }
-_TEXT = {"siglip": "siglip.SiglipText", "clip": "clip.CLIPText", "open_clip": "openclip.Text"}
-_GUIDANCE = {"dinov2": "dinov2.Dinov2Vision", "dinov2_with_registers": "dinov2.Dinov2Vision"}
+_TEXT = {
+    "siglip": "siglip:SiglipText",
+    "clip": "clip:CLIPText",
+    "open_clip": "openclip:OpenCLIPText",
+}
+_GUIDANCE = {"dinov2": "dinov2:Dinov2Vision", "dinov2_with_registers": "dinov2:Dinov2Vision"}
 
 
 def load_vision_tower(weights: Weights) -> VisionTower:
-    """The image half of an image-text model, in evaluation mode, its parameters trainable."""
+    """Load the image half of an image-text model, in evaluation mode, its parameters trainable."""
     return _choose(weights, _VISION, "an image-text tower")(weights).eval()
 
 
 def load_guidance_tower(weights: Weights) -> VisionTower:
-    """DINOv2, in evaluation mode, its parameters trainable."""
+    """Load DINOv2, in evaluation mode, its parameters trainable."""
     return _choose(weights, _GUIDANCE, "a guidance tower")(weights).eval()
 
 
 def load_text_tower(weights: Weights) -> TextTower:
-    """The text half of an image-text model."""
+    """Load the text half of an image-text model."""
     return _choose(weights, _TEXT, "a text tower")(weights).eval()
 
 
 def text_width(weights: Weights) -> int:
-    """The width of an image-text model's text space, from its config alone."""
+    """Read the width of an image-text model's text space, from its config alone."""
     if family_of(weights) == "llm2clip":
         return weights.read_json("config.json")["projection_dim"]
     return _choose(weights, _TEXT, "a text tower").width_of(weights)
 
 
 def family_of(weights: Weights) -> str:
-    """`open_clip`, `llm2clip`, or else the config's `model_type`."""
+    """Return `open_clip`, `llm2clip`, or else the config's `model_type`."""
     if weights.name.startswith(OPEN_CLIP):
         return "open_clip"
     config = weights.read_json("config.json")
@@ -62,5 +66,4 @@ def _choose(weights: Weights, classes: dict[str, str], role: str) -> Any:
             f"{weights.name} is a model of type {family!r}, which cannot be {role}. "
             f"Use weights of type {' or '.join(classes)}."
         )
-    module, name = classes[family].split(".")
-    return getattr(import_module(f"{__package__}.{module}"), name)
+    return resolve_name(f"{__package__}.{classes[family]}")

@@ -115,7 +115,7 @@ class _NativeVision(VisionTower):
 
 
 class _TimmVision(VisionTower):
-    """Each patch is what the pooling head would give if it attended to that patch alone."""
+    """Gives for each patch what the pooling head would if it attended to that patch alone."""
 
     def __init__(self, model: Any, settings: _Settings) -> None:
         patch_size = model.trunk.patch_embed.patch_size[0]
@@ -135,7 +135,7 @@ class _TimmVision(VisionTower):
         return project(trunk.head(trunk.fc_norm(patches))), project(trunk.forward_head(tokens))
 
 
-class Text(TextTower):
+class OpenCLIPText(TextTower):
     """open_clip's own text transformer, with the tokenizer and cleaning that its config names."""
 
     def __init__(self, weights: Weights) -> None:

@@ -18,6 +18,8 @@ from oacbm_mm.errors import UserError
 
 from .weights import Weights
 
+PixelStatistics = tuple[list[float], list[float]]
+
 
 @contextmanager
 def reading(weights: Weights) -> Iterator[None]:
@@ -59,7 +61,7 @@ def _refuse_missing(weights: Weights, keys: Collection[str]) -> None:
 def load_model(
     model_class: Any, weights: Weights, config: Any, dtype: torch.dtype = torch.float32
 ) -> Any:
-    """The part of the checkpoint that `model_class` needs, in evaluation mode."""
+    """Load the part of the checkpoint that `model_class` needs, in evaluation mode."""
     weights.tensor_files()
     with reading(weights):
         model, report = model_class.from_pretrained(
@@ -77,7 +79,7 @@ def load_model(
 
 
 def read_tensors(weights: Weights, files: Iterable[Path]) -> dict[str, Tensor]:
-    """All tensors of the files, memory-mapped, so that unused ones cost nothing."""
+    """Read all tensors of the files, memory-mapped, so that unused ones cost nothing."""
     tensors: dict[str, Tensor] = {}
     with reading(weights):
         for path in files:
@@ -106,8 +108,8 @@ def load_tokenizer(weights: Weights, config: Any) -> Any:
         )
 
 
-def pixel_statistics(weights: Weights) -> tuple[list[float], list[float]]:
-    """The mean and standard deviation of each channel, as the checkpoint states them."""
+def pixel_statistics(weights: Weights) -> PixelStatistics:
+    """Read the mean and standard deviation of each channel, as the checkpoint states them."""
     path = weights.file("preprocessor_config.json", "processor_config.json")
     settings = weights.read_json(path.name)
     settings = settings.get("image_processor", settings)

@@ -12,13 +12,13 @@ from .weights import Weights
 
 
 def _config(weights: Weights) -> Any:
-    """A `SiglipConfig`. transformers types its halves as they may be given, not as they are."""
+    """Read a `SiglipConfig`. transformers types its halves as they may be given, not as read."""
     with reading(weights):
         return SiglipConfig.from_dict(weights.read_json("config.json"))
 
 
 class SiglipVision(VisionTower):
-    """Each patch is what the pooling head would give if it attended to that patch alone."""
+    """Gives for each patch what the pooling head would if it attended to that patch alone."""
 
     def __init__(self, weights: Weights) -> None:
         config = _config(weights).vision_config
@@ -34,11 +34,11 @@ class SiglipVision(VisionTower):
         return self.to_text_space(output.last_hidden_state), output.pooler_output
 
     def project(self, states: Tensor) -> Tensor:
-        """(..., D) output of the last block to the text space."""
+        """Map the (..., D) output of the last block to the text space."""
         return self.to_text_space(self.model.post_layernorm(states))
 
     def to_text_space(self, tokens: Tensor) -> Tensor:
-        """(..., D) final tokens, through the head's value path and its residual MLP."""
+        """Pass (..., D) final tokens through the head's value path and its residual MLP."""
         head, value = self.model.head, slice(2 * self.width, None)
         attention = head.attention
         tokens = F.linear(tokens, attention.in_proj_weight[value], attention.in_proj_bias[value])

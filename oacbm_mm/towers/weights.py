@@ -78,13 +78,13 @@ class Weights:
         return {"name": self.name, "revision": self.revision, **local}
 
     def file(self, *choices: str) -> Path:
-        """The first of these files that is on disk, or else the first that can be downloaded."""
+        """Find the first of these files on disk, or else download the first that the hub has."""
         for choice in choices:
             if (self.folder / choice).is_file():
                 return self.folder / choice
         if self.repo:
             return _download(self.repo, self.revision, choices)
-        raise _lacking(self.name, choices)
+        raise _missing_file_error(self.name, choices)
 
     def read_json(self, filename: str) -> dict[str, Any]:
         path = self.file(filename)
@@ -94,7 +94,7 @@ class Weights:
             raise UserError(f"{path} is not JSON ({error}). Download or save it again.") from None
 
     def tensor_files(self) -> list[Path]:
-        """The one file, or all shards, of a checkpoint in transformers' format."""
+        """Fetch the one file, or all shards, of a checkpoint in transformers' format."""
         path = self.file(
             "model.safetensors",
             "model.safetensors.index.json",
@@ -107,7 +107,7 @@ class Weights:
         return [self.file(shard) for shard in sorted(shards)]
 
     def tokenizer_folder(self) -> Path:
-        """`folder`, once the tokenizer's files are in it."""
+        """Fetch the tokenizer's files into `folder`, and return it."""
         ready = (self.folder / "tokenizer_config.json").is_file() and any(
             (self.folder / name).is_file() for name in _VOCABULARIES
         )
@@ -164,7 +164,7 @@ def _resolve_architecture(name: str, revision: str | None) -> Weights:
 
 
 def locate(name: str, place: str, revision: str | None, *anchors: str) -> Weights:
-    """The weights in `place`, a folder or a repository that has one of the files `anchors`."""
+    """Find the weights in `place`, a folder or repository with one of the files `anchors`."""
     path = Path(place).expanduser()
     if path.is_file():
         raise UserError(f"{place} is a file. Name the folder that holds it and its {anchors[0]}.")
@@ -183,10 +183,10 @@ def _download(repo: str, revision: str | None, choices: Sequence[str]) -> Path:
     for choice in choices:
         with _downloading(repo), suppress(RemoteEntryNotFoundError):
             return Path(hf_hub_download(repo, choice, revision=revision))
-    raise _lacking(repo, choices)
+    raise _missing_file_error(repo, choices)
 
 
-def _lacking(name: str, choices: Sequence[str]) -> UserError:
+def _missing_file_error(name: str, choices: Sequence[str]) -> UserError:
     return UserError(
         f"{name} has no {' or '.join(choices)}. Name a complete checkpoint, as `hf download` or "
         "`save_pretrained` writes it. Weights in open_clip's format take the prefix "
@@ -218,7 +218,7 @@ def _downloading(repo: str) -> Iterator[None]:
 
 
 def _hash_file(path: Path) -> str:
-    """A file's SHA-256. That of a large file is remembered until the file changes."""
+    """Compute a file's SHA-256. That of a large file is remembered until the file changes."""
     status = path.stat()
     large = status.st_size >= _LARGE
     state = repr((str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns))

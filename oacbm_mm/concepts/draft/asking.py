@@ -41,7 +41,7 @@ class Asker:
     replay: bool = False
 
     def ask_all(self, questions: Sequence[Question[T]], title: str) -> list[T | None]:
-        """The answers in order, with None, and a warning, where no reply was usable."""
+        """Return the answers in order, with None, and a warning, where no reply was usable."""
         answers: list[T | None] = []
         with ThreadPoolExecutor(self.llm.workers) as pool:
             # A lone worker stays on this thread, where Ctrl-C stops it at once.

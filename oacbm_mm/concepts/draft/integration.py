@@ -1,6 +1,6 @@
 """Integration: from each object's own attributes to a vocabulary that objects share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from ..text import log
@@ -19,8 +19,7 @@ def integrate(
     table: Table, classes: ClassNames, asker: Asker, encoder: Encoder | None, threshold: float
 ) -> Table:
     """Reword class names away, merge near-duplicates, cluster, and keep what is informative."""
-    table = _without_class_names(table, classes, asker)
-    table = _merge_same_words(table)
+    table = _merge_same_words(_without_class_names(table, classes, asker))
     if encoder is not None:
         merged = {
             (part, phrase): kept
@@ -33,10 +32,10 @@ def integrate(
 
 
 def _by_part(table: Table) -> dict[str, list[str]]:
-    """Each part's distinct attributes, the most used first."""
-    counts: dict[str, Counter[str]] = {}
+    """List each part's distinct attributes, the most used first."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     for (_, part), phrases in table.items():
-        counts.setdefault(part, Counter()).update(phrases)
+        counts[part].update(phrases)
     return {part: [phrase for phrase, _ in count.most_common()] for part, count in counts.items()}
 
 
@@ -89,7 +88,7 @@ def _cluster(table: Table, classes: ClassNames, asker: Asker, encoder: Encoder |
 
 
 def _universal_last(table: Table) -> Table:
-    """An attribute that every owner of the part has separates none of them."""
+    """Rank last an attribute that every owner of the part has, as it separates none of them."""
     owners = Counter(part for _, part in table)
     uses = Counter((part, phrase) for (_, part), phrases in table.items() for phrase in phrases)
     return {

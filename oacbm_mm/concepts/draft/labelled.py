@@ -92,7 +92,7 @@ def _read(path: Path) -> _Coco:
 
 
 def _owners(coco: _Coco, path: Path) -> tuple[dict[int | str, str], dict[str, tuple[str, ...]]]:
-    """The owner of each category id, and the parts of each owner."""
+    """Find the owner of each category id, and the parts of each owner."""
     used = {annotation.category_id for annotation in coco.annotations}
     owner_of: dict[int | str, str] = {}
     groups: dict[str, list[str]] = defaultdict(list)

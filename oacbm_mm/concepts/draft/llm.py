@@ -74,11 +74,11 @@ class ServerLLM:
             )
             choice = completion.choices[0]
             text = choice.message.content or ""
-            return Reply(self._without_key(text), choice.finish_reason == "length")
+            return Reply(self._redact(text), choice.finish_reason == "length")
         except openai.APIError as error:
             if isinstance(error, openai.BadRequestError) and error.param in options:
                 return self._chat_without(str(error.param), options, messages)
-            raise self._explain(error) from None
+            raise self._as_user_error(error) from None
         except (AttributeError, IndexError, TypeError, ValueError):
             raise UserError(
                 f"{self._shown} answered, but not with a chat completion. "
@@ -86,7 +86,7 @@ class ServerLLM:
             ) from None
 
     def _chat_without(self, name: str, old: dict[str, Any], messages: Sequence[Message]) -> Reply:
-        """Reasoning models refuse a temperature, and know the token limit by another name."""
+        """Retry without an option. Reasoning models refuse `temperature` and `max_tokens`."""
         options = {key: value for key, value in old.items() if key != name}
         if name == "max_tokens":
             options["max_completion_tokens"] = old[name]
@@ -95,10 +95,10 @@ class ServerLLM:
         self._options = options
         return self.chat(messages)
 
-    def _without_key(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         return text.replace(self._key, "***") if len(self._key) >= 8 else text
 
-    def _explain(self, error: Exception) -> UserError:
+    def _as_user_error(self, error: Exception) -> UserError:
         status = getattr(error, "status_code", 0)
         fix = {
             0: "Check that the server is running, or raise --llm-timeout.",
@@ -107,7 +107,7 @@ class ServerLLM:
             404: f"Check the model name {self._model!r}, and that the URL ends in /v1.",
             429: "Wait, or lower --llm-workers.",
         }.get(status, "See the server's log.")
-        said = " ".join(self._without_key(str(error)).split())[:300].rstrip(".")
+        said = " ".join(self._redact(str(error)).split())[:300].rstrip(".")
         return UserError(f"{self._shown}: {said}. {fix} A new run resumes from the cached replies.")
 
 
@@ -147,7 +147,7 @@ class LocalLLM:
 
 
 def load_pretrained(name: str, auto_class: str, flag: str) -> tuple[Any, Any]:
-    """The tokenizer and model, on a GPU if there is one. No code from the model is run."""
+    """Load the tokenizer and model, on a GPU if there is one. No code from the model is run."""
     import torch
     import transformers
 

@@ -55,10 +55,10 @@ def draft_tree(
         attempts: How often a question is put before it is given up.
         replay: Use cached replies only.
     """
-    names = _checked(objects)
+    names = _clean_names(objects)
     keys = distinct_ids(names, ids)
     asker = Asker(llm, Path(cache) if cache else cache_root() / "drafts", attempts, replay)
-    labelled = _labelled(names, keys, parts or {})
+    labelled = _labelled_parts(names, keys, parts or {})
     table = _collect(names, descriptions or names, labelled, asker, (per_part or 2) + 1)
     model = MeanPoolEncoder(encoder) if isinstance(encoder, str) else encoder
     table = integrate(table, ClassNames(names), asker, model, threshold)
@@ -76,12 +76,12 @@ def draft_tree(
 
 
 def leftovers(tree: ConceptTree) -> list[tuple[str, str]]:
-    """Each (object, part) that no attribute describes."""
+    """List each (object, part) that no attribute describes."""
     described = {(row.object_id, row.part) for row in tree.rows if row.attribute}
     return [(r.object, r.part) for r in tree.rows if (r.object_id, r.part) not in described]
 
 
-def _checked(objects: Sequence[str]) -> list[str]:
+def _clean_names(objects: Sequence[str]) -> list[str]:
     if len(objects) > MAX_OBJECTS:
         raise UserError(f"{len(objects):,} objects are over the limit of {MAX_OBJECTS:,}.")
     names = [clean_name(name, "An object") for name in objects]
@@ -90,7 +90,7 @@ def _checked(objects: Sequence[str]) -> list[str]:
     return names
 
 
-def _labelled(
+def _labelled_parts(
     names: Sequence[str], keys: Sequence[str], parts: Mapping[str, Sequence[str]]
 ) -> list[list[str]]:
     known = {name_key(clean_name(key, "An object")): value for key, value in parts.items()}
@@ -131,7 +131,7 @@ def _collect(
 def _decompose(
     names: Sequence[str], descriptions: Sequence[str], labelled: Sequence[list[str]], asker: Asker
 ) -> list[list[str]]:
-    """Each object's parts, with one spelling a part. Labelled parts set the spelling."""
+    """List each object's parts, with one spelling a part. Labelled parts set the spelling."""
     spelling: dict[object, str] = {}
     result = [[spelling.setdefault(name_key(part), part) for part in parts] for parts in labelled]
     spelling = {words(part): part for part in spelling.values()}

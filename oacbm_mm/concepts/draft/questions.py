@@ -98,7 +98,7 @@ def attributes_of(
 
 
 def rewording(part: str, attribute: str, classes: ClassNames) -> Question[str]:
-    """The answer is the attribute without class names, or empty if it says nothing else."""
+    """Ask for the attribute without class names. The answer is empty if it says nothing else."""
 
     def read(value: Any) -> str:
         return _without_classes(_Rewrite.model_validate(value).attribute or "", classes)
@@ -114,7 +114,7 @@ def rewording(part: str, attribute: str, classes: ClassNames) -> Question[str]:
 
 
 def clusters_of(part: str, phrases: Sequence[str], classes: ClassNames) -> Question[dict[str, str]]:
-    """The answer maps each phrase to its group's wording, which is empty if uninformative."""
+    """Ask for groups. The answer maps each phrase to its group's wording, or "" to drop it."""
 
     def read(value: Any) -> dict[str, str]:
         groups = _Groups.model_validate(value).groups

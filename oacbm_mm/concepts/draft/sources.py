@@ -3,6 +3,7 @@
 import csv
 import re
 import runpy
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,14 +32,14 @@ class Subject(NamedTuple):
 
 
 def from_words(names: Sequence[str]) -> list[Subject]:
-    """Names as typed on a command line, where people also put commas between them."""
+    """Read names as typed on a command line, where people also put commas between them."""
     if len(names) == 1:
         names = [name for name in names[0].split(",") if name.strip()]
     return [_subject(name.strip(", "), "--objects") for name in names]
 
 
 def from_names_file(path: Path) -> list[Subject]:
-    """One name a line, ImageNet's or CUB's class list, or a table with a `name` column."""
+    """Read one name a line, ImageNet's or CUB's class list, or a table with a `name` column."""
     lines = [
         (f"{path}, line {number}", line)
         for number, line in enumerate(read_text(path, _MAX_BYTES).split("\n"), 1)
@@ -58,7 +59,7 @@ def from_names_file(path: Path) -> list[Subject]:
 
 
 def from_folders(root: Path) -> list[Subject]:
-    """One object for each subfolder, in sorted order."""
+    """List one object for each subfolder, in sorted order."""
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Name the folder that has one subfolder a class.")
     names = sorted(item.name for item in root.iterdir() if item.is_dir())
@@ -72,7 +73,7 @@ def from_folders(root: Path) -> list[Subject]:
 
 
 def from_tree(tree: ConceptTree) -> list[Subject]:
-    """The tree's objects, with their ids, splits and parts."""
+    """List the tree's objects, with their ids, splits and parts."""
     found: dict[str, Subject] = {}
     for row in tree.rows:
         if row.object:
@@ -85,7 +86,7 @@ def from_tree(tree: ConceptTree) -> list[Subject]:
 
 
 def from_imagenet() -> list[Subject]:
-    """ImageNet-1k in label order, as mmpretrain names it."""
+    """List ImageNet-1k in label order, as mmpretrain names it."""
     spec = find_spec("mmpretrain")
     if spec is None or spec.origin is None:
         raise UserError("--imagenet takes its names from mmpretrain. Install it, or use --names.")
@@ -137,9 +138,7 @@ def _from_table(
 def _distinct(subjects: list[Subject], path: Path) -> list[Subject]:
     if not subjects:
         raise UserError(f"{path} has a header and no names. Write one object a line.")
-    met = set()
-    for subject in subjects:
-        if subject.id and subject.id in met:
-            raise UserError(f"{path} has the id {subject.id} twice. Keep one line for it.")
-        met.add(subject.id)
+    for key, count in Counter(subject.id for subject in subjects).items():
+        if key and count > 1:
+            raise UserError(f"{path} has the id {key} twice. Keep one line for it.")
     return subjects
