@@ -29,6 +29,7 @@ from oacbm_mm.engine import runs
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
 from oacbm_mm.io.storage import write_json
 from oacbm_mm.models.checkpoints import read_checkpoint
+from oacbm_mm.structures.grounding import Grounding
 from tests import recipes, tiny
 
 Figures = dict[str, float]
@@ -126,12 +127,13 @@ def agreement(cfg: Config) -> Figures:
         build_data(cfg, "test_dataloader"),
     )
     inputs = torch.stack(batch_of(data, 2)["inputs"]).float()
-    found = model.extract_feat(inputs.to(get_device()))
-    expected = model.cpu().extract_feat(inputs)
-    apart = {
-        name: (getattr(found, name).cpu() - getattr(expected, name)).abs().max().item()
-        for name in ("patch_scores", "maps", "mask")
-    }
+
+    def outputs(one: Grounding) -> dict[str, torch.Tensor]:
+        return {"patch_scores": one.scores.patch, "maps": one.parts.maps, "mask": one.objects.masks}
+
+    actual = outputs(model.extract_feat(inputs.to(get_device())))
+    expected = outputs(model.cpu().extract_feat(inputs))
+    apart = {name: (x.cpu() - expected[name]).abs().max().item() for name, x in actual.items()}
     return require(all(value < 0.01 for value in apart.values()), apart)
 
 

@@ -36,10 +36,10 @@ def pruning(concepts: int) -> None:
     tallies = {"pruned": Tally(data.tree), "unpruned": Tally(data.tree)}
     for number in progress(range(len(data)), "Scoring", " photos"):
         item = data[number]
-        encoded = model.grounder.encode(item["inputs"][None].float())
+        features = model.grounder.encode(item["inputs"][None].float())
         for name, tally in tallies.items():
-            found = model.grounder.ground(encoded, data.tree, prune=name == "pruned")
-            tally.add(model.answer(found, [item["data_samples"]]))
+            grounding = model.grounder.ground(features, data.tree, prune=name == "pruned")
+            tally.add(model.postprocess_result(grounding, [item["data_samples"]]))
     for name, tally in tallies.items():
         show(f"{concepts} concepts, {name}:", tally)
 

@@ -21,6 +21,11 @@ class Concept(NamedTuple):
     facet: str = ""
 
     @property
+    def key(self) -> tuple[str, str]:
+        """What tells a concept from any other, in any tree."""
+        return self.part, self.attribute
+
+    @property
     def name(self) -> str:
         return f"{self.part}: {self.attribute}" if self.attribute else self.part
 
@@ -142,9 +147,14 @@ class ConceptTree:
         return np.array([index[concept.facet] for concept in self.concepts], dtype=np.int64)
 
     @cached_property
-    def bare(self) -> NDArray[np.bool_]:
+    def is_part_only(self) -> NDArray[np.bool_]:
         """(K,) true for a concept that is a part's name alone."""
         return np.array([not concept.attribute for concept in self.concepts], dtype=bool)
+
+    @property
+    def bare(self) -> NDArray[np.bool_]:
+        """The first release's name for `is_part_only`."""
+        return self.is_part_only
 
     @cached_property
     def unseen(self) -> NDArray[np.bool_]:

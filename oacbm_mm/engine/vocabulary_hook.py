@@ -13,17 +13,19 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.models.base_grounder import BaseGrounder
 from oacbm_mm.models.checkpoints import check_fit, describe
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.necks.cost_aggregation import CostAggregationNeck
+from oacbm_mm.models.text_encoders.text_bank import TextBank
 from oacbm_mm.registry import register
 
 
 @register("HOOKS")
 class VocabularyHook(Hook):
-    """Needed by every model that holds a `Grounder`. It leaves any other model alone."""
+    """Gives the tree to a model that holds a `Grounder` or our neck, and leaves others alone."""
 
     priority = "HIGHEST"
 
     def before_train(self, runner: Runner) -> None:
-        if not _grounders(runner.model):
+        if not any(isinstance(module, TextBank) for module in runner.model.modules()):
             return
         tree = _tree(runner.train_dataloader)
         # DDP fixes the sizes of the gradients as it wraps, and the tree changes some of them.
@@ -31,8 +33,11 @@ class VocabularyHook(Hook):
         if wrapped:
             runner.model = runner.model.module
             gc.collect()
+        # After a stock backbone or neck, the head has the sizes that its config gives.
+        grounded = _grounders(runner.model)
+        sized = (BaseGrounder, ConceptBottleneckHead) if grounded else CostAggregationNeck
         for module in runner.model.modules():
-            if isinstance(module, BaseGrounder | ConceptBottleneckHead):
+            if isinstance(module, sized):
                 module.start_training(tree)
         if wrapped:
             runner.model = runner.wrap_model(runner.cfg.get("model_wrapper_cfg"), runner.model)

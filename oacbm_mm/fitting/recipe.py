@@ -153,7 +153,7 @@ def _grounder(plan: Plan) -> Settings:
     if plan.kind == "keypoints":
         neck = dict(keep=None) if plan.start else dict(keep=None, width=16)
         grounder |= dict(neck=neck, exclusive=False)
-        if not plan.tree.bare.all():
+        if not plan.tree.is_part_only.all():
             grounder["attributes"] = dict(type="AttributeReader", dropout=0.3)
         if not any(sample.box or sample.regions for sample in plan.source.samples):
             grounder["mask_head"] = None

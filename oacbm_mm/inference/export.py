@@ -11,12 +11,12 @@ import torch
 from onnx import compose, parser
 from torch import Tensor, nn
 
-from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.inference.explainer import Explainer
-from oacbm_mm.inference.vocabularies import Concepts, as_tree
+from oacbm_mm.inference.inferencer import ConceptInferencer
+from oacbm_mm.inference.vocabularies import Concepts
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.io.storage import PathLike, replacing
+from oacbm_mm.models.heads.bottleneck import rule_logits
 from oacbm_mm.structures.explanation import UNTRAINED
 from oacbm_mm.towers import graphs
 
@@ -51,20 +51,17 @@ _FILTER = 'mode = "cubic", antialias = 1, cubic_coeff_a = -0.5, exclude_outside 
 class _Answers(nn.Module):
     """(B, 3, H, W) RGB in 0..255 to the file's outputs."""
 
-    def __init__(self, explainer: Explainer, tree: ConceptTree) -> None:
+    def __init__(self, inferencer: ConceptInferencer) -> None:
         super().__init__()
-        self.model, self.readout = explainer.model, explainer.head.readout
+        self.model, self.readout, tree = inferencer.model, inferencer.head.readout, inferencer.tree
         self.model.set_vocabulary(tree)
-        self.rule = explainer.rule(tree) if tree.objects else None
+        self.rule = inferencer.head.rule(tree) if tree.objects else None
         self.names = ["logits"] * bool(self.rule) + ["scores", "maps", "object_mask"]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        found = self.model.extract_feat(pixels)
-        answers = found.scores(self.readout), found.maps, found.mask[:, 0]
-        if self.rule is None:
-            return answers
-        weight, bias = (torch.tensor(x).float() for x in (self.rule.weight, self.rule.bias))
-        return (answers[0] @ weight.T + bias, *answers)
+        one = self.model.extract_feat(pixels)
+        answers = one.scores.under(self.readout), one.parts.maps, one.objects.masks[:, 0]
+        return answers if self.rule is None else (rule_logits(self.rule, answers[0]), *answers)
 
 
 @torch.no_grad()
@@ -82,11 +79,8 @@ def export(
         raise UserError(f"{out} cannot hold the export. Name a file that ends in .onnx.")
     with replacing(out) as temporary:
         temporary.touch()
-        explainer = Explainer(checkpoint, "cpu", options or {})
-        own = explainer.model.grounder.trained_tree
-        tree = explainer.model.tree if concepts is None else as_tree(concepts, own)
-        width, height = explainer.about["preprocessing"]["size"]
-        answers = _Answers(explainer, tree).eval()
+        inferencer = ConceptInferencer(checkpoint, concepts, "cpu", options)
+        answers, (width, height) = _Answers(inferencer).eval(), inferencer.input_size
         if answers.rule and not answers.rule.trained:
             print(f"note: {UNTRAINED}", flush=True)
         model = _graph(answers, (width, height))
@@ -96,7 +90,7 @@ def export(
                 f"The export's {wrong[0]} differ from torch's by {differences[wrong[0]]:.2g}, so "
                 "nothing was written. Upgrade torch, onnxscript and onnxruntime, and try again."
             )
-        onnx.helper.set_model_props(model, {"oacbm": json.dumps(_about(answers, tree))})
+        onnx.helper.set_model_props(model, {"oacbm": json.dumps(_about(answers))})
         temporary.write_bytes(model.SerializeToString())
     return differences
 
@@ -145,13 +139,13 @@ def _differences(
     return largest
 
 
-def _about(answers: _Answers, tree: ConceptTree) -> dict[str, Any]:
-    factorised = answers.model.grounder.neck.factorised
+def _about(answers: _Answers) -> dict[str, Any]:
+    grounder, tree = answers.model.grounder, answers.model.tree
     return {
         "format_version": FORMAT_VERSION,
         "classes": list(answers.rule.classes) if answers.rule else [],
         "concepts": [concept._asdict() for concept in tree.concepts],
-        "map_of": tree.part_of.tolist() if factorised else list(range(len(tree.concepts))),
+        "map_of": grounder.reader.queries(grounder.vocabulary(tree)).concept_to_query.tolist(),
         "readout": answers.readout,
         "trained": bool(answers.rule and answers.rule.trained),
         "weight": answers.rule.weight.tolist() if answers.rule else [],

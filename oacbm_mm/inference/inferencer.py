@@ -1,28 +1,35 @@
 """Photos in, explanations out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
+from mmengine.device import get_device
+from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
 from oacbm_mm import shipped
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.inference.explainer import Explainer
 from oacbm_mm.inference.inputs import Inputs, Picture, Source, named_sources, read_picture
 from oacbm_mm.inference.regions import Box, Mask, mask_cover, unit_box, upright_mask
 from oacbm_mm.inference.vocabularies import Concepts, as_tree, check_has_objects
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.layers.losses import box_cover
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.structures.explanation import Explanation
-from oacbm_mm.structures.rule import find_concept
+from oacbm_mm.models.checkpoints import load_model, save_model
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.structures.explanation import Explanation, some_of
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import READOUTS, Objects
+from oacbm_mm.structures.rule import DecisionRule, find_concept
 
 _BATCH_PHOTOS = 4
 _BATCH_MAPS = 128
+_HEAD_KEYS = ("readout", "concepts_per_class")
 
 
 class ConceptInferencer:
@@ -53,13 +60,22 @@ class ConceptInferencer:
         if fast:
             options["grounder.backbone.fast"], device = True, device or "cpu"
         name = shipped.CLASSIFIER if model is None else model
-        self._explainer = Explainer(name, device, options)
+        path, self._device = shipped.model_path(name), _device(device)
+        wanted = {key: options.pop(f"head.{key}") for key in _HEAD_KEYS if f"head.{key}" in options}
+        self._model, self._about = load_model(path, options)
+        self.input_size = tuple(self._about["preprocessing"]["size"])
+        # An untrained head classifies by the tree's own weights, under any readout.
+        untrained = [{"readout": readout} for readout in READOUTS]
+        self.head = self.model.head or ConceptBottleneckHead(variants=untrained)
+        self.head.choose(name, **wanted)
+        self.model.to(self._device)
+        self._rules: dict[ConceptTree, DecisionRule] = {}  # Explanations share their weights.
         own = self.model.grounder.trained_tree
         self.tree = self.model.tree if concepts is None else as_tree(concepts, own)
 
     @property
     def model(self) -> ConceptModel:
-        return self._explainer.model
+        return self._model
 
     def __call__(self, inputs: Inputs, concepts: Concepts | None = None) -> list[Explanation]:
         """Explain a path, a folder, a PIL image, an RGB array, or a list of them."""
@@ -93,18 +109,27 @@ class ConceptInferencer:
                 f"encode takes one photo, and was given {'several' if sources else 'none'}. "
                 "Call the inferencer itself for a folder or a list."
             )
-        return EncodedPhoto(self, self._read(*sources[0]))
+        return EncodedPhoto(self, read_picture(*sources[0], self.input_size, self._fast))
 
     def switch_off(self, name: str) -> None:
         """Let no class use the concept `part: attribute` from now on. `save` keeps this.
 
         Under trained weights it then counts as always having its mean score from training.
         """
-        self._explainer.switch_off(self.tree.concepts[find_concept(self.tree, name)])
+        self.head.switch_off(*self.tree.concepts[find_concept(self.tree, name)].key)
+        self.model.head, self._rules = self.head.to(self._device), {}
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint with the concepts that are off and the head that was chosen."""
-        self._explainer.save(path)
+        config, variants = dict(self._about["model"]), self.head.variants
+        if self.model.head is not None:
+            own = config.get("head") or {"type": "ConceptBottleneckHead"}
+            config["head"] = {**own, **variants[self.head.chosen], "variants": [*variants.values()]}
+        try:
+            save_model(self.model.state_dict(), {**self._about, "model": config}, path)
+        except (OSError, RuntimeError) as error:  # torch.save reports a bad place as the latter.
+            cause = getattr(error, "strerror", None) or error
+            raise UserError(f"{path} cannot be written: {cause}. Choose another file.") from None
 
     def _vocabulary(self, concepts: Concepts | None, classify: bool) -> ConceptTree:
         own = self.model.grounder.trained_tree
@@ -113,17 +138,12 @@ class ConceptInferencer:
             check_has_objects(tree)
         return tree
 
-    def _read(self, name: str, source: Source) -> Picture:
-        width, height = self._explainer.about["preprocessing"]["size"]
-        return read_picture(name, source, (width, height), self._fast)
-
     def _pictures(
         self, sources: Iterable[tuple[str, Source]], failures: list[tuple[str, str]] | None
     ) -> Iterator[Picture]:
-        bar = tqdm(sources, unit=" photos", delay=3, mininterval=1, leave=False)
-        for name, source in bar:
+        for name, source in tqdm(sources, unit=" photos", delay=3, mininterval=1, leave=False):
             try:
-                picture = self._read(name, source)
+                picture = read_picture(name, source, self.input_size, self._fast)
             except UserError as error:
                 if failures is None:
                     raise
@@ -134,13 +154,66 @@ class ConceptInferencer:
     def _batches(
         self, pictures: Iterator[Picture], tree: ConceptTree, classify: bool
     ) -> Iterator[Explanation]:
-        explainer = self._explainer
-        maps = len(tree.parts if self.model.grounder.neck.factorised else tree.concepts)
+        grounder = self.model.grounder
+        maps = len(grounder.reader.queries(grounder.vocabulary(tree)).names)
         size = min(_BATCH_PHOTOS, max(1, _BATCH_MAPS // maps))
-        size = 1 if self.model.grounder.prunes(tree) else size
         while batch := list(islice(pictures, size)):
-            found = explainer.ground(explainer.encode(batch), tree)
-            yield from explainer.explanations(batch, found, classify)
+            yield from self._explain(batch, self._encode(batch), tree, classify)
+
+    @torch.no_grad()
+    def _encode(self, pictures: Sequence[Picture]) -> list[ImageFeatures]:
+        pixels = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
+        return self.model.encode(pixels.to(self._device).permute(0, 3, 1, 2).contiguous().float())
+
+    @torch.no_grad()
+    def _explain(
+        self,
+        pictures: Sequence[Picture],
+        views: Sequence[ImageFeatures],
+        tree: ConceptTree,
+        classify: bool,
+        objects: Objects | None = None,
+        notes: Sequence[str] = (),
+    ) -> list[Explanation]:
+        """Run the stages that follow the towers, on one object a photo."""
+        if classify and tree not in self._rules:
+            self._rules = {tree: self.head.rule(tree)}
+        notes, explanations = (*self._notes(tree, classify), *notes), []
+        each = (one for some in self.model.groundings(views, tree, objects) for one in some)
+        for picture, grounding in zip(pictures, each, strict=True):
+            map_of = grounding.parts.concept_to_map.cpu().numpy()
+            # A tower's own maps are faint everywhere, so they prove no absence.
+            least = 0 if self.model.grounder.trained.value["queries"] else 1
+            visibility = np.full(len(tree.parts), least, dtype=np.float32)
+            np.maximum.at(visibility, tree.part_of, _array(grounding.parts.presence[0])[map_of])
+            explanation = Explanation(
+                image=picture.name,
+                size=picture.frame.size,
+                thumbnail=picture.thumbnail,
+                tree=tree,
+                scores=_array(grounding.scores.under(self.head.readout)[0]),
+                maps=_array(grounding.parts.maps[0]),
+                map_of=map_of,
+                object_mask=_array(grounding.objects.masks[0, 0]),
+                visibility=visibility,
+                rule=self._rules[tree] if classify else None,
+                readout=self.head.readout,
+                extra_notes=notes,
+            )
+            explanations.append(explanation)
+        return explanations
+
+    def _notes(self, tree: ConceptTree, classify: bool) -> Iterator[str]:
+        grounder = self.model.grounder
+        for kind, names in grounder.reader.untrained(tree, grounder.trained).items():
+            if names:
+                yield (
+                    f"The model was not trained on these {kind}, and reads them zero-shot: "
+                    f"{some_of(names, '; ')}."
+                )
+        off = [tree.concepts[k].name for k in np.flatnonzero(~self.head.allowed(tree))]
+        if classify and off:
+            yield f"Switched off, so no class uses them: {some_of(off, '; ')}."
 
 
 class EncodedPhoto:
@@ -152,54 +225,59 @@ class EncodedPhoto:
     """
 
     def __init__(self, inferencer: ConceptInferencer, picture: Picture) -> None:
-        self._inferencer, self._explainer = inferencer, inferencer._explainer
-        self._picture = picture
-        self._views = self._explainer.encode([picture])
-        self._grid: tuple[int, int] | None = None
+        self._inferencer, self._picture = inferencer, picture
+        self._views = inferencer._encode([picture])
 
     def explain(
         self, concepts: Concepts | None = None, box: Box | None = None, mask: Mask | None = None
     ) -> Explanation:
-        """The class among the vocabulary's objects, and why."""
-        return self._answer(concepts, box, mask, classify=True)
+        """Name the class among the vocabulary's objects, and say why."""
+        return self._explain(concepts, box, mask, classify=True)
 
     def ground(
         self, concepts: Concepts | None = None, box: Box | None = None, mask: Mask | None = None
     ) -> Explanation:
-        """A map and a score for each concept, and no class."""
-        return self._answer(concepts, box, mask, classify=False)
+        """Give a map and a score for each concept, and no class."""
+        return self._explain(concepts, box, mask, classify=False)
 
-    def _answer(
+    def _explain(
         self, concepts: Concepts | None, box: Box | None, mask: Mask | None, classify: bool
     ) -> Explanation:
-        tree = self._inferencer._vocabulary(concepts, classify)
-        region, notes = self._object(tree, box, mask)
-        found = self._explainer.ground(self._views, tree, region)
-        self._grid = found.maps.shape[2], found.maps.shape[3]
-        return self._explainer.explanations([self._picture], found, classify, notes)[0]
+        tree, given = self._inferencer._vocabulary(concepts, classify), self._objects(box, mask)
+        return self._inferencer._explain([self._picture], self._views, tree, classify, *given)[0]
 
-    def _object(
-        self, tree: ConceptTree, box: Box | None, mask: Mask | None
-    ) -> tuple[Tensor | None, list[str]]:
-        """(1, 1, h, w) to take the place of the model's own object mask, and a note on it."""
+    def _objects(self, box: Box | None, mask: Mask | None) -> tuple[Objects | None, list[str]]:
+        """Return what takes the place of the mask head's object, and a note on it."""
         name, frame = self._picture.name, self._picture.frame
         if box is not None and mask is not None:
             raise UserError("Both a box and a mask were given for the object. Give one of them.")
+        # On the maps' own grid: a mask of another size would be blurred.
+        height, width = self._inferencer.model.grounder.neck.map_size(self._views[0].adapted)
         if box is not None:
             corners = torch.from_numpy(unit_box(box, frame.size, name)).float()
-            kind, cover = "box", box_cover(corners[None], self._map_size(tree))
+            kind, cover = "box", box_cover(corners[None], (height, width))
         elif mask is not None:
-            values = upright_mask(mask, frame)
-            height, width = self._map_size(tree)
-            kind, cover = "mask", torch.from_numpy(mask_cover(values, (width, height)))[None, None]
+            values = mask_cover(upright_mask(mask, frame), (width, height))
+            kind, cover = "mask", torch.from_numpy(values)[None, None]
         else:
             return None, []
         # An object smaller than a cell of the maps still counts in full.
-        return cover / cover.max(), [f"The object was given as a {kind}, not found by the model."]
+        objects = Objects((cover / cover.max()).to(self._views[0].pixels.device))
+        return objects, [f"The object was given as a {kind}, not found by the model."]
 
-    def _map_size(self, tree: ConceptTree) -> tuple[int, int]:
-        """(h, w). Only the neck knows it, and a mask of another size would be blurred."""
-        if self._grid is None:
-            maps = self._explainer.ground(self._views[:1], tree).maps
-            self._grid = maps.shape[2], maps.shape[3]
-        return self._grid
+
+def _array(values: Tensor) -> NDArray[Any]:
+    """Copy, so that one explanation does not hold its whole batch in memory."""
+    return values.float().cpu().numpy().copy()
+
+
+def _device(name: Any) -> torch.device:
+    try:
+        device = torch.device(get_device() if name is None else name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0][:120]
+        raise UserError(
+            f"The device {name!r} cannot be used ({cause}). Give cpu, or a GPU such as cuda:0."
+        ) from None
+    return device

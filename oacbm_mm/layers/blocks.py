@@ -1,7 +1,11 @@
-"""Transformer pieces that several layers share."""
+"""Pieces that several layers share."""
 
+from collections.abc import Hashable, Iterable
+
+import torch
 import torch.nn.functional as F
 from einops import rearrange
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 
@@ -45,3 +49,18 @@ def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     if tuple(maps.shape[-2:]) == tuple(size):
         return maps
     return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)
+
+
+def columns(values: Tensor, numbers: ArrayLike) -> Tensor:
+    """Return `values[:, numbers]`, whose own gradient varies on a CPU where a number repeats."""
+    return values.index_select(1, torch.as_tensor(numbers, device=values.device))
+
+
+def positions(items: Iterable[Hashable], among: Iterable[Hashable]) -> Tensor:
+    """Return where each item stands in `among`, or -1.
+
+    >>> positions("cat", "abc")
+    tensor([ 2,  0, -1])
+    """
+    index = {item: position for position, item in enumerate(among)}
+    return torch.tensor([index.get(item, -1) for item in items])

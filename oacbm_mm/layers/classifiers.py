@@ -52,8 +52,8 @@ def _standard(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return (scores - mean) / (spread + 1e-8), mean, spread + 1e-8
 
 
-def logistic(scores: Tensor, labels: Tensor, classes: int, freedom: float) -> Linear:
-    """Logistic regression on standardised scores. `freedom` is scikit-learn's C."""
+def logistic(scores: Tensor, labels: Tensor, classes: int, C: float) -> Linear:
+    """Logistic regression on standardised scores. `C` is scikit-learn's."""
     inputs, mean, spread = _standard(scores)
     weight, bias = torch.zeros(classes, scores.shape[1]), torch.full((classes,), _NEVER)
     present = labels.unique()
@@ -61,7 +61,7 @@ def logistic(scores: Tensor, labels: Tensor, classes: int, freedom: float) -> Li
     if len(present) > 1:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            model = LogisticRegression(C=freedom, max_iter=200).fit(inputs.numpy(), labels.numpy())
+            model = LogisticRegression(C=C, max_iter=200).fit(inputs.numpy(), labels.numpy())
         rows = present[-len(model.coef_) :]  # For two classes there is only the second's row.
         weight[rows], bias[rows] = weight.new_tensor(model.coef_), bias.new_tensor(model.intercept_)
     return Linear(weight, bias).before(mean, spread)

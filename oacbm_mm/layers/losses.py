@@ -15,6 +15,11 @@ def weighted_bce(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     return ((loss.flatten(1) * weight).sum(dim=1) / weight.sum(dim=1).clamp(min=1)).mean()
 
 
+def attribute_bce(logits: Tensor, targets: Tensor, visible: Tensor | float = 1) -> Tensor:
+    """The same on (B, K) targets in 0..1, leaving out those of -1 and those not `visible`."""
+    return weighted_bce(logits, targets.clamp(min=0), visible * (targets >= 0))
+
+
 def distillation(student: Tensor, teacher: Tensor, temperature: float = 2.0) -> Tensor:
     """The divergence of (B, C) logits from the teacher's, both softened. The teacher stays put."""
     ours, theirs = ((x.float() / temperature).log_softmax(1) for x in (student, teacher.detach()))
@@ -45,9 +50,9 @@ def mask_from_box(boxes: Tensor, guidance: Tensor, size: tuple[int, ...]) -> Ten
     share = cover
     for _ in range(4):
         inside, outside = F.normalize(share, 1, dim=1), F.normalize(1 - share, 1, dim=1)
-        lead = looks @ (looks.mT @ (inside - outside))
-        middle = (lead * (inside + outside)).sum(dim=1, keepdim=True) / 2
-        share = (cover > 0) * (30 * (lead - middle)).sigmoid()
+        margin = looks @ (looks.mT @ (inside - outside))
+        middle = (margin * (inside + outside)).sum(dim=1, keepdim=True) / 2
+        share = (cover > 0) * (30 * (margin - middle)).sigmoid()
     share = torch.where(cover.mean(dim=1, keepdim=True) > 0.9, 1, share)  # No background to go by.
     return resize(share.view(-1, 1, *guidance.shape[-2:]), size) * box_cover(boxes, size)
 

@@ -20,7 +20,7 @@ def cosine_maps(features: Tensor, text: Tensor) -> Tensor:
     return F.linear(features, F.normalize(text, dim=-1)).movedim(-1, 1)
 
 
-def _strongest(logits: Tensor, mask: Tensor | None, count: int | None) -> Tensor:
+def strongest(logits: Tensor, mask: Tensor | None, count: int | None) -> Tensor:
     """(B, count) the queries that come nearest to winning somewhere on the object."""
     if count is None or logits.shape[1] <= count:
         return torch.arange(logits.shape[1], device=logits.device).expand(logits.shape[0], -1)
@@ -76,7 +76,12 @@ class CostNeck(nn.Module):
             self.out = nn.Linear(width, 1)
             nn.init.zeros_(self.out.weight)
 
-    def _cost(self, patches: Tensor, guidance: Tensor, text: Tensor, known: Tensor) -> Tensor:
+    def map_size(self, guidance: Tensor) -> tuple[int, int]:
+        """(H, W) of the logits for (B, G, h, w) guidance."""
+        scale = SCALE if self.decoder is None else 2 ** len(self.decoder.ups)
+        return scale * guidance.shape[2], scale * guidance.shape[3]
+
+    def cost(self, patches: Tensor, guidance: Tensor, text: Tensor, known: Tensor) -> Tensor:
         """(B, K, C, h, w) scaled cosines."""
         costs = [resize(cosine_maps(patches, text), guidance.shape[-2:])]
         if self.image is not None and self.text is not None:
@@ -85,25 +90,13 @@ class CostNeck(nn.Module):
             costs.append(learned * known[:, None, None])
         return torch.stack(costs, dim=2) * self.log_scales.exp()[:, None, None]
 
-    def likely(
-        self,
-        patches: Tensor,
-        guidance: Tensor,
-        text: Tensor,
-        known: Tensor,
-        mask: Tensor | None,
-        count: int,
-    ) -> Tensor:
-        """(B, count) the strongest queries by their cost alone. `forward` has the arguments."""
-        return _strongest(self._cost(patches, guidance, text, known).sum(dim=2), mask, count)
-
     def forward(
         self,
         patches: Tensor,
         guidance: Tensor,
         text: Tensor,
         known: Tensor,
-        photo: Tensor,
+        pixels: Tensor | None = None,
         mask: Tensor | None = None,
     ) -> Tensor:
         """Return (B, K, H, W) logits.
@@ -113,13 +106,13 @@ class CostNeck(nn.Module):
             guidance: (B, G, h, w). Its grid is the one that is aggregated.
             text: (K, D) queries.
             known: (K,) true for the queries of training. Only those get the learned cost.
-            photo: (B, 3, ., .) in about unit range.
+            pixels: (B, 3, ., .) RGB in 0..255, whose edges guide the upsampling.
             mask: (B, 1, ., .) in 0..1, to choose which queries are aggregated.
         """
-        cost = self._cost(patches, guidance, text, known)
+        cost = self.cost(patches, guidance, text, known)
         logits = cost.sum(dim=2)
         if self.aggregation is not None:
-            chosen = _strongest(logits.detach(), mask, self.keep)
+            chosen = strongest(logits.detach(), mask, self.keep)
             cost = cost.gather(1, chosen[:, :, None, None, None].expand(-1, -1, *cost.shape[2:]))
             typed = 1 if self.text is None else known[chosen][..., None]
             queries = F.embedding(chosen, text)  # The gradient of `text[chosen]` varies on a CPU.
@@ -132,7 +125,5 @@ class CostNeck(nn.Module):
             index = chosen[:, :, None, None].expand_as(change)
             logits = logits.scatter_add(1, index, change.to(logits.dtype))
         if self.upsampler is not None:
-            return blend(logits, self.upsampler(guidance, photo))
-        if self.decoder is not None:
-            return logits
-        return resize(logits, (SCALE * logits.shape[-2], SCALE * logits.shape[-1]))
+            return blend(logits, self.upsampler(guidance, pixels))
+        return resize(logits, self.map_size(guidance))

@@ -22,8 +22,8 @@ class Resizable(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-class Record(Resizable):
-    """Plain data that travels in a state dict, as a tensor of JSON bytes."""
+class JsonBuffer(Resizable):
+    """Plain data, `value`, that travels in a state dict, as a tensor of JSON bytes."""
 
     data: Tensor
 
@@ -35,8 +35,11 @@ class Record(Resizable):
     def set(self, value: Any) -> None:
         encoded = bytearray(json.dumps(value).encode())
         self.data = torch.frombuffer(encoded, dtype=torch.uint8).to(self.data.device)
-        self.value = json.loads(encoded)
+        self._decode()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *rest)
+        self._decode()
+
+    def _decode(self) -> None:
         self.value = json.loads(self.data.cpu().numpy().tobytes())

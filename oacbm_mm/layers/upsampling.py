@@ -48,9 +48,13 @@ class EdgeAwareUpsampler(nn.Module):
         )
         self.register_buffer("prior", -2 * distance**2, persistent=False)
 
-    def forward(self, guidance: Tensor, photo: Tensor) -> Tensor:
-        """(B, G, h, w) features and a (B, 3, H, W) photo of about unit range to blend weights."""
+    def forward(self, guidance: Tensor, pixels: Tensor | None) -> Tensor:
+        """Turn (B, G, h, w) features and RGB in 0..255 into blend weights.
+
+        A stock head is not shown the photo. The weights then follow the features alone.
+        """
         height, width = guidance.shape[-2:]
+        photo = torch.zeros_like(guidance[:, :3]) if pixels is None else pixels / 64 - 2
         fine = self.embed(resize(photo, (2 * SCALE * height, 2 * SCALE * width)))
         fine = rearrange(fine, "b d (h y) (w x) -> b h w (y x) d", y=SCALE, x=SCALE)
         guidance = guidance.movedim(1, -1)

@@ -10,8 +10,11 @@ from .losses.grounding_loss import GroundingLoss
 from .mask_heads.hc_head import HCMaskHead
 from .necks.cost_aggregation import CostAggregationNeck
 from .readers.attribute import AttributeReader
+from .readers.joint import JointReader
+from .readers.zero_shot import ZeroShotReader
 from .segmentors.oacbm import OACBMSegmentor
-from .text_encoders.encoders import LlamaConceptEncoder, TowerTextEncoder
+from .text_encoders.encoders import TowerTextEncoder
+from .text_encoders.llama import LlamaConceptEncoder
 
 __all__ = [
     "AttributeReader",
@@ -21,10 +24,12 @@ __all__ = [
     "Grounder",
     "GroundingLoss",
     "HCMaskHead",
+    "JointReader",
     "LlamaConceptEncoder",
     "OACBMClassifier",
     "OACBMSegmentor",
     "PhotoPreprocessor",
     "ProjectedBackbone",
     "TowerTextEncoder",
+    "ZeroShotReader",
 ]

@@ -1,6 +1,6 @@
-"""What the segmentor and the classifier have in common."""
+"""What the segmentor and the classifier share: the one path from pixels to predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +9,14 @@ from mmengine.model import BaseModel
 from mmengine.registry import MODELS
 from torch import Tensor
 
-from oacbm_mm.concepts.mirror import mirror_concepts, mirror_parts
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import peak_points
 from oacbm_mm.models.base_grounder import Config
 from oacbm_mm.models.data_preprocessor import PhotoPreprocessor
-from oacbm_mm.structures.grounding import Grounding
+from oacbm_mm.models.tta import mean_with_mirror
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import Grounding, Objects
 
 
 class ConceptModel(BaseModel):
@@ -52,11 +53,34 @@ class ConceptModel(BaseModel):
         """Predict this tree's concepts and objects from now on. No training is needed."""
         self.grounder.set_vocabulary(tree)
 
+    def encode(self, inputs: Tensor) -> list[ImageFeatures]:
+        """Encode each view of the photos: themselves and, under `flip_tta`, their mirrors."""
+        views = [inputs, inputs.flip(-1)] if self.flip_tta and not self.training else [inputs]
+        return [self.grounder.encode(view) for view in views]
+
+    def ground(
+        self, views: Sequence[ImageFeatures], tree: ConceptTree, objects: Objects | None = None
+    ) -> Grounding:
+        """Ground every concept of the tree, as the mean over the views."""
+        grounding = self.grounder.ground(views[0], tree, objects)
+        if len(views) == 1:
+            return grounding
+        objects = objects and Objects(objects.masks.flip(-1), image_index=objects.image_index)
+        return mean_with_mirror(grounding, self.grounder.ground(views[1], tree, objects))
+
+    def groundings(
+        self, views: Sequence[ImageFeatures], tree: ConceptTree, objects: Objects | None = None
+    ) -> Iterator[Grounding]:
+        """Yield all objects at once or, where the tree is pruned, each with its likely parts."""
+        if len(views) > 1 or not self.grounder.prunes(tree):
+            yield self.ground(views, tree, objects)
+            return
+        objects = objects or self.grounder.find_objects(views[0], self.grounder.vocabulary(tree))
+        for index in range(len(objects.masks)):
+            yield self.grounder.ground(views[0], tree, objects[index], prune=True)
+
     def extract_feat(self, inputs: Tensor) -> Grounding:
-        found = self.grounder(inputs)
-        if self.flip_tta and not self.training:
-            return mean_with_mirror(found, self.grounder(inputs.flip(-1)))
-        return found
+        return self.ground(self.encode(inputs), self.tree.seen() if self.training else self.tree)
 
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "tensor") -> Any:
         if mode == "loss":
@@ -71,26 +95,25 @@ class ConceptModel(BaseModel):
         raise NotImplementedError
 
     def predict(self, inputs: Tensor, data_samples: Any = None) -> list[Any]:
-        if self.flip_tta or not self.grounder.prunes(self.tree):
-            return self.answer(self.extract_feat(inputs), data_samples)
-        encoded, answers = self.grounder.encode(inputs), []
-        for index in range(len(inputs)):
-            found = self.grounder.ground(encoded.of_photo(index), self.tree, prune=True)
-            answers += self.answer(found, data_samples and data_samples[index : index + 1])
-        return answers
+        done: list[Any] = []
+        for grounding in self.groundings(self.encode(inputs), self.tree):
+            samples = data_samples and data_samples[len(done) : len(done) + len(grounding)]
+            done += self.postprocess_result(grounding, samples)
+        return done
 
-    def answer(self, found: Grounding, data_samples: Any = None) -> list[Any]:
-        """The samples, with the predictions that follow from a grounding."""
+    def postprocess_result(self, grounding: Grounding, data_samples: Any = None) -> list[Any]:
+        """Return one sample an object, with the predictions that follow from a grounding."""
         raise NotImplementedError
 
     def loss(self, inputs: Tensor, data_samples: Sequence[Any]) -> dict[str, Tensor]:
-        found = self.grounder.ground(self.grounder.encode(inputs), self.tree.seen())
-        losses = self.supervision(found, data_samples, self.tree)
+        grounder = self.grounder
+        grounding = grounder.ground(grounder.encode(inputs), self.tree.seen())
+        losses = self.supervision(grounding, data_samples, self.tree, grounder.reader)
         if self.head is not None and all("gt_label" in sample for sample in data_samples):
-            if found.learned_attributes and "loss_where" in losses:
+            if "loss_where" in losses:
                 # Else presence learns the class of each training photo, and not only what it shows.
-                found = found.with_fixed_presence()
-            losses.update(self.head.loss(found, data_samples))
+                grounding = replace(grounding, scores=grounder.reader.with_fixed_maps(grounding))
+            losses.update(self.head.loss(grounding, data_samples))
         if not losses:
             raise UserError(
                 "The photos have no label that this model can learn from. Check that the training "
@@ -98,34 +121,15 @@ class ConceptModel(BaseModel):
             )
         return losses
 
-    def add_class_and_points(self, found: Grounding, samples: list[Any]) -> None:
-        tree = found.vocabulary.tree
+    def add_class_and_points(self, grounding: Grounding, samples: list[Any]) -> None:
+        tree, parts = grounding.vocabulary.tree, grounding.parts
         if self.head is not None and tree.objects:
-            self.head.predict(found, samples)
-        part_of = torch.as_tensor(tree.part_of, device=found.maps.device)
-        for sample, scores, maps in zip(samples, found.patch_scores, found.maps, strict=True):
+            self.head.predict(grounding, samples)
+        part_of = torch.as_tensor(tree.part_of, device=parts.maps.device)
+        for sample, scores, maps in zip(samples, grounding.scores.patch, parts.maps, strict=True):
             # Each part points with its highest-scoring concept.
             order = scores.argsort(stable=True)
             rank = part_of.new_zeros(len(tree.parts))
             rank.scatter_reduce_(0, part_of[order], torch.arange(len(order)).to(rank), "amax")
-            size = sample.get("ori_shape", found.encoded.photo.shape[-2:])
-            sample.pred_points = peak_points(maps, size)[found.map_of[order[rank]]]
-
-
-def mean_with_mirror(found: Grounding, mirrored: Grounding) -> Grounding:
-    """Left and right change places in the mirror. What has no twin keeps its own values."""
-    tree, device = found.vocabulary.tree, found.maps.device
-    concepts = torch.as_tensor(mirror_concepts(tree), device=device)
-    factorised = found.attribute_logits is not None
-    maps = torch.as_tensor(mirror_parts(tree), device=device) if factorised else concepts
-    twins = dict.fromkeys(("log_shares", "maps", "presence"), maps)
-    twins |= dict.fromkeys(("attribute_logits", "patch_scores", "cls_scores"), concepts)
-    twins |= dict.fromkeys(("mask", "mask_logits"), maps.new_zeros(1))
-    means: dict[str, Any] = {}
-    for name, twin in twins.items():
-        if (own := getattr(found, name)) is not None:
-            other = getattr(mirrored, name)[:, twin]
-            if own.ndim == 4:
-                other, twin = other.flip(-1), twin[:, None, None]
-            means[name] = torch.where(twin >= 0, (own + other) / 2, own)
-    return replace(found, **means)
+            size = sample.get("ori_shape", grounding.features.pixels.shape[-2:])
+            sample.pred_points = peak_points(maps, size)[parts.concept_to_map[order[rank]]]

@@ -1,6 +1,7 @@
-"""What our grounder and the baselines share: the towers, the text, and the tree."""
+"""What our grounder and the baselines share: the towers, the text, and the order of the stages."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,27 +13,33 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.blocks import resize
-from oacbm_mm.layers.state import Record
-from oacbm_mm.models.text_encoders.text_bank import TextBank, Vocabulary
-from oacbm_mm.structures.grounding import Encoded, Grounding
+from oacbm_mm.models.readers.base import BaseReader
+from oacbm_mm.models.text_encoders.text_bank import TextBank
+from oacbm_mm.models.trained_tree import TrainedTree
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import ConceptScores, Grounding, Objects, PartMaps
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 Config = Mapping[str, Any]
 
 
 class BaseGrounder(BaseModule):
-    """Photos and a concept tree to a map and a score for each concept.
+    """Grounds a tree's concepts in photos: a map and a score for each, on each object.
 
     In training mode it sees only the tree's seen objects, parts and concepts.
     `Grounder` describes the arguments.
     """
+
+    attributes: BaseReader  # The reader, under the name that configs and checkpoints give it.
 
     def __init__(
         self,
         backbone: Config,
         concept_encoder: Config,
         prompts: Mapping[str, Sequence[str]] | None = None,
+        init_cfg: Config | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(init_cfg)
         self.backbone = MODELS.build(backbone)
         self.text = TextBank(MODELS.build(concept_encoder), prompts)
         if (text := self.text.encoder.out_channels) != self.backbone.patch_channels:
@@ -41,17 +48,16 @@ class BaseGrounder(BaseModule):
                 f"{self.backbone.patch_channels}. Name matching weights, or set out_channels."
             )
         self.frozen_channels = text + self.backbone.guidance_channels
-        self.trained = Record({"tree": None, "queries": []})
+        self.trained = TrainedTree(queries=[])
         self._tree: ConceptTree | None = None
-        self._forget()
-        self.register_load_state_dict_post_hook(BaseGrounder._forget)
 
-    def _forget(self, *_: Any) -> None:
-        self._lookups: dict[ConceptTree, tuple[Tensor, ...]] = {}
-        self._vocabulary: tuple[Tensor, Vocabulary] | None = None
-        self._untrained: tuple[ConceptTree, Tensor] | None = None
-        records = self.trained.value["tree"]
-        self.trained_tree = records and ConceptTree.from_records(records, "the model's tree")
+    @property
+    def reader(self) -> BaseReader:
+        return self.attributes
+
+    @property
+    def trained_tree(self) -> ConceptTree | None:
+        return self.trained.tree
 
     @property
     def tree(self) -> ConceptTree:
@@ -64,67 +70,56 @@ class BaseGrounder(BaseModule):
         )
 
     def set_vocabulary(self, tree: ConceptTree) -> None:
-        self._lookup(tree)
+        self.text.rows(tree)
         self._tree = tree
 
     def start_training(self, tree: ConceptTree) -> None:
         """Size what depends on the vocabulary, and note what training will have seen."""
-        self.trained.set({**self.trained.value, "tree": tree.to_records()})
-        self._forget()
+        self.reader.start_training(tree)
+        self.trained.update(tree)
         self.set_vocabulary(tree)
 
-    def _tables(self, tree: ConceptTree) -> tuple[Tensor, ...]:
-        """What a subclass works out once for each tree."""
-        return ()
-
-    def _lookup(self, tree: ConceptTree) -> tuple[Tensor, ...]:
-        """The tree's rows in the text bank, and then its `_tables`."""
-        if tree not in self._lookups:
-            if len(self._lookups) > 8:
-                self._lookups.clear()
-            self._lookups[tree] = (self.text.add(tree), *self._tables(tree))
-        return tuple(x.to(self.text.embeddings.device) for x in self._lookups[tree])
-
-    def vocabulary(self, tree: ConceptTree) -> Vocabulary:
-        """The latest is kept, unless the encoder learns: a large one is slow to gather."""
-        rows, kept = self._lookup(tree)[0], self._vocabulary
-        if kept and kept[0] is self.text.embeddings and kept[1].tree is tree:
-            return kept[1]
-        vocabulary = self.text(tree, rows)
-        if not (self.training or list(self.text.parameters()) or torch.compiler.is_compiling()):
-            self._vocabulary = self.text.embeddings, vocabulary
-        return vocabulary
-
-    def untrained(self, tree: ConceptTree) -> Tensor:
-        """(K,) true for each concept that training did not see."""
-        if self._untrained is None or self._untrained[0] is not tree:
-            trained = self.trained_tree.seen().concepts if self.trained_tree else ()
-            seen = {concept[:2] for concept in trained}
-            self._untrained = tree, torch.tensor([one[:2] not in seen for one in tree.concepts])
-        return self._untrained[1].to(self.text.embeddings.device)
-
     def prunes(self, tree: ConceptTree) -> bool:
-        """Whether photos are best grounded one by one, with `prune=True`."""
+        """Whether photos are best grounded one by one, each with its likely parts alone."""
         return False
-
-    def encode(self, inputs: Tensor) -> Encoded:
-        """All work on (B, 3, H, W) RGB in 0..255 that does not depend on the vocabulary."""
-        towers = self.backbone(inputs)
-        grid = towers.guidance.shape[-2:]
-        frozen = torch.cat([resize(_unit(towers.patches), grid), _unit(towers.guidance)], dim=1)
-        return Encoded(towers, inputs / 64 - 2, frozen, towers.guidance)
 
     def forward(self, inputs: Tensor) -> Grounding:
         return self.ground(self.encode(inputs), self.tree.seen() if self.training else self.tree)
 
-    def ground(self, encoded: Encoded, tree: ConceptTree) -> Grounding:
+    def encode(self, inputs: Tensor) -> ImageFeatures:
+        """Run the towers on (B, 3, H, W) RGB in 0..255."""
+        towers = self.backbone(inputs)
+        grid = towers.guidance.shape[-2:]
+        frozen = torch.cat([resize(_unit(towers.patches), grid), _unit(towers.guidance)], dim=1)
+        return ImageFeatures(inputs, towers, frozen, towers.guidance)
+
+    def ground(
+        self,
+        features: ImageFeatures,
+        tree: ConceptTree,
+        objects: Objects | None = None,
+        **pruning: Any,
+    ) -> Grounding:
+        """Find the objects unless they are given, then map and score the concepts on each."""
+        vocabulary = self.vocabulary(tree)
+        objects = objects or self.find_objects(features, vocabulary)
+        if objects.image_index is not None:
+            features = features[objects.image_index]
+        parts, scores = self.map_and_score(features, vocabulary, objects, **pruning)
+        objects = replace(objects, masks=resize(objects.masks, parts.maps.shape[-2:]))
+        return Grounding(features, vocabulary, objects, parts, scores)
+
+    def vocabulary(self, tree: ConceptTree) -> Vocabulary:
+        return self.text(tree)
+
+    def find_objects(self, features: ImageFeatures, vocabulary: Vocabulary) -> Objects:
         raise NotImplementedError
 
-    def concept_logits(
-        self, grounding: Grounding, among: Tensor, scale: float, pooling: float
-    ) -> Tensor:
-        """(B, n, H, W) logits of the (n,) concepts. Their argmax labels a pixel."""
-        return grounding.log_shares.index_select(1, grounding.map_of[among])
+    def map_and_score(
+        self, features: ImageFeatures, vocabulary: Vocabulary, objects: Objects
+    ) -> tuple[PartMaps, ConceptScores]:
+        """The stages that run for each object. `features` has one row an object."""
+        raise NotImplementedError
 
 
 def _unit(features: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ _OUR_TYPES = (
     *_MODELS,
     *("Grounder", "CLIPBackbone", "TowerTextEncoder", "LlamaConceptEncoder", "HCMaskHead"),
     *("CostAggregationNeck", "AttributeReader", "ConceptBottleneckHead", "GroundingLoss"),
-    "PhotoPreprocessor",
+    *("PhotoPreprocessor", "JointReader", "ZeroShotReader"),
 )
 
 

@@ -15,9 +15,7 @@ from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.structures.rule import LinearRule, check_array, find_concept
-
-__all__ = ["THUMBNAIL_SIDE", "Comparison", "Explanation", "LinearRule"]
+from oacbm_mm.structures.rule import DecisionRule, check_array, find_concept
 
 VISIBLE_FROM = 0.5
 """A part whose visibility is below this is reported as not visible."""
@@ -77,7 +75,7 @@ class Explanation:
     map_of: NDArray[np.int64] = field(repr=False)
     object_mask: NDArray[np.floating[Any]] = field(repr=False)
     visibility: NDArray[np.floating[Any]] = field(repr=False)
-    rule: LinearRule | None = field(default=None, repr=False)
+    rule: DecisionRule | None = field(default=None, repr=False)
     readout: str = "patch"
     corrections: Mapping[str, float] = field(default_factory=dict)
     extra_notes: tuple[str, ...] = ()
@@ -98,7 +96,7 @@ class Explanation:
             raise ValueError(f"The rule has {self.rule.weight.shape[1]} concepts, not {count}.")
 
     @property
-    def _rule(self) -> LinearRule:
+    def _rule(self) -> DecisionRule:
         if self.rule is None:
             raise UserError(
                 f"{self.image} was only grounded, so it has no class. Explain it with a model "
@@ -114,8 +112,7 @@ class Explanation:
     @property
     def probabilities(self) -> NDArray[np.float64]:
         """(C,) the softmax of `logits`."""
-        odds = np.exp(self.logits - self.logits.max())
-        return odds / odds.sum()
+        return self._rule.probabilities(self.scores)
 
     @property
     def label(self) -> int:

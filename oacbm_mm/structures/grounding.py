@@ -1,104 +1,128 @@
-"""What a grounder sees in photos, before and after it is given a vocabulary."""
+"""What each stage makes of the objects in a batch of photos.
 
+Axes: N objects, K concepts, Q queries, M maps, H/W map cells.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.models.backbones.clip import TowerFeatures
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.vocabulary import Queries, Vocabulary
 
 READOUTS = ("patch", "cls", "patch_guided")
 
+T = TypeVar("T", bound=Any)
+
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
-    """All that does not depend on the vocabulary.
+class Objects:
+    """The objects of a batch, whether a mask head found them or a user gave them.
 
     Attributes:
-        photo: (B, 3, ., .) in about unit range, for finding edges.
-        frozen: (B, D + G, h, w) both towers' features on one grid, each of unit variance.
-        guidance: (B, G', h, w) what the neck and the mask head read.
+        masks: (N, 1, ., .) the object mask M in 0..1, over the whole photo.
+        mask_logits: (N, 1, ., .) if a mask head found them.
+        image_index: (N,) the photo that each object is in. None for one object a photo.
     """
 
-    towers: TowerFeatures
-    photo: Tensor
-    frozen: Tensor
-    guidance: Tensor
+    masks: Tensor
+    mask_logits: Tensor | None = None
+    image_index: Tensor | None = None
 
-    def of_photo(self, index: int) -> "Encoded":
-        """As a batch of one."""
-        rows = slice(index, index + 1)
-        towers = TowerFeatures(*(features[rows] for features in self.towers))
-        return Encoded(towers, self.photo[rows], self.frozen[rows], self.guidance[rows])
+    @classmethod
+    def whole_photos(cls, features: ImageFeatures) -> "Objects":
+        return cls(torch.ones_like(features.pixels[:, :1, :1, :1]))
+
+    def __getitem__(self, index: int) -> "Objects":
+        """One object, as a list of one that still knows its photo."""
+        photos = torch.arange(len(self.masks)) if self.image_index is None else self.image_index
+        return _take(
+            replace(self, image_index=photos), index, "masks", "mask_logits", "image_index"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PartMaps:
+    """Where on each object each query is. Unless some were pruned, map m is that of query m.
+
+    Attributes:
+        logits: (N, Q + 1, H, W) from the neck. The last stands for anything else.
+        log_probs: (N, M, H, W) the log-probability that a pixel is each map's.
+        maps: (N, M, H, W) the probabilities times the object mask: what is shown, and what is read.
+        presence: (N, M) each map, pooled.
+        query_to_map: (Q,) pruned queries share the last map.
+        active: (M,) false for a map that is empty because its query was hidden or pruned.
+    """
+
+    queries: Queries
+    logits: Tensor
+    log_probs: Tensor
+    maps: Tensor
+    presence: Tensor
+    query_to_map: Tensor
+    active: Tensor
+
+    @property
+    def concept_to_map(self) -> Tensor:
+        """(K,) the map that shows each concept."""
+        return self.query_to_map[self.queries.concept_to_query]
+
+    @property
+    def mapped(self) -> Tensor:
+        """(K,) true for each concept whose map is active."""
+        return self.active[self.concept_to_map]
+
+
+@dataclass(frozen=True, eq=False)
+class ConceptScores:
+    """How much of each concept each object has, as (N, K) in 0..1.
+
+    Attributes:
+        patch: Read from the concept's map, and from nothing else.
+        cls: Read from the whole photo's embedding.
+        attribute_logits: (N, K) from a reader that reads attributes apart from their parts.
+    """
+
+    patch: Tensor
+    cls: Tensor
+    attribute_logits: Tensor | None = None
+
+    def under(self, readout: str) -> Tensor:
+        """The scores under one of `READOUTS`."""
+        return self.cls * self.patch if readout == "patch_guided" else getattr(self, readout)
 
 
 @dataclass(frozen=True, eq=False)
 class Grounding:
-    """Where each concept is, and how much of it. N counts maps: parts, or concepts if joint.
+    """Each stage's result, with one row an object. `features` are those of the object's photo."""
 
-    Attributes:
-        map_of: (K,) the map of each concept.
-        logits: (B, N + 1, H, W) from the neck. The last stands for anything else.
-        log_shares: (B, N, H, W) the log-probability that a pixel is each map's.
-        mask_logits: (B, 1, H, W), or None for a model with no mask head.
-        mask: (B, 1, H, W) the object mask M in 0..1.
-        maps: (B, N, H, W) the probabilities times M: what is shown, and what is pooled.
-        presence: (B, N) each map, pooled.
-        attribute_logits: (B, K) read from each concept's map. None for joint queries.
-        learned_attributes: Whether the grounder has detectors to train.
-        patch_scores: (B, K) in 0..1: presence times the attribute's probability.
-        cls_scores: (B, K) in 0..1, from the whole photo's embedding.
-        pruned: Whether only the likely parts have a map. The others share the last, which is empty.
-    """
-
-    encoded: Encoded
+    features: ImageFeatures
     vocabulary: Vocabulary
-    map_of: Tensor
-    logits: Tensor
-    log_shares: Tensor
-    mask_logits: Tensor | None
-    mask: Tensor
-    maps: Tensor
-    presence: Tensor
-    attribute_logits: Tensor | None
-    learned_attributes: bool
-    patch_scores: Tensor
-    cls_scores: Tensor
-    pruned: bool = False
+    objects: Objects
+    parts: PartMaps
+    scores: ConceptScores
 
-    def of_photo(self, index: int) -> "Grounding":
-        """As a batch of one."""
-        own: dict[str, Any] = {
-            name: value[index : index + 1]
-            for name, value in vars(self).items()
-            if isinstance(value, Tensor) and name != "map_of"
-        }
-        return replace(self, encoded=self.encoded.of_photo(index), **own)
+    def __len__(self) -> int:
+        return len(self.parts.maps)
 
-    @property
-    def mapped(self) -> Tensor:
-        """(K,) false for each concept whose part was pruned."""
-        return self.map_of < self.maps.shape[1] - self.pruned
+    def __iter__(self) -> Iterator["Grounding"]:
+        return (self[index] for index in range(len(self)))
 
-    def scores(self, readout: str) -> Tensor:
-        """(B, K) under one of `READOUTS`."""
-        if readout == "patch_guided":
-            return self.cls_scores * self.patch_scores
-        return self.patch_scores if readout == "patch" else self.cls_scores
-
-    def with_fixed_presence(self) -> "Grounding":
-        """The same values, but a loss on the scores moves only what reads the attributes."""
-        presence = self.presence.detach()[:, self.map_of]
-        scores = patch_scores(presence, self.attribute_logits, self.vocabulary.tree)
-        return replace(self, patch_scores=scores)
+    def __getitem__(self, index: int) -> "Grounding":
+        """One object, as a list of one in a photo of its own."""
+        return Grounding(
+            self.features[index : index + 1],
+            self.vocabulary,
+            replace(self.objects[index], image_index=None),
+            _take(self.parts, index, "logits", "log_probs", "maps", "presence"),
+            _take(self.scores, index, "patch", "cls", "attribute_logits"),
+        )
 
 
-def patch_scores(presence: Tensor, attribute_logits: Tensor | None, tree: ConceptTree) -> Tensor:
-    """(B, K) each concept's presence, times its attribute's probability if that is read apart."""
-    if attribute_logits is None:
-        return presence
-    bare = torch.as_tensor(tree.bare, device=presence.device)
-    return presence * torch.where(bare, 1, attribute_logits.sigmoid())
+def _take(value: T, index: int, *names: str) -> T:
+    """Keep one row of each of these fields."""
+    fields = {name: rows for name in names if (rows := getattr(value, name)) is not None}
+    return replace(value, **{name: rows[index : index + 1] for name, rows in fields.items()})

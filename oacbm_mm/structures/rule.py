@@ -13,7 +13,7 @@ from oacbm_mm.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)
-class LinearRule:
+class DecisionRule:
     """From concept scores to classes: `logits = weight @ scores + bias`, in float64.
 
     Attributes:
@@ -21,24 +21,35 @@ class LinearRule:
         weight: (C, K).
         bias: (C,).
         trained: False when the weights were taken from a concept tree.
+        labels: (C,) each class's number among its tree's objects. By default 0 to C - 1.
     """
 
     classes: tuple[str, ...]
     weight: NDArray[np.float64]
     bias: NDArray[np.float64]
     trained: bool = True
+    labels: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(self.classes))
+        object.__setattr__(self, "labels", list(self.labels or range(len(self.classes))))
         object.__setattr__(self, "weight", np.ascontiguousarray(self.weight, dtype=np.float64))
         object.__setattr__(self, "bias", np.ascontiguousarray(self.bias, dtype=np.float64))
         check_array("weight", self.weight, (len(self.classes), None))
         check_array("bias", self.bias, (len(self.classes),))
 
     def logits(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
-        """(C,) from (K,)."""
+        """(C,) from one object's (K,) scores, or (N, C) from (N, K)."""
+        if scores.ndim > 1:
+            return scores @ self.weight.T + self.bias
         # A matrix product rounds in another order, and contributions must sum to the last bit.
         return (self.weight * scores).sum(axis=1) + self.bias
+
+    def probabilities(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The softmax of `logits(scores)`."""
+        logits = self.logits(scores)
+        odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
 
     def index(self, cls: str | int) -> int:
         """The number of a class, given by name or by number."""

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.structures.explanation import OBJECT_ABOVE, THUMBNAIL_SIDE, Explanation
-from oacbm_mm.structures.rule import LinearRule
+from oacbm_mm.structures.rule import DecisionRule
 
 _ICON_SIDE = 72
 _MAP_LEVELS = 63
@@ -42,7 +42,7 @@ class PageData:
         self._max_photos = max_photos
         self._bytes_left = max_bytes
         self._vocabularies: dict[str, int] = {}
-        self._last: tuple[ConceptTree, LinearRule | None] | None = None
+        self._last: tuple[ConceptTree, DecisionRule | None] | None = None
         self._vocabulary = 0
 
     @property
@@ -78,7 +78,7 @@ def _block(kind: str, value: dict[str, Any]) -> Block:
     return Block(kind, htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False))
 
 
-def _vocabulary(tree: ConceptTree, rule: LinearRule | None) -> dict[str, Any]:
+def _vocabulary(tree: ConceptTree, rule: DecisionRule | None) -> dict[str, Any]:
     data: dict[str, Any] = {
         "concepts": [list(concept) for concept in tree.concepts],
         "partOf": tree.part_of.tolist(),

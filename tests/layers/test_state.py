@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from oacbm_mm.layers.state import Record, Resizable
+from oacbm_mm.layers.state import JsonBuffer, Resizable
 
 
 def test_an_optimiser_still_holds_a_parameter_that_was_resized():
@@ -14,7 +14,7 @@ def test_an_optimiser_still_holds_a_parameter_that_was_resized():
     assert module.weight.tolist() == [[4] * 3] * 2
 
 
-def test_a_record_travels_in_a_state_dict():
-    value, record = {"names": ["翼", 'a "b"'], "tree": None}, Record([])
-    record.load_state_dict(Record(value).half().state_dict())
+def test_plain_data_travels_in_a_state_dict():
+    value, record = {"names": ["翼", 'a "b"'], "tree": None}, JsonBuffer([])
+    record.load_state_dict(JsonBuffer(value).half().state_dict())
     assert record.value == value

@@ -63,10 +63,10 @@ def test_a_saved_head_gives_the_logits_that_were_fitted_though_scores_are_stretc
     data = build_data(cfg, "train_dataloader")
     known = ~data.tree.unseen
     with torch.no_grad():
-        found = model.extract_feat(pixels(data))
-        logits = model.head(found)[:, ~data.tree.unseen_objects]
+        grounding = model.extract_feat(pixels(data))
+        logits = model.head(grounding)[:, ~data.tree.unseen_objects]
     linear, shift, scale = seen[-1]
-    scores = found.patch_scores[:, known]
+    scores = grounding.scores.patch[:, known]
     expected = ((scores - shift) / scale).double() @ linear.weight.double().T + linear.bias
     torch.testing.assert_close(logits.double(), expected, atol=0.05, rtol=1e-3)
     assert scores.quantile(0.05, dim=0).abs().max() < 0.01

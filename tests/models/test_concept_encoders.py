@@ -8,7 +8,7 @@ from mmseg.registry import MODELS as MMSEG_MODELS
 from torch.testing import assert_close
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.models.text_encoders.encoders import LlamaConceptEncoder, TowerTextEncoder
+from oacbm_mm.models import LlamaConceptEncoder, TowerTextEncoder
 from oacbm_mm.towers import Weights
 from tests import tiny
 

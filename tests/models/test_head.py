@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from mmengine.logging import MessageHub
@@ -22,16 +23,22 @@ def trained_head(tree):
 
 def dense(head, tree):
     """The (O, K) weights, with zeros for an object that has none."""
-    weight, _, labels, trained = head.rule(tree)
-    assert trained
-    return torch.zeros(tree.ownership.shape).index_copy(0, labels, weight)
+    rule, weight = head.rule(tree), np.zeros(tree.ownership.shape)
+    assert rule.trained
+    weight[rule.labels] = rule.weight
+    return torch.from_numpy(weight)
 
 
 @torch.no_grad()
 @pytest.mark.parametrize("readout", ["patch", "cls", "patch_guided"])
 def test_logits_are_linear_in_the_scores_that_are_reported(build, readout):
     model = build({"type": "OACBMClassifier", "head.readout": readout})
-    weight, bias, labels, _ = model.head.rule(TREE)
+    rule = model.head.rule(TREE)
+    weight, bias, labels = (
+        torch.tensor(rule.weight).float(),
+        torch.tensor(rule.bias).float(),
+        rule.labels,
+    )
     scores = torch.stack([sample.concept_scores for sample in model.predict(photos())])
     logits = model(photos())
     assert_close(logits[:, labels], scores @ weight.T + bias)
@@ -71,7 +78,7 @@ def test_another_tree_gets_its_own_untrained_weights(rows):
     tree = ConceptTree(rows)
     rule = trained_head(TREE).rule(tree)
     assert not rule.trained and not rule.bias.any()
-    assert ((rule.weight > 0).numpy() == tree.ownership).all()
+    assert ((rule.weight > 0) == tree.ownership).all()
 
 
 def test_a_concept_that_is_switched_off_stays_off():

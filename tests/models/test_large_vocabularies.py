@@ -24,15 +24,20 @@ def test_pruning_scores_the_other_parts_zero_and_keeps_each_concept_on_its_own_m
     tiny_towers, options
 ):
     model = grown(tiny_towers, {"grounder.exclusive": False, "grounder.neck.depth": 0, **options})
-    encoded = model.grounder.encode(photos(1))
-    whole, pruned = (model.grounder.ground(encoded, model.tree, prune=way) for way in (False, True))
-    kept = pruned.map_of < 5
-    assert pruned.maps.shape[1] == 6 and len(set(model.tree.part_of[kept.numpy()])) == 5
-    assert not pruned.patch_scores[:, ~kept].any() and not pruned.maps[:, -1].any()
+    features = model.grounder.encode(photos(1))
+    whole, pruned = (
+        model.grounder.ground(features, model.tree, prune=way) for way in (False, True)
+    )
+    kept = pruned.parts.concept_to_map < 5
+    assert pruned.parts.maps.shape[1] == 6 and len(set(model.tree.part_of[kept.numpy()])) == 5
+    assert not pruned.scores.patch[:, ~kept].any() and not pruned.parts.maps[:, -1].any()
     # Without aggregation or a softmax, a part's map owes nothing to the other parts.
-    assert_close(pruned.maps[:, pruned.map_of[kept]], whole.maps[:, whole.map_of[kept]])
-    assert_close(pruned.patch_scores[:, kept], whole.patch_scores[:, kept], atol=1e-4, rtol=0)
-    assert whole.presence[0].argmax() in whole.map_of[kept]
+    assert_close(
+        pruned.parts.maps[:, pruned.parts.concept_to_map[kept]],
+        whole.parts.maps[:, whole.parts.concept_to_map[kept]],
+    )
+    assert_close(pruned.scores.patch[:, kept], whole.scores.patch[:, kept], atol=1e-4, rtol=0)
+    assert whole.parts.presence[0].argmax() in whole.parts.concept_to_map[kept]
 
 
 def test_a_pruned_prediction_does_not_depend_on_the_batch(tiny_towers):

@@ -58,5 +58,5 @@ def test_no_loss_has_a_race(build, options):
 def test_no_score_has_a_race(build, options):
     found = build(options, FACETS).grounder.train()(photos())
     with Races() as races:
-        (found.patch_scores + found.cls_scores).sum().backward()
+        (found.scores.patch + found.scores.cls).sum().backward()
     assert races.shapes == []

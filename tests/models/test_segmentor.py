@@ -27,7 +27,7 @@ def no_gradients():
 
 def half_on_object(model, inputs):
     """Move M's bias to its median, since an untrained mask may be all or nothing."""
-    model.grounder.mask_head.bias -= model.extract_feat(inputs).mask_logits.median()
+    model.grounder.mask_head.bias -= model.extract_feat(inputs).objects.mask_logits.median()
     return model
 
 
@@ -88,9 +88,9 @@ def test_each_facet_is_a_label_map_of_its_own(build, queries):
 
 
 def test_joint_queries_compete_only_within_a_facet(build):
-    found = build(JOINT, FACETS).extract_feat(photos())
-    shapes = found.logits[:, [1, 4, 6]].log_softmax(dim=1)
-    assert_close(found.log_shares[:, [1, 4]], shapes[:, :2])
+    grounding = build(JOINT, FACETS).extract_feat(photos())
+    shapes = grounding.parts.logits[:, [1, 4, 6]].log_softmax(dim=1)
+    assert_close(grounding.parts.log_probs[:, [1, 4]], shapes[:, :2])
 
 
 def test_labels_have_the_size_of_the_photo(build):
@@ -109,16 +109,18 @@ def test_without_a_mask_head_a_threshold_makes_background(build):
 def test_flip_tta_mirrors_with_the_photo_and_swaps_sides(build, options):
     tree = ConceptTree(Row("car", part, "red") for part in ("left door", "hood", "right door"))
     model, swap = build({"flip_tta": True, **options}, tree), [2, 1, 0]
-    found, mirrored = model.extract_feat(photos()), model.extract_feat(photos().flip(-1))
-    assert_close(mirrored.maps[:, swap].flip(-1), found.maps)
-    assert_close(mirrored.mask.flip(-1), found.mask)
-    assert_close(mirrored.patch_scores[:, swap], found.patch_scores)
-    assert not torch.allclose(found.maps, model.grounder(photos()).maps)
+    grounding, mirrored = model.extract_feat(photos()), model.extract_feat(photos().flip(-1))
+    assert_close(mirrored.parts.maps[:, swap].flip(-1), grounding.parts.maps)
+    assert_close(mirrored.objects.masks.flip(-1), grounding.objects.masks)
+    assert_close(mirrored.scores.patch[:, swap], grounding.scores.patch)
+    assert not torch.allclose(grounding.parts.maps, model.grounder(photos()).parts.maps)
 
 
 def test_flip_tta_leaves_a_sided_part_without_a_twin_alone(build):
     model = build({"flip_tta": True}, ConceptTree([Row("car", "hood"), Row("car", "left door")]))
-    assert_close(model.extract_feat(photos()).maps[:, 1], model.grounder(photos()).maps[:, 1])
+    assert_close(
+        model.extract_feat(photos()).parts.maps[:, 1], model.grounder(photos()).parts.maps[:, 1]
+    )
 
 
 @pytest.mark.parametrize("pooling", [0.0, 1.0])
@@ -131,4 +133,4 @@ def test_full_pooling_gives_a_part_one_attribute_all_over(build, pooling):
 
 def test_bare_part_names_are_labelled_by_the_neck_alone(build):
     model = build(tree=ConceptTree([Row("lamp", "top", ""), Row("lamp", "base", "")]))
-    assert_close(model(photos()), model.extract_feat(photos()).log_shares)
+    assert_close(model(photos()), model.extract_feat(photos()).parts.log_probs)

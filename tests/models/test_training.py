@@ -45,7 +45,7 @@ def test_mixed_precision_on_a_cpu(four_steps_an_epoch, tmp_path):
 def test_a_sparse_head_is_pruned_by_the_end_of_a_run(tiny_config, birds, tmp_path):
     cfg = tiny_config("oacbm_cub.py", birds, SPARSE)
     model, _ = load_model(runs.train(cfg, work_dir=tmp_path, validate=False))
-    assert (model.head.rule(model.tree).weight != 0).sum(dim=1).max() == 1
+    assert (model.head.rule(model.tree).weight != 0).sum(axis=1).max() == 1
 
 
 @pytest.mark.parametrize("queries", ["factorised", "joint"])

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.structures.explanation import Explanation, LinearRule
+from oacbm_mm.structures.explanation import DecisionRule, Explanation
 
 
 def small_explanation(**changes):
@@ -27,7 +27,7 @@ def small_explanation(**changes):
         "map_of": np.array([0, 0, 1]),
         "object_mask": np.ones((4, 8)),
         "visibility": np.array([0.9, 0.5]),
-        "rule": LinearRule(tree.objects, [[2, -1, 1], [-1, 3, 0], [0, -4, 6]], [0.5, 0, -1]),
+        "rule": DecisionRule(tree.objects, [[2, -1, 1], [-1, 3, 0], [0, -4, 6]], [0.5, 0, -1]),
     }
     return Explanation(**{**fields, **changes})
 
@@ -36,7 +36,7 @@ def random_explanations(count, concepts=237, parts=12, classes=50, seed=0):
     """Photos that share one tree and one rule, each with a round blob on every map."""
     rng = np.random.default_rng(seed)
     tree = ConceptTree(Row("", f"part {k % parts}", f"look {k}") for k in range(concepts))
-    rule = LinearRule(
+    rule = DecisionRule(
         tuple(f"class {c}" for c in range(classes)),
         rng.normal(size=(classes, concepts)),
         rng.normal(size=classes),

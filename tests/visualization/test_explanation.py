@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.errors import UserError
-from oacbm_mm.structures.explanation import LinearRule
+from oacbm_mm.structures.explanation import DecisionRule
 
 
 def test_prediction_worked_by_hand(small):
@@ -40,7 +40,7 @@ def test_contributions_and_bias_sum_to_the_logit(many, seed, concepts, classes):
 
 
 def test_huge_logits_give_probabilities(small):
-    rule = LinearRule(("a", "b"), [[5000, 0, 0], [0, 0, 0]], [0, 0])
+    rule = DecisionRule(("a", "b"), [[5000, 0, 0], [0, 0, 0]], [0, 0])
     assert small(rule=rule).probabilities.tolist() == [1, 0]
 
 
@@ -64,7 +64,7 @@ def test_notes(small):
     assert "No object" in small(object_mask=np.full((4, 8), 0.5)).notes[0]
     for readout in ("cls", "patch_guided"):
         assert f"{readout} readout is not grounded" in small(readout=readout).notes[0]
-    untrained = LinearRule(("a",), [[1, 0, 0]], [0], trained=False)
+    untrained = DecisionRule(("a",), [[1, 0, 0]], [0], trained=False)
     notes = small(rule=untrained, extra_notes=("One more.",)).notes
     assert "untrained" in notes[0] and notes[1] == "One more."
 
@@ -98,7 +98,7 @@ def test_unknown_names_get_the_nearest(small):
 
 
 def test_namesakes_are_told_apart_by_number(small):
-    explanation = small(rule=LinearRule(("missile", "van", "missile"), np.eye(3), np.zeros(3)))
+    explanation = small(rule=DecisionRule(("missile", "van", "missile"), np.eye(3), np.zeros(3)))
     with pytest.raises(UserError, match="by its number: 0, 2"):
         explanation.versus("missile")
     assert explanation.versus(2).gap == 0.75
@@ -141,6 +141,6 @@ def test_arrays_that_do_not_fit_are_refused(small):
     with pytest.raises(ValueError, match=r"scores has the shape \(2,\)"):
         small(scores=np.zeros(2))
     with pytest.raises(ValueError, match="4 concepts, not 3"):
-        small(rule=LinearRule(("a",), np.zeros((1, 4)), [0]))
+        small(rule=DecisionRule(("a",), np.zeros((1, 4)), [0]))
     with pytest.raises(UserError, match=r"van\.jpg: scores holds NaN"):
         small(scores=np.array([0, np.nan, 0]))

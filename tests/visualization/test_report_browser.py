@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.structures.explanation import LinearRule
+from oacbm_mm.structures.explanation import DecisionRule
 from oacbm_mm.visualization.report import write_report
 
 FLAGS = [
@@ -172,7 +172,7 @@ def test_grounding_has_no_classes_and_sorts_by_score(show, small):
 def test_names_stay_text(show, small):
     text = "</script><script>alert(1)</script><!-- <img src=x> \"' &amp; {{ 7 }} 翼 جناح"
     tree = ConceptTree([Row("", text, text), Row("", text, "b"), Row("", "c")])
-    rule = LinearRule((text, "twin", "twin"), np.eye(3), np.zeros(3))
+    rule = DecisionRule((text, "twin", "twin"), np.eye(3), np.zeros(3))
     explanation = small(image=text, tree=tree, rule=rule, extra_notes=(text,))
     page = show([explanation] * 2, failures=[(text, text)], title=text)
     for selector in ("h1", "#name", "#prediction", "#notes li", "#failures dt", "#failures dd"):

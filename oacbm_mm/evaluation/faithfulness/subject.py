@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.io.cache import TensorCache, digest, tensor_key
 from oacbm_mm.layers.pooling import pool_features
-from oacbm_mm.models.backbones.clip import PretrainedTower
+from oacbm_mm.models.backbones.tower import PretrainedTower
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.structures.grounding import Grounding
@@ -55,7 +55,7 @@ class ModelSubject:
         self.head = (model.head or ConceptBottleneckHead()).to(self.device).eval()
         rule = self.head.rule(self.tree)
         self.weight = torch.zeros(self.tree.ownership.shape)
-        self.weight[rule.labels.cpu()] = rule.weight.detach().cpu()
+        self.weight[list(rule.labels)] = torch.from_numpy(rule.weight).float()
         weights = map(tensor_key, model.state_dict().values())
         self.cache = TensorCache(digest("audit", settings, f"{seed} {self.tree.rows}", *weights))
 
@@ -65,20 +65,21 @@ class ModelSubject:
         def compute(rows: list[int]) -> dict[str, Tensor]:
             batch = torch.stack([photos[row] for row in rows]).to(self.device)
             with torch.no_grad(), _caching(self.model, not edited):
-                found = self.model.extract_feat(batch)
-                scores = found.scores(self.head.readout)
-                answers = scores, self._random(found), self.head(found), found.maps.sum(dim=1)
+                grounding = self.model.extract_feat(batch)
+                scores, maps = grounding.scores.under(self.head.readout), grounding.parts.maps
+                answers = scores, self._random(grounding), self.head(grounding), maps.sum(dim=1)
             return Reading(*(one.float() for one in answers))._asdict()
 
         return Reading(**self.cache.fetch([tensor_key(photo) for photo in photos], compute))
 
-    def _random(self, found: Grounding) -> Tensor:
+    def _random(self, grounding: Grounding) -> Tensor:
+        photos, parts = grounding.features, grounding.parts
         if self.head.readout == "cls":
-            features = F.normalize(found.encoded.towers.pooled, dim=-1)[:, None]
+            features = F.normalize(photos.towers.pooled, dim=-1)[:, None]
         else:
-            features = pool_features(found.encoded.frozen, found.maps)[:, found.map_of]
+            features = pool_features(photos.frozen, parts.maps)[:, parts.concept_to_map]
         generator = torch.Generator().manual_seed(self.seed)
-        directions = torch.randn(len(found.map_of), features.shape[-1], generator=generator)
+        directions = torch.randn(len(self.tree.concepts), features.shape[-1], generator=generator)
         return (features * directions.to(features)).sum(dim=-1)
 
 

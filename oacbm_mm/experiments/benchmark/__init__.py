@@ -95,7 +95,7 @@ def _vocabularies(
     size = about["preprocessing"]["size"]
     pixels = np.stack([read_picture(file, file, tuple(size)).pixels for file in files])
     inputs = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().float()
-    sizes = [one for one in SIZES.items() if ours.grounder.neck.factorised or one[0] <= JOINT_LIMIT]
+    sizes = [one for one in SIZES.items() if ours.grounder.reader.prunable or one[0] <= JOINT_LIMIT]
     grown = (with_distractors(ours.grounder, ours.tree, *counts) for counts in sizes)
     trees = {len(tree.concepts): tree for tree in (ours.tree, *grown)}
     paper = _paper_size(ours, about) if joint else None

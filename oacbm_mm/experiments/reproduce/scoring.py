@@ -19,7 +19,8 @@ from oacbm_mm.io.progress import progress
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.classifiers import cross_validated, logistic
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.segmentors.oacbm import OACBMSegmentor, cut_out
+from oacbm_mm.models.segmentors.oacbm import OACBMSegmentor, set_pred_masks
+from oacbm_mm.structures.grounding import Objects
 
 _BATCH = 4
 _TUNING_PHOTOS, _TUNING_SIZE = 160, (56, 56)
@@ -41,10 +42,10 @@ def score_classes(model: Any, data: Any) -> dict[str, Figures]:
     """Top-1 and pointing, by the name of each of the head's layers."""
     tallies = {name: Tally(data.tree) for name in model.head.layers}
     for inputs, samples in _batches(model, data):
-        found = model.extract_feat(inputs)
+        grounding = model.extract_feat(inputs)
         for name, tally in tallies.items():
-            model.head.choose(name)
-            model.add_class_and_points(found, samples)
+            model.head.chosen = name
+            model.add_class_and_points(grounding, samples)
             tally.add(samples)
     return {name: tally.figures() for name, tally in tallies.items()}
 
@@ -54,14 +55,18 @@ def score_maps(model: OACBMSegmentor, data: Any, threshold: bool) -> dict[str, F
     """Every metric, under "mask" if the model has an object mask, and under "threshold"."""
     tallies: dict[str, Tally] = defaultdict(lambda: Tally(data.tree))
     for inputs, samples in _batches(model, data):
-        found = model.extract_feat(inputs)
-        model.add_class_and_points(found, samples)
-        labels = list(model.labels(found, samples))
-        ways = {"threshold": replace(found, mask_logits=None)} if threshold else {}
-        ways |= {} if found.mask_logits is None else {"mask": found}
+        grounding = model.extract_feat(inputs)
+        model.add_class_and_points(grounding, samples)
+        labels = list(model.labels(grounding, samples))
+        ways = (
+            {"threshold": replace(grounding, objects=Objects(grounding.objects.masks))}
+            if threshold
+            else {}
+        )
+        ways |= {} if grounding.objects.mask_logits is None else {"mask": grounding}
         for name, way in ways.items():
             for one in zip(samples, labels, model.objectness(way), strict=True):
-                cut_out(*one, len(found.map_of))
+                set_pred_masks(*one, len(data.tree.concepts))
             tallies[name].add(samples)
     return {name: tally.figures() for name, tally in tallies.items()}
 
@@ -94,9 +99,11 @@ def _best_threshold(model: Any, encoded: Sequence[Any], truth: Any) -> tuple[flo
     tree, labels, levels = model.tree, [], []
     blanks = [SegDataSample(metainfo={"ori_shape": _TUNING_SIZE})] * _BATCH
     for batch in encoded:
-        found = model.grounder.ground(batch, tree)
-        labels += [one["pred_all"] for one in model.labels(found, blanks[: len(found.maps)])]
-        levels.append(resize(found.maps.amax(dim=1, keepdim=True), _TUNING_SIZE))
+        grounding = model.grounder.ground(batch, tree)
+        labels += [
+            one["pred_all"] for one in model.labels(grounding, blanks[: len(grounding.parts.maps)])
+        ]
+        levels.append(resize(grounding.parts.maps.amax(dim=1, keepdim=True), _TUNING_SIZE))
     best, level = torch.stack(labels).cpu().numpy(), torch.cat(levels).cpu().numpy()
 
     def seen(inside: Any) -> float:
@@ -114,11 +121,11 @@ def linear_probe(model: ConceptModel, train: Any, test: Any) -> Figures:
     """Logistic regression on the frozen towers' global features: the black box."""
     (known, labels), (new, truth) = (_global_features(model, data) for data in (train, test))
 
-    def fit(freedom: float, rows: Any = slice(None)) -> Any:
-        return logistic(known[rows], labels[rows], len(test.tree.objects), freedom)
+    def fit(C: float, rows: Any = slice(None)) -> Any:
+        return logistic(known[rows], labels[rows], len(test.tree.objects), C)
 
-    def right(freedom: float, held: Tensor) -> Tensor:
-        return fit(freedom, ~held).predict(known[held]) == labels[held]
+    def right(C: float, held: Tensor) -> Tensor:
+        return fit(C, ~held).predict(known[held]) == labels[held]
 
     answers = fit(cross_validated((0.1, 0.01, 0.001, 1), labels, right)).predict(new) == truth
     seen = ~test.tree.unseen_objects[truth.numpy()]

@@ -6,17 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.models.base_grounder import BaseGrounder
 from oacbm_mm.models.checkpoints import load_model
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
+from oacbm_mm.models.readers.joint import JointReader
 from oacbm_mm.shipped import model_path
-from oacbm_mm.structures.grounding import Encoded, Grounding
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import ConceptScores, Objects, PartMaps
+from oacbm_mm.structures.vocabulary import Vocabulary
 
-_MAP_SIZE = (56, 56)
+MAP_SIZE = (56, 56)
 
 
 class Baseline(BaseGrounder):
@@ -29,6 +30,7 @@ class Baseline(BaseGrounder):
 
     def __init__(self, mask_from: PathLike | None = None, **shared: Any) -> None:
         super().__init__(**shared)
+        self.attributes = JointReader(self.frozen_channels)
         self._lender: tuple[Any, tuple[int, ...]] | None = None  # Torch does not register a tuple.
         if mask_from is not None:
             cached = shared["backbone"].get("cache", False)
@@ -37,33 +39,26 @@ class Baseline(BaseGrounder):
                 raise UserError(f"mask_from is {mask_from}, which has no mask head. Name another.")
             self._lender = model.grounder, tuple(about["preprocessing"]["size"][::-1])
 
-    def read(self, encoded: Encoded, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
+    def read(self, features: ImageFeatures, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
         """(B, K, h, w) logits over the concepts, and (B, K) scores."""
         raise NotImplementedError
 
-    def forward(self, inputs: Tensor) -> Grounding:
-        found = super().forward(inputs)
-        if self._lender is None:
-            return found
-        ours, size = self._lender[0].to(inputs.device), self._lender[1]
-        encoded = ours.encode(resize(inputs, size))
-        return replace(found, mask_logits=ours.mask_logits(encoded, ours.vocabulary(self.tree)))
+    def find_objects(self, features: ImageFeatures, vocabulary: Vocabulary) -> Objects:
+        whole = Objects.whole_photos(features)
+        if self._lender is None or self.training:
+            return whole
+        ours, size = self._lender[0].to(features.pixels.device), self._lender[1]
+        features = ours.encode(resize(features.pixels, size))
+        lent = ours.find_objects(features, ours.vocabulary(vocabulary.tree))
+        return replace(whole, mask_logits=lent.mask_logits)
 
-    def ground(self, encoded: Encoded, tree: ConceptTree) -> Grounding:
-        vocabulary = self.vocabulary(tree)
-        logits, scores = self.read(encoded, vocabulary)
-        logits = logits.float() if self.training else resize(logits.float(), _MAP_SIZE)
-        log_shares = logits.log_softmax(dim=1)
-        return Grounding(
-            *(encoded, vocabulary, torch.arange(logits.shape[1], device=logits.device)),
-            logits=logits,
-            log_shares=log_shares,
-            mask_logits=None,
-            mask=torch.ones_like(logits[:, :1]),
-            maps=log_shares.exp(),
-            presence=scores,
-            attribute_logits=None,
-            learned_attributes=False,
-            patch_scores=scores,
-            cls_scores=scores,
-        )
+    def map_and_score(
+        self, features: ImageFeatures, vocabulary: Vocabulary, objects: Objects
+    ) -> tuple[PartMaps, ConceptScores]:
+        logits, scores = self.read(features, vocabulary)
+        logits = logits.float() if self.training else resize(logits.float(), MAP_SIZE)
+        log_probs, own = logits.log_softmax(dim=1), torch.arange(logits.shape[1]).to(logits.device)
+        maps = log_probs.exp() * resize(objects.masks, logits.shape[-2:])
+        queries = self.reader.queries(vocabulary)
+        parts = PartMaps(queries, logits, log_probs, maps, scores, own, own >= 0)
+        return parts, ConceptScores(scores, scores)

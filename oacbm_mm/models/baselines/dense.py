@@ -9,9 +9,9 @@ from oacbm_mm.layers.affinity import affinity, proxy_attention
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.models.baselines.base import Baseline
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
-from oacbm_mm.structures.grounding import Encoded
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 
 @register("MODELS")
@@ -30,17 +30,17 @@ class CLIPBaseline(Baseline):
         super().__init__(**shared)
         self.scale, self.centre, self.context = scale, centre, context
 
-    def similarity(self, encoded: Encoded, concepts: Tensor) -> Tensor:
+    def similarity(self, features: ImageFeatures, concepts: Tensor) -> Tensor:
         """(B, K, h, w)."""
-        return cosine_maps(encoded.towers.patches, concepts)
+        return cosine_maps(features.towers.patches, concepts)
 
-    def scores(self, encoded: Encoded, vocabulary: Vocabulary, maps: Tensor) -> Tensor:
+    def scores(self, features: ImageFeatures, vocabulary: Vocabulary, maps: Tensor) -> Tensor:
         return maps.amax(dim=(2, 3))
 
-    def read(self, encoded: Encoded, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
-        maps = self.similarity(encoded, vocabulary.concepts)
-        shift = self.context * whole_cosines(encoded, vocabulary) - self.centre * maps.mean((2, 3))
-        return self.scale * (maps + shift[..., None, None]), self.scores(encoded, vocabulary, maps)
+    def read(self, features: ImageFeatures, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
+        maps = self.similarity(features, vocabulary.concepts)
+        shift = self.context * whole_cosines(features, vocabulary) - self.centre * maps.mean((2, 3))
+        return self.scale * (maps + shift[..., None, None]), self.scores(features, vocabulary, maps)
 
 
 @register("MODELS")
@@ -56,13 +56,13 @@ class DINOBaseline(CLIPBaseline):
         super().__init__(**shared)
         self.shift, self.sharpness = shift, sharpness
 
-    def similarity(self, encoded: Encoded, concepts: Tensor) -> Tensor:
-        guidance = encoded.towers.guidance
-        maps = resize(super().similarity(encoded, concepts), guidance.shape[-2:])
+    def similarity(self, features: ImageFeatures, concepts: Tensor) -> Tensor:
+        guidance = features.towers.guidance
+        maps = resize(super().similarity(features, concepts), guidance.shape[-2:])
         weights = proxy_attention(affinity(guidance.flatten(2).mT), self.shift, self.sharpness)
         return (maps.flatten(2) @ weights.mT).view_as(maps)
 
 
-def whole_cosines(encoded: Encoded, vocabulary: Vocabulary) -> Tensor:
+def whole_cosines(features: ImageFeatures, vocabulary: Vocabulary) -> Tensor:
     """(B, K) between the tower's embedding of the whole photo and each concept."""
-    return F.normalize(encoded.towers.pooled, dim=-1) @ vocabulary.concepts.T
+    return F.normalize(features.towers.pooled, dim=-1) @ vocabulary.concepts.T

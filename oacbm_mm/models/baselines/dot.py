@@ -9,13 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.layers.losses import weighted_bce
+from oacbm_mm.layers.blocks import resize
+from oacbm_mm.layers.losses import attribute_bce
 from oacbm_mm.layers.transport import overlap, saliency, sinkhorn
-from oacbm_mm.models.baselines.base import Baseline
+from oacbm_mm.models.baselines.base import MAP_SIZE, Baseline
 from oacbm_mm.models.losses.grounding_loss import attribute_targets
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
+from oacbm_mm.models.readers.base import BaseReader
 from oacbm_mm.registry import register
-from oacbm_mm.structures.grounding import Encoded, Grounding
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import Grounding, Objects
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 
 @register("MODELS")
@@ -49,44 +52,37 @@ class DOTCBM(Baseline):
         self.log_gain = nn.Parameter(torch.tensor(20.0).log())
         self.offset = nn.Parameter(torch.tensor(0.15))
 
-    def _tables(self, tree: ConceptTree) -> tuple[Tensor, ...]:
-        """The concepts' prior, from how many objects own each; and the seen concepts' text."""
-        owners = torch.as_tensor(tree.ownership.sum(axis=0) + 1.0).float()
-        seen = (self.trained_tree or tree).seen()
-        return owners / owners.sum(), self.text.add(seen)[: len(seen.concepts)]
-
-    def encode(self, inputs: Tensor) -> Encoded:
-        encoded = super().encode(inputs)
-        features = F.dropout2d(encoded.frozen, self.dropout, self.training).movedim(1, -1)
-        adapted = F.normalize(self.patch_adapter(features), dim=-1)
-        return replace(encoded, guidance=adapted.movedim(-1, 1))
+    def encode(self, inputs: Tensor) -> ImageFeatures:
+        features = super().encode(inputs)
+        patches = F.dropout2d(features.frozen, self.dropout, self.training).movedim(1, -1)
+        adapted = F.normalize(self.patch_adapter(patches), dim=-1)
+        return replace(features, adapted=adapted.movedim(-1, 1))
 
     def vocabulary(self, tree: ConceptTree) -> Vocabulary:
-        vocabulary, rows = super().vocabulary(tree), self._lookup(tree)[2]
-        seen = F.normalize(self.text.encoder(self.text.embeddings[rows]), dim=-1)
+        seen = self.text((self.trained_tree or tree).seen()).concepts
+        vocabulary = self.text(tree)
         # Concepts' texts are nearly parallel, so the adapter gets only what sets them apart.
         text = F.layer_norm(vocabulary.concepts - seen.mean(dim=0), seen.shape[1:])
         return replace(vocabulary, concepts=F.normalize(self.text_adapter(text), dim=-1))
 
-    def read(self, encoded: Encoded, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
-        cosines = (encoded.guidance.flatten(2).mT @ vocabulary.concepts.T).float()
-        salient, prior = (
-            saliency(encoded.towers.guidance, self.focus),
-            self._lookup(vocabulary.tree),
-        )
+    def read(self, features: ImageFeatures, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
+        cosines = (features.adapted.flatten(2).mT @ vocabulary.concepts.T).float()
+        salient = saliency(features.towers.guidance, self.focus)
+        owners = cosines.new_tensor(vocabulary.tree.ownership.sum(axis=0) + 1)
+        prior = owners / owners.sum()
         with torch.autocast(cosines.device.type, enabled=False):
-            shares = sinkhorn(1 - cosines, salient, prior[1], self.entropy, steps=10) / prior[1]
+            shares = sinkhorn(1 - cosines, salient, prior, self.entropy, steps=10) / prior
         activation = self.log_gain.exp() * ((shares * cosines).sum(dim=1) - self.offset)
         logits = (shares + 1e-12).log().mT + self.context * F.logsigmoid(activation)[..., None]
-        return self.scale * logits.unflatten(-1, encoded.guidance.shape[-2:]), activation.sigmoid()
+        return self.scale * logits.unflatten(-1, features.adapted.shape[-2:]), activation.sigmoid()
 
-    def ground(self, encoded: Encoded, tree: ConceptTree) -> Grounding:
-        """The maps fade with the saliency, as the plan does."""
-        found, guidance = super().ground(encoded, tree), encoded.towers.guidance
-        salient = saliency(guidance, self.focus).unflatten(1, (1, *guidance.shape[-2:]))
-        mask = F.interpolate(salient, found.maps.shape[-2:], mode="bilinear")
-        mask = mask / mask.amax(dim=(2, 3), keepdim=True)
-        return replace(found, mask=mask, maps=found.maps * mask)
+    def find_objects(self, features: ImageFeatures, vocabulary: Vocabulary) -> Objects:
+        """Let the maps fade with the saliency, as the plan does."""
+        guidance = features.towers.guidance
+        masks = saliency(guidance, self.focus).unflatten(1, (1, *guidance.shape[-2:]))
+        masks = masks if self.training else resize(masks, MAP_SIZE)
+        masks = masks / masks.amax(dim=(2, 3), keepdim=True)
+        return replace(super().find_objects(features, vocabulary), masks=masks)
 
 
 @register("MODELS")
@@ -103,14 +99,14 @@ class DOTLoss(nn.Module):
         self.what, self.patches, self.concepts = what, patches, concepts
 
     def forward(
-        self, found: Grounding, samples: Sequence[Any], tree: ConceptTree
+        self, grounding: Grounding, samples: Sequence[Any], tree: ConceptTree, reader: BaseReader
     ) -> dict[str, Tensor]:
-        targets = attribute_targets(found, samples, tree)
-        what = weighted_bce(found.patch_scores.logit(1e-6), targets.clamp(min=0), targets >= 0)
+        targets = attribute_targets(grounding, samples, tree)
+        what = attribute_bce(grounding.scores.patch.logit(1e-6), targets)
         return {
             "loss_what": self.what * what,
-            "loss_patches": self.patches * overlap(found.encoded.guidance.flatten(2).mT),
-            "loss_concepts": self.concepts * overlap(found.vocabulary.concepts),
+            "loss_patches": self.patches * overlap(grounding.features.adapted.flatten(2).mT),
+            "loss_concepts": self.concepts * overlap(grounding.vocabulary.concepts),
         }
 
 

@@ -7,15 +7,14 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor
 
-from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import progress
 from oacbm_mm.layers.classifiers import Linear, cross_validated
-from oacbm_mm.layers.state import Record
+from oacbm_mm.layers.state import JsonBuffer
 from oacbm_mm.models.baselines.dense import CLIPBaseline
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
-from oacbm_mm.structures.grounding import Encoded
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 Fit = Callable[[Tensor, Tensor], Linear]
 
@@ -29,9 +28,11 @@ class FittedBaseline(CLIPBaseline):
 
     def __init__(self, **shared: Any) -> None:
         super().__init__(**shared)
-        self.fitted = Record({"pooling": 0, "ranges": {}})
+        self.fitted = JsonBuffer({"pooling": 0, "ranges": {}})
 
-    def poolings(self, encoded: Encoded, vocabulary: Vocabulary, maps: Tensor) -> Sequence[Tensor]:
+    def poolings(
+        self, features: ImageFeatures, vocabulary: Vocabulary, maps: Tensor
+    ) -> Sequence[Tensor]:
         """The (B, K) raw scores under each way to read them."""
         raise NotImplementedError
 
@@ -39,13 +40,11 @@ class FittedBaseline(CLIPBaseline):
         """Each way to fit a head, by a description of its settings."""
         raise NotImplementedError
 
-    def _tables(self, tree: ConceptTree) -> tuple[Tensor, ...]:
-        ranges = self.fitted.value["ranges"]
-        return tuple(torch.tensor([ranges.get(one.name, (0.0, 1.0)) for one in tree.concepts]).T)
-
-    def scores(self, encoded: Encoded, vocabulary: Vocabulary, maps: Tensor) -> Tensor:
-        _, low, span = self._lookup(vocabulary.tree)
-        return (self.poolings(encoded, vocabulary, maps)[self.fitted.value["pooling"]] - low) / span
+    def scores(self, features: ImageFeatures, vocabulary: Vocabulary, maps: Tensor) -> Tensor:
+        ranges, pooling = self.fitted.value["ranges"], self.fitted.value["pooling"]
+        own = [ranges.get(concept.name, (0.0, 1.0)) for concept in vocabulary.tree.concepts]
+        low, span = torch.tensor(own, device=maps.device).T
+        return (self.poolings(features, vocabulary, maps)[pooling] - low) / span
 
     def pixels(self, photos: Iterable[Tensor]) -> Tensor:
         return torch.stack(list(photos)).to(self.text.embeddings.device).float()
@@ -74,7 +73,6 @@ class FittedBaseline(CLIPBaseline):
         names = (concept.name for concept in vocabulary.tree.concepts)
         ranges = dict(zip(names, torch.stack([low, span], dim=1).tolist(), strict=True))
         self.fitted.set({"pooling": pooling, "ranges": ranges})
-        self._forget()
         used = (linear.weight != 0).sum(dim=1).float().mean()
         print_log(f"Chose pooling {pooling}, {name}: {used:.0f} concepts a class.", "current")
 
@@ -84,9 +82,11 @@ class FittedBaseline(CLIPBaseline):
             raise UserError(f"{self.tree.source} names no object to classify. Set model.head=None.")
         scores, labels = [], []
         for batch in progress(loader, "Scoring the training photos", " batches"):
-            encoded = self.encode(self.pixels(batch["inputs"]))
-            maps = self.similarity(encoded, vocabulary.concepts)
-            scores.append(torch.stack(list(self.poolings(encoded, vocabulary, maps))).float().cpu())
+            features = self.encode(self.pixels(batch["inputs"]))
+            maps = self.similarity(features, vocabulary.concepts)
+            scores.append(
+                torch.stack(list(self.poolings(features, vocabulary, maps))).float().cpu()
+            )
             labels += [int(sample.gt_label) for sample in batch["data_samples"]]
         among_seen = (~self.tree.unseen_objects).cumsum() - 1
         return torch.cat(scores, dim=1), torch.as_tensor(among_seen[labels])

@@ -11,9 +11,9 @@ from torch import Tensor
 from oacbm_mm.layers.classifiers import Linear, discriminability, softmaxed, submodular_choice
 from oacbm_mm.models.baselines.dense import whole_cosines
 from oacbm_mm.models.baselines.fitted import Fit, FittedBaseline
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
-from oacbm_mm.structures.grounding import Encoded
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 
 @register("MODELS")
@@ -38,8 +38,10 @@ class LaBo(FittedBaseline):
         super().__init__(**shared)
         self.per_class, self.scales, self.coverage = per_class, scales, coverage
 
-    def poolings(self, encoded: Encoded, vocabulary: Vocabulary, maps: Tensor) -> Sequence[Tensor]:
-        return [whole_cosines(encoded, vocabulary)]
+    def poolings(
+        self, features: ImageFeatures, vocabulary: Vocabulary, maps: Tensor
+    ) -> Sequence[Tensor]:
+        return [whole_cosines(features, vocabulary)]
 
     def heads(self, scores: Tensor, labels: Tensor, vocabulary: Vocabulary) -> Mapping[str, Fit]:
         return {

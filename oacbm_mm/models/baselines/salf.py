@@ -17,9 +17,9 @@ from oacbm_mm.layers.classifiers import sparse_logistic
 from oacbm_mm.models.baselines.fitted import Fit
 from oacbm_mm.models.baselines.scclip import SCCBM
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
-from oacbm_mm.structures.grounding import Encoded
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 _BATCH = 64
 
@@ -54,17 +54,17 @@ class SALFCBM(SCCBM):
         self.kernels = nn.Parameter(torch.eye(text, self.frozen_channels))
         self.register_buffer("mean", torch.zeros(self.frozen_channels))
 
-    def _cells(self, encoded: Encoded) -> Tensor:
+    def _cells(self, features: ImageFeatures) -> Tensor:
         """(B, grid, grid, D)."""
-        return F.adaptive_avg_pool2d(encoded.frozen, self.grid).movedim(1, -1)
+        return F.adaptive_avg_pool2d(features.frozen, self.grid).movedim(1, -1)
 
     def _maps(self, cells: Tensor, concepts: Tensor) -> Tensor:
         """(B, grid, grid, K). The loss leaves each map's scale open, so kernels are normalised."""
         kernels = F.normalize(concepts @ self.kernels, dim=1) / self.kernels.shape[0] ** 0.5
         return F.linear(cells - self.mean, kernels)
 
-    def similarity(self, encoded: Encoded, concepts: Tensor) -> Tensor:
-        return self._maps(self._cells(encoded), concepts).movedim(-1, 1)
+    def similarity(self, features: ImageFeatures, concepts: Tensor) -> Tensor:
+        return self._maps(self._cells(features), concepts).movedim(-1, 1)
 
     def heads(self, scores: Tensor, labels: Tensor, vocabulary: Vocabulary) -> Mapping[str, Fit]:
         fit = partial(sparse_logistic, classes=len(vocabulary.tree.objects))

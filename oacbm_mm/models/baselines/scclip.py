@@ -8,11 +8,12 @@ from torch import Tensor
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.classifiers import logistic
-from oacbm_mm.models.backbones.clip import CLIPBackbone, PretrainedTower
+from oacbm_mm.models.backbones.clip import CLIPBackbone
+from oacbm_mm.models.backbones.tower import PretrainedTower
 from oacbm_mm.models.baselines.fitted import Fit, FittedBaseline
-from oacbm_mm.models.text_encoders.text_bank import Vocabulary
 from oacbm_mm.registry import register
-from oacbm_mm.structures.grounding import Encoded
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.vocabulary import Vocabulary
 from oacbm_mm.towers import VisionTower, Weights, load_vision_tower
 from oacbm_mm.towers.calibrated import SelfCalibrated
 
@@ -54,11 +55,13 @@ class SCCLIPBackbone(CLIPBackbone):
 class SCCBM(FittedBaseline):
     """Logistic regression on pooled similarity maps. Give it an `SCCLIPBackbone`."""
 
-    def poolings(self, encoded: Encoded, vocabulary: Vocabulary, maps: Tensor) -> Sequence[Tensor]:
+    def poolings(
+        self, features: ImageFeatures, vocabulary: Vocabulary, maps: Tensor
+    ) -> Sequence[Tensor]:
         """Means under softmax weights, from nearly flat to nearly the maximum."""
         maps = maps.flatten(2)
         return [((sharp * maps).softmax(dim=-1) * maps).sum(dim=-1) for sharp in (50, 10, 250)]
 
     def heads(self, scores: Tensor, labels: Tensor, vocabulary: Vocabulary) -> Mapping[str, Fit]:
         classes = len(vocabulary.tree.objects)
-        return {f"C={c}": partial(logistic, classes=classes, freedom=c) for c in (1, 0.1, 10)}
+        return {f"C={c}": partial(logistic, classes=classes, C=c) for c in (1, 0.1, 10)}

@@ -25,7 +25,9 @@ class OACBMClassifier(ConceptModel, BaseClassifier):
             raise UserError("OACBMClassifier has no head. Set model.head in the config.")
         return self.head(self.extract_feat(inputs))
 
-    def answer(self, found: Grounding, data_samples: Any = None) -> list[DataSample]:
-        samples = list(data_samples or (DataSample() for _ in found.maps))
-        self.add_class_and_points(found, samples)
+    def postprocess_result(
+        self, grounding: Grounding, data_samples: Any = None
+    ) -> list[DataSample]:
+        samples = list(data_samples or (DataSample() for _ in range(len(grounding))))
+        self.add_class_and_points(grounding, samples)
         return samples

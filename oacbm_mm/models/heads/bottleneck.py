@@ -1,34 +1,28 @@
 """From concept scores to classes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.logging import MessageHub
 from mmengine.model import BaseModule
 from mmpretrain.structures import DataSample
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.losses import distillation
 from oacbm_mm.layers.pooling import softmax_pool
-from oacbm_mm.layers.state import Record
 from oacbm_mm.models.heads.linear import ConceptLinear
+from oacbm_mm.models.trained_tree import TrainedTree
 from oacbm_mm.registry import register
 from oacbm_mm.structures.grounding import READOUTS, Grounding
+from oacbm_mm.structures.rule import DecisionRule
 
 Features = Grounding | Sequence[Tensor]
-
-
-class Rule(NamedTuple):
-    """`logits = weight @ scores + bias` over a tree's K concepts, for its objects in `labels`."""
-
-    weight: Tensor
-    bias: Tensor
-    labels: Tensor
-    trained: bool
 
 
 @register("MODELS")
@@ -63,10 +57,11 @@ class ConceptBottleneckHead(BaseModule):
         num_classes: int = 1,
         distil: float = 0.0,
         prefer_positive: bool = False,
+        init_cfg: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(init_cfg)
         self.loss_weight, self.label_smoothing, self.distil = loss_weight, label_smoothing, distil
-        self.readout, self.chosen = readout, _name(readout, concepts_per_class)
+        self.chosen = _name(readout, concepts_per_class)
         chosen = {"readout": readout, "concepts_per_class": concepts_per_class}
         kinds = {_name(**one): one.get("concepts_per_class") for one in (*variants, chosen)}
         self.layers: Any = nn.ModuleDict()
@@ -75,75 +70,82 @@ class ConceptBottleneckHead(BaseModule):
         self.joint = {self.chosen} if joint is True else set(joint or ())
         if unknown := self.joint - kinds.keys():
             raise UserError(f"head.joint names {min(unknown)!r}. Use some of {', '.join(kinds)}.")
-        self.trained = Record({"tree": None, "off": []})
-        self._forget()
-        self.register_load_state_dict_post_hook(ConceptBottleneckHead._forget)
+        self.trained = TrainedTree(off=[])
+        self._matches: dict[tuple[ConceptTree, ConceptTree], tuple[Tensor, Tensor] | None] = {}
 
-    def _forget(self, *_: Any) -> None:
-        records = self.trained.value["tree"]
-        self.trained_tree = records and ConceptTree.from_records(records, "the model's tree")
-        self._matches: dict[ConceptTree, tuple[Tensor, Tensor] | None] = {}
+    @property
+    def readout(self) -> str:
+        return self.variants[self.chosen]["readout"]
+
+    @property
+    def variants(self) -> dict[str, dict[str, Any]]:
+        """The `readout` and `concepts_per_class` of each layer, by a name such as "patch-10"."""
+        return {
+            name: {"readout": name.partition("-")[0], "concepts_per_class": layer.keep}
+            for name, layer in self.layers.items()
+        }
 
     def start_training(self, tree: ConceptTree) -> None:
         """Start from the tree's own weights, unless this very tree is being trained on already."""
-        if tree != self.trained_tree:
+        if tree != self.trained.tree:
             for layer in self.layers.values():
                 layer.reset(tree_weights(tree.seen()) if tree.objects else torch.zeros(1, 1))
-            self.trained.set({"tree": tree.to_records(), "off": []})
-            self._forget()
+            self.trained.update(tree, off=[])
 
-    def choose(self, name: str) -> None:
-        """Classify with another of `layers` from now on, such as "cls" or "patch-10"."""
-        self.chosen, self.readout = name, name.partition("-")[0]
+    def choose(self, source: object, **wanted: Any) -> None:
+        """Classify with the layer that has these settings and is most like the present one."""
+        variants, now = self.variants, self.variants[self.chosen]
+        if not (fits := [name for name, one in variants.items() if one == {**one, **wanted}]):
+            raise UserError(
+                f"{source} holds no head with {_describe(wanted)}. It holds: "
+                f"{'; '.join(map(_describe, variants.values()))}. Choose one of those."
+            )
+        self.chosen = max(fits, key=lambda name: len(variants[name].items() & now.items()))
 
     def switch_off(self, part: str, attribute: str) -> None:
         """Let no class use this concept any more. Checkpoints remember it."""
-        record = self.trained.value
-        self.trained.set({**record, "off": [*record["off"], [part, attribute]]})
+        self.trained.update(off=[*self.trained.value["off"], [part, attribute]])
 
-    def _allowed(self, tree: ConceptTree) -> Tensor:
+    def allowed(self, tree: ConceptTree) -> Tensor:
+        """(K,) false for each concept that is switched off."""
         off = set(map(tuple, self.trained.value["off"]))
-        allowed = [concept[:2] not in off for concept in tree.concepts]
-        return torch.tensor(allowed, device=self.trained.data.device)
+        return torch.tensor([concept.key not in off for concept in tree.concepts])
 
-    def rule(self, tree: ConceptTree) -> Rule:
-        """The trained weights if `tree` is the model's, in any order. Else the tree's own."""
-        layer = self.layers[self.chosen]
-        if tree not in self._matches:
-            self._matches = {tree: _match(self.trained_tree, tree) if self.trained_tree else None}
-        if (match := self._matches[tree]) is None:
-            weight = tree_weights(tree).to(layer.bias) * self._allowed(tree)
-            labels = torch.arange(len(weight), device=weight.device)
-            return Rule(weight, weight.new_zeros(len(weight)), labels, trained=False)
-        columns, labels = (index.to(layer.bias.device) for index in match)
-        weight, bias = layer.rule(self._allowed(self.trained_tree.seen()))
-        spread = weight.new_zeros(len(weight), len(tree.concepts)).index_copy(1, columns, weight)
-        return Rule(spread, bias, labels, trained=True)
+    @torch.no_grad()
+    def rule(self, tree: ConceptTree) -> DecisionRule:
+        """Return the trained weights if `tree` is the model's, in any order; else the tree's."""
+        own, layer = self.trained.tree, self.layers[self.chosen]
+        if own and (own, tree) not in self._matches:
+            self._matches = {(own, tree): _match(own, tree)}
+        if not (own and (match := self._matches[own, tree])):
+            weight = tree_weights(tree) * self.allowed(tree)
+            return DecisionRule(tree.objects, _array(weight), _array(0 * weight[:, 0]), False)
+        weight, bias = layer.rule(self.allowed(own.seen()).to(layer.bias.device))
+        spread = torch.zeros(len(weight), len(tree.concepts)).index_copy(1, match[0], weight.cpu())
+        labels = match[1].tolist()
+        classes = tuple(tree.objects[label] for label in labels)
+        return DecisionRule(classes, _array(spread), _array(bias), True, labels)
 
     def forward(self, feats: Features) -> Tensor:
-        """(B, C) logits. After a `Grounder`, one for each object, -inf where it has no weights."""
-        if not isinstance(feats, Grounding):
-            return self.layers[self.chosen](_plain_scores(feats))
-        tree, scores = feats.vocabulary.tree, feats.scores(self.readout).float()
-        if self.training:
+        """(N, C) logits. After a `Grounder`, one for each class, -inf where it has no weights."""
+        scores = _scores(feats, self.readout)
+        if self.training or not isinstance(feats, Grounding):
             return self.layers[self.chosen](scores)
-        weight, bias, labels, _ = self.rule(tree)
-        logits = scores.new_full((len(scores), len(tree.objects)), -torch.inf)
-        return logits.index_copy(1, labels, F.linear(scores, weight, bias).float())
+        rule = self.rule(feats.vocabulary.tree)
+        logits = scores.new_full((len(scores), len(feats.vocabulary.tree.objects)), -torch.inf)
+        logits[:, list(rule.labels)] = rule_logits(rule, scores).to(logits)
+        return logits
 
     def loss(self, feats: Features, data_samples: Sequence[Any]) -> dict[str, Tensor]:
         labels = torch.cat([sample.gt_label for sample in data_samples])
-        if isinstance(feats, Grounding):  # From the tree's numbers to those of its seen objects.
-            seen = ~torch.as_tensor(self.trained_tree.unseen_objects, device=labels.device)
+        if tree := self.trained.tree:  # From the tree's numbers to those of its seen objects.
+            seen = ~torch.as_tensor(tree.unseen_objects, device=labels.device)
             labels = torch.where(seen, seen.cumsum(0) - 1, -100)[labels]
         hub = MessageHub.get_current_instance()
         progress = ((hub.get_info("iter") or 0) + 1) / (hub.get_info("max_iters") or torch.inf)
         logits, losses = {}, {}
         for name, layer in self.layers.items():
-            if isinstance(feats, Grounding):
-                scores = feats.scores(name.partition("-")[0])
-            else:
-                scores = _plain_scores(feats)
+            scores = _scores(feats, name.partition("-")[0])
             scores = scores if name in self.joint else scores.detach()
             layer.observe(scores, progress)
             logits[name] = layer(scores)
@@ -158,13 +160,26 @@ class ConceptBottleneckHead(BaseModule):
 
     def predict(self, feats: Features, data_samples: Sequence[Any] | None = None) -> list[Any]:
         """Add `pred_score`, `pred_label` and, after a `Grounder`, `concept_scores`."""
-        probabilities = self(feats).softmax(dim=1)
-        samples = list(data_samples or (DataSample() for _ in probabilities))
-        for index, (sample, row) in enumerate(zip(samples, probabilities, strict=True)):
+        scores = _scores(feats, self.readout)
+        if isinstance(feats, Grounding):
+            rule, count = self.rule(feats.vocabulary.tree), len(feats.vocabulary.tree.objects)
+        else:
+            weight, bias = map(_array, self.layers[self.chosen].rule())
+            rule, count = DecisionRule(("",) * len(bias), weight, bias), len(bias)
+        probabilities = scores.new_zeros(len(scores), count)
+        probabilities[:, list(rule.labels)] = scores.new_tensor(rule.probabilities(_array(scores)))
+        samples = list(data_samples or (DataSample() for _ in scores))
+        for sample, own, row in zip(samples, scores, probabilities, strict=True):
             sample.pred_score, sample.pred_label = row, row.argmax(dim=0, keepdim=True)
             if isinstance(feats, Grounding):
-                sample.concept_scores = feats.scores(self.readout)[index]
+                sample.concept_scores = own
         return samples
+
+
+def rule_logits(rule: DecisionRule, scores: Tensor) -> Tensor:
+    """Apply a rule to (N, K) scores in torch, where gradients and exports can follow it."""
+    weight, bias = (torch.from_numpy(x.astype("float32")) for x in (rule.weight, rule.bias))
+    return F.linear(scores, weight.to(scores), bias.to(scores))
 
 
 def tree_weights(tree: ConceptTree) -> Tensor:
@@ -180,16 +195,30 @@ def _name(readout: str = "patch", concepts_per_class: int | None = None) -> str:
     return readout if concepts_per_class is None else f"{readout}-{concepts_per_class}"
 
 
-def _plain_scores(feats: Sequence[Tensor]) -> Tensor:
+def _describe(variant: Mapping[str, Any]) -> str:
+    words = [f"the {variant['readout']} readout"] if "readout" in variant else []
+    if "concepts_per_class" in variant:
+        count = variant["concepts_per_class"]
+        words.append(f"{'all' if count is None else count} concepts per class")
+    return " and ".join(words)
+
+
+def _scores(feats: Features, readout: str) -> Tensor:
+    if isinstance(feats, Grounding):
+        return feats.scores.under(readout).float()
     last = feats if isinstance(feats, Tensor) else feats[-1]
-    return softmax_pool(last.sigmoid()) if last.ndim == 4 else last
+    return softmax_pool(last.sigmoid()) if last.ndim == 4 else last.float()
+
+
+def _array(values: Tensor) -> NDArray[np.float64]:
+    return values.detach().float().cpu().numpy().astype(np.float64)
 
 
 def _match(trained: ConceptTree, tree: ConceptTree) -> tuple[Tensor, Tensor] | None:
     """Where the trained concepts and classes stand in `tree`, if it says the same as `trained`."""
 
     def identities(one: ConceptTree) -> list[tuple[str, frozenset[tuple[str, str]]]]:
-        owned = ([one.concepts[k][:2] for k in row.nonzero()[0]] for row in one.ownership)
+        owned = ([one.concepts[k].key for k in row.nonzero()[0]] for row in one.ownership)
         return list(zip(one.objects, map(frozenset, owned), strict=True))
 
     def take(identity: tuple[str, frozenset[tuple[str, str]]], object_id: str) -> int:
@@ -200,10 +229,10 @@ def _match(trained: ConceptTree, tree: ConceptTree) -> tuple[Tensor, Tensor] | N
     places: dict[tuple[str, frozenset[tuple[str, str]]], list[int]] = {}
     for label, identity in enumerate(identities(tree)):
         places.setdefault(identity, []).append(label)
-    columns = {concept[:2]: column for column, concept in enumerate(tree.concepts)}
+    columns = {concept.key: column for column, concept in enumerate(tree.concepts)}
     try:
         labels = torch.tensor(list(map(take, identities(trained), trained.object_ids)))
-        found = torch.tensor([columns[concept[:2]] for concept in trained.seen().concepts])
+        found = torch.tensor([columns[concept.key] for concept in trained.seen().concepts])
     except LookupError:
         return None
     if not trained.objects or any(places.values()):

@@ -1,4 +1,8 @@
-"""What a part looks like, learned from attribute labels."""
+"""The factorised reader that learns from attribute labels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -6,14 +10,23 @@ from mmengine.dist import all_reduce
 from torch import Tensor, nn
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.layers.state import Record, Resizable
+from oacbm_mm.layers.blocks import positions
+from oacbm_mm.layers.losses import attribute_bce
+from oacbm_mm.layers.pooling import pool_features
+from oacbm_mm.layers.state import JsonBuffer, Resizable
 from oacbm_mm.models.heads.linear import GAIN
+from oacbm_mm.models.readers.zero_shot import ZeroShotReader, patch_scores, zero_shot_logits
 from oacbm_mm.registry import register
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 
 @register("MODELS")
-class AttributeReader(Resizable):
-    """One linear detector a concept, on features pooled from the map of that concept's part.
+class AttributeReader(Resizable, ZeroShotReader):
+    """Learns one linear detector a concept, on the features under the map of its part.
+
+    A concept that training did not see has no detector, and is read zero-shot.
 
     Args:
         in_channels: The width of the features. A `Grounder` fills it in.
@@ -22,40 +35,74 @@ class AttributeReader(Resizable):
 
     mean: Tensor
 
-    def __init__(self, in_channels: int, dropout: float = 0.3) -> None:
-        super().__init__()
+    def __init__(
+        self, in_channels: int, dropout: float = 0.3, init_cfg: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(in_channels, init_cfg)
         self.dropout = dropout
-        self.names = Record([])
+        self.names = JsonBuffer([])
         self.weight = nn.Parameter(torch.zeros(1, in_channels))
         self.bias = nn.Parameter(torch.zeros(1))
         self.register_buffer("mean", torch.zeros(1, in_channels))  # Of each part's features.
 
-    def rows(self, tree: ConceptTree) -> Tensor:
+    def _detectors(self, tree: ConceptTree) -> Tensor:
         """(K,) each concept's detector, or -1 where it has none."""
-        index = {(part, attribute): row for row, (part, attribute) in enumerate(self.names.value)}
-        return torch.tensor([index.get(concept[:2], -1) for concept in tree.concepts])
+        keys = (concept.key for concept in tree.concepts)
+        return positions(keys, map(tuple, self.names.value)).to(self.bias.device)
+
+    def _means(self, tree: ConceptTree) -> Tensor:
+        """(R, D) for the tree's parts, or zeros for a part with no detector."""
+        parts = positions(tree.parts, dict(self.names.value)).to(self.bias.device)
+        return torch.where(parts[:, None] >= 0, self.mean[parts], 0)
 
     def start_training(self, tree: ConceptTree) -> None:
         """Have a detector for each seen concept, keeping those that exist."""
         seen = tree.seen()
-        rows = self.rows(seen).to(self.bias.device)
+        rows = self._detectors(seen)
         self.weight.data = torch.where(rows[:, None] >= 0, self.weight.data[rows], 0)
         self.bias.data = torch.where(rows >= 0, self.bias.data[rows], -2 / GAIN)
-        self.mean = self._means(seen, rows)
-        self.names.set([concept[:2] for concept in seen.concepts])
+        self.mean = self._means(seen)
+        self.names.set([concept.key for concept in seen.concepts])
 
-    def _means(self, tree: ConceptTree, rows: Tensor) -> Tensor:
-        """(R, D) for the tree's parts, or zeros for a part with no detector."""
-        index = {part: row for row, part in enumerate(dict(self.names.value))}
-        parts = rows.new_tensor([index.get(part, -1) for part in tree.parts])
-        return torch.where(parts[:, None] >= 0, self.mean[parts], 0)
-
-    def forward(self, pooled: Tensor, tree: ConceptTree, rows: Tensor) -> Tensor:
-        """(B, R, D) features of each of the tree's parts to (B, K) logits."""
+    def attribute_logits(
+        self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
+    ) -> Tensor:
+        tree, rows = vocabulary.tree, self._detectors(vocabulary.tree)
+        pooled = pool_features(features.frozen, parts.maps.detach())
+        zero_shot = zero_shot_logits(pooled[..., : vocabulary.parts.shape[1]], vocabulary, parts)
+        pooled = pooled[:, parts.query_to_map]
         if self.training and pooled.shape[1] == len(self.mean):
             batch = pooled.detach().float().mean(dim=0)
             all_reduce(batch, "mean")
             self.mean.lerp_(batch, 0.02 if self.mean.any() else 1.0)
-        pooled = F.dropout(pooled - self._means(tree, rows), self.dropout, self.training)
-        every = F.linear(pooled, self.weight, GAIN * self.bias)  # (B, R, detectors)
-        return every[:, tree.part_of, rows]
+        pooled = F.dropout(pooled - self._means(tree), self.dropout, self.training)
+        every = F.linear(pooled, self.weight, GAIN * self.bias)  # (N, R, detectors)
+        return torch.where(rows >= 0, every[:, tree.part_of, rows], zero_shot)
+
+    def pixel_evidence(
+        self, grounding: Grounding, among: Tensor, scale: float, pooling: float
+    ) -> Tensor:
+        """Use the detectors if every concept has one: the two kinds of evidence do not compare."""
+        logits, concepts = grounding.scores.attribute_logits, grounding.vocabulary.tree.concepts
+        trained = set(map(tuple, self.names.value))
+        if logits is None or not all(concept.key in trained for concept in concepts):
+            return super().pixel_evidence(grounding, among, scale, pooling)
+        return F.logsigmoid(logits[:, among].float())[..., None, None]
+
+    def loss(
+        self, grounding: Grounding, targets: Tensor, labelled: bool, visible: Tensor | None
+    ) -> Tensor | None:
+        logits = grounding.scores.attribute_logits
+        assert logits is not None
+        return attribute_bce(logits, targets, _presence(grounding) if visible is None else visible)
+
+    def with_fixed_maps(self, grounding: Grounding) -> ConceptScores:
+        logits = grounding.scores.attribute_logits
+        assert logits is not None
+        scores = patch_scores(_presence(grounding), logits, grounding.vocabulary.tree)
+        return replace(grounding.scores, patch=scores)
+
+
+def _presence(grounding: Grounding) -> Tensor:
+    """(N, K) of each concept's part, with no gradient."""
+    return grounding.parts.presence.detach()[:, grounding.parts.concept_to_map]

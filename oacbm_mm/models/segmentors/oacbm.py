@@ -52,92 +52,105 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
 
     def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
         """(B, K, H, W) concept logits on the neck's grid."""
-        found = self.extract_feat(inputs)
-        return self._logits(found, torch.arange(len(found.map_of), device=inputs.device))
+        grounding = self.extract_feat(inputs)
+        among = torch.arange(grounding.scores.patch.shape[1], device=inputs.device)
+        return self._logits(grounding, among)
 
     def encode_decode(self, inputs: Tensor, batch_data_samples: Any = None) -> Tensor:
         return self._forward(inputs)
 
-    def _logits(self, found: Grounding, among: Tensor) -> Tensor:
-        logits = self.grounder.concept_logits(found, among, self.what_scale, self.what_pooling)
+    def _logits(self, grounding: Grounding, among: Tensor) -> Tensor:
+        logits = self.grounder.reader.pixel_logits(
+            grounding, among, self.what_scale, self.what_pooling
+        )
         if not self.unseen_offset:
             return logits
-        offsets = self.unseen_offset * self.grounder.untrained(found.vocabulary.tree)[among]
-        return logits + offsets[:, None, None]
+        untrained = self.grounder.trained.untrained(grounding.vocabulary.tree)
+        return logits + self.unseen_offset * untrained[among, None, None]
 
-    def _owner_prior(self, found: Grounding) -> Tensor:
+    def _owner_prior(self, grounding: Grounding) -> Tensor:
         """(B, K) the log of the summed zero-shot probability of each concept's objects."""
-        tree, towers = found.vocabulary.tree, found.encoded.towers
+        tree, towers = grounding.vocabulary.tree, grounding.features.towers
         if not tree.objects:
-            return torch.zeros_like(found.patch_scores)
-        inside = pool_features(F.normalize(towers.patches, dim=1), found.mask)[:, 0]
-        look = F.normalize(F.normalize(towers.pooled, dim=-1) + F.normalize(inside, dim=-1), dim=-1)
-        objects = (self.object_scale * (look @ found.vocabulary.objects.T).float()).softmax(dim=1)
+            return torch.zeros_like(grounding.scores.patch)
+        inside = pool_features(F.normalize(towers.patches, dim=1), grounding.objects.masks)[:, 0]
+        object_feats = F.normalize(F.normalize(towers.pooled) + F.normalize(inside))
+        cosines = (object_feats @ grounding.vocabulary.objects.T).float()
+        objects = (self.object_scale * cosines).softmax(dim=1)
         return ((objects @ objects.new_tensor(tree.ownership)).float() + 1e-30).log()
 
-    def answer(self, found: Grounding, data_samples: Any = None) -> list[SegDataSample]:
-        samples = list(data_samples or (SegDataSample() for _ in found.maps))
-        every = zip(samples, self.labels(found, samples), self.objectness(found), strict=True)
+    def postprocess_result(
+        self, grounding: Grounding, data_samples: Any = None
+    ) -> list[SegDataSample]:
+        samples = list(data_samples or (SegDataSample() for _ in range(len(grounding))))
+        every = zip(
+            samples, self.labels(grounding, samples), self.objectness(grounding), strict=True
+        )
         for sample, labels, level in every:
-            cut_out(sample, labels, level, len(found.map_of))
-        self.add_class_and_points(found, samples)
+            set_pred_masks(sample, labels, level, len(grounding.vocabulary.tree.concepts))
+        self.add_class_and_points(grounding, samples)
         return samples
 
-    def objectness(self, found: Grounding) -> Tensor:
+    def objectness(self, grounding: Grounding) -> Tensor:
         """(B, H, W) above 0 on the object."""
-        if found.mask_logits is None:
-            return found.maps.amax(dim=1) - self.background_threshold
-        return found.mask_logits[:, 0]
+        if grounding.objects.mask_logits is None:
+            return grounding.parts.maps.amax(dim=1) - self.background_threshold
+        return grounding.objects.mask_logits[:, 0]
 
-    def labels(self, found: Grounding, samples: Sequence[Any]) -> Iterator[dict[str, Tensor]]:
+    def labels(self, grounding: Grounding, samples: Sequence[Any]) -> Iterator[dict[str, Tensor]]:
         """Each photo's (F, H, W) labels by protocol. The `pred_` ones have no background yet."""
-        priors = self._owner_prior(found)
-        for index, (sample, prior) in enumerate(zip(samples, priors, strict=True)):
-            size = tuple(sample.get("ori_shape", found.encoded.photo.shape[-2:]))
-            one = found.of_photo(index)
+        priors = self._owner_prior(grounding)
+        for one, sample, prior in zip(grounding, samples, priors, strict=True):
+            size = tuple(sample.get("ori_shape", grounding.features.pixels.shape[-2:]))
             if (wider := self._with_maps_of(one, _likely(prior))) is one:
-                best, weighted = self._best(one, one.mapped, size, [None, prior])
+                best, weighted = self._best(one, one.parts.mapped, size, [None, prior])
             else:
-                (best,) = self._best(one, one.mapped, size, [None])
-                (weighted,) = self._best(wider, wider.mapped, size, [prior])
+                (best,) = self._best(one, one.parts.mapped, size, [None])
+                (weighted,) = self._best(wider, wider.parts.mapped, size, [prior])
             yield {"pred_all": best, "pred_obj": weighted, **self._oracles(sample, one, best)}
 
-    def _with_maps_of(self, found: Grounding, concepts: Tensor) -> Grounding:
+    def _with_maps_of(self, grounding: Grounding, concepts: Tensor) -> Grounding:
         """Knowing the object lets a weak part win, so a pruned photo is grounded again with it."""
-        if not found.pruned or found.mapped[concepts].all():
-            return found
-        tree = found.vocabulary.tree
+        if grounding.parts.mapped[concepts].all():
+            return grounding
+        tree = grounding.vocabulary.tree
         parts = torch.as_tensor(tree.part_of, device=concepts.device)[concepts]
-        return self.grounder.ground(found.encoded, tree, found.mask, prune=True, spare=parts)
+        return self.grounder.ground(
+            grounding.features, tree, grounding.objects, prune=True, extra_part_ids=parts
+        )
 
-    def _oracles(self, sample: Any, found: Grounding, best: Tensor) -> dict[str, Tensor]:
+    def _oracles(self, sample: Any, grounding: Grounding, best: Tensor) -> dict[str, Tensor]:
         """The only place where labels reach a prediction."""
         if "gt_object_mask" not in sample or sample.gt_object_mask.shape != best.shape[-2:]:
             return {}
-        inside, tree = sample.gt_object_mask.data == 1, found.vocabulary.tree
+        inside, tree = sample.gt_object_mask.data == 1, grounding.vocabulary.tree
         labels = {"oracle_all": best}
         if "gt_label" in sample:
             owned = torch.as_tensor(tree.ownership[int(sample.gt_label)], device=best.device)
-            found = self._with_maps_of(found, owned)
-            (labels["oracle_obj"],) = self._best(found, owned, sample.gt_object_mask.shape, [None])
+            grounding = self._with_maps_of(grounding, owned)
+            (labels["oracle_obj"],) = self._best(
+                grounding, owned, sample.gt_object_mask.shape, [None]
+            )
         return {name: one.where(inside, len(tree.concepts)) for name, one in labels.items()}
 
     def _best(
-        self, found: Grounding, allowed: Tensor, size: Any, priors: Sequence[Tensor | None]
+        self, grounding: Grounding, allowed: Tensor, size: Any, priors: Sequence[Tensor | None]
     ) -> list[Tensor]:
         """For each prior, (F, H, W) the best allowed concept of each facet, or else background."""
 
         def each(among: Tensor) -> list[Tensor]:
-            logits = self._logits(found, among)[0]
+            logits = self._logits(grounding, among)[0]
             return [logits if one is None else logits + one[among, None, None] for one in priors]
 
-        tree, layers = found.vocabulary.tree, []
+        tree, layers = grounding.vocabulary.tree, []
         facet_of = torch.as_tensor(tree.facet_of, device=allowed.device)
         for facet in range(len(tree.facets)):
             among = (allowed & (facet_of == facet)).nonzero()[:, 0]
             if len(among) > _CHUNK:  # Only a chunk's winners can win among all.
-                heats = (chunk[winners(x)] for chunk in among.split(_CHUNK) for x in each(chunk))
-                among = torch.cat(list(heats)).unique()
+                chunk_winners = (
+                    chunk[winners(x)] for chunk in among.split(_CHUNK) for x in each(chunk)
+                )
+                among = torch.cat(list(chunk_winners)).unique()
             if len(among):
                 layers.append([among.int()[best_labels(logits, size)] for logits in each(among)])
             else:
@@ -151,7 +164,9 @@ def _likely(prior: Tensor) -> Tensor:
     return concepts[(values > _NO_CHANCE) & (values > prior.min())]
 
 
-def cut_out(sample: Any, labels: dict[str, Tensor], objectness: Tensor, background: int) -> None:
+def set_pred_masks(
+    sample: Any, labels: dict[str, Tensor], objectness: Tensor, background: int
+) -> None:
     """Give the sample its label maps, the predicted ones with background outside the object."""
     inside = above(objectness, 0, (labels["pred_all"].shape[1], labels["pred_all"].shape[2]))
     cut = {name: labels[name].where(inside, background) for name in ("pred_all", "pred_obj")}

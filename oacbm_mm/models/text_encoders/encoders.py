@@ -1,19 +1,25 @@
 """Concept encoders: a frozen part whose output is cached, and a part that may be learned."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+import torch.nn.functional as F
+from mmengine.model import BaseModule
+from torch import Tensor
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.cache import TensorCache, digest
 from oacbm_mm.registry import register
 from oacbm_mm.towers import TextTower, Weights, load_text_tower, resolve, text_width
 from oacbm_mm.towers.loading import family_of
 
-_DTYPES = ("float32", "bfloat16", "float16")
+Ensemble = tuple[str, ...]
+"""The prompts of one name."""
 
 
-class ConceptEncoder(nn.Module):
+class ConceptEncoder(BaseModule):
     """Text to the backbone's text space, as `self(self.encode(texts))`.
 
     The language model is loaded by the first `encode`, and is never part of the state dict.
@@ -26,9 +32,14 @@ class ConceptEncoder(nn.Module):
     """
 
     def __init__(
-        self, recipe: str, sources: Sequence[Weights], raw_channels: int, out_channels: int
+        self,
+        recipe: str,
+        sources: Sequence[Weights],
+        raw_channels: int,
+        out_channels: int,
+        init_cfg: Any = None,
     ) -> None:
-        super().__init__()
+        super().__init__(init_cfg)
         self.fingerprint = " ".join([recipe, *(weights.fingerprint for weights in sources)])
         self.sources = [weights.source for weights in sources]
         self.raw_channels, self.out_channels = raw_channels, out_channels
@@ -46,6 +57,21 @@ class ConceptEncoder(nn.Module):
         if not self._loaded:
             self._loaded.append(self._load())
         return self._loaded[0].to(self._anchor.device).encode(texts)
+
+    def encode_ensembles(self, ensembles: Sequence[Ensemble]) -> Tensor:
+        """Average each ensemble's unit embeddings, through the disk cache, and then `release`."""
+        texts = list(dict.fromkeys(text for ensemble in ensembles for text in ensemble))
+        cache, rows = TensorCache(self.fingerprint), dict[str, Tensor]()
+
+        def compute(batch: list[str], missing: list[int]) -> dict[str, Tensor]:
+            return {"text": self.encode([batch[index] for index in missing])}
+
+        for start in range(0, len(texts), 512):  # A kill loses at most this many.
+            batch = texts[start : start + 512]
+            raw = cache.fetch([digest(text) for text in batch], partial(compute, batch))["text"]
+            rows.update(zip(batch, F.normalize(raw, dim=-1), strict=True))
+        self.release()
+        return torch.stack([torch.stack([rows[t] for t in one]).mean(dim=0) for one in ensembles])
 
     def release(self) -> None:
         """Drop the language model. A later `encode` loads it again."""
@@ -65,7 +91,7 @@ class TowerTextEncoder(ConceptEncoder):
         revision: A hub commit, tag or branch.
     """
 
-    def __init__(self, pretrained: str, revision: str | None = None) -> None:
+    def __init__(self, pretrained: str, revision: str | None = None, init_cfg: Any = None) -> None:
         weights = resolve(pretrained, revision)
         if family_of(weights) == "llm2clip":
             raise UserError(
@@ -73,83 +99,8 @@ class TowerTextEncoder(ConceptEncoder):
                 f"Use LlamaConceptEncoder with adapter={pretrained!r}."
             )
         width = text_width(weights)
-        super().__init__("tower-text-v1", [weights], width, width)
+        super().__init__("tower-text-v1", [weights], width, width, init_cfg)
         self.weights = weights
 
     def _load(self) -> TextTower:
         return load_text_tower(self.weights)
-
-
-@register("MODELS")
-class LlamaConceptEncoder(ConceptEncoder):
-    """A frozen Llama, read bidirectionally, with LLM2CLIP's adapter or a learned one.
-
-    Args:
-        pretrained: A model of the Llama architecture.
-        revision: A hub commit, tag or branch of it.
-        adapter: The LLM2CLIP checkpoint that is also the backbone. Its adapter is frozen.
-            With None, an adapter is learned, and is all that the state dict holds.
-        out_channels: The width of the backbone's text space. A learned adapter needs it.
-        dtype: The language model's precision, by default that of its checkpoint.
-        adapter_revision: A hub commit, tag or branch of `adapter`.
-    """
-
-    def __init__(
-        self,
-        pretrained: str,
-        revision: str | None = None,
-        adapter: str | None = None,
-        out_channels: int | None = None,
-        dtype: str | None = None,
-        adapter_revision: str | None = None,
-    ) -> None:
-        weights = _resolve_as("llama", "pretrained", pretrained, revision)
-        config = weights.read_json("config.json")
-        dtype = dtype or config.get("dtype") or config.get("torch_dtype") or "float32"
-        if dtype not in _DTYPES:
-            raise UserError(f"LlamaConceptEncoder has dtype={dtype!r}. Use one of {_DTYPES}.")
-        sources, width = [weights], config["hidden_size"]
-        if adapter is not None:
-            sources.append(_resolve_as("llm2clip", "adapter", adapter, adapter_revision))
-            width = text_width(sources[1])
-            if out_channels not in (None, width):
-                raise UserError(
-                    f"LlamaConceptEncoder has out_channels={out_channels}, but the adapter of "
-                    f"{adapter} gives {width}. Leave out_channels out."
-                )
-        elif out_channels is None:
-            raise UserError(
-                "LlamaConceptEncoder has neither adapter nor out_channels. Name an LLM2CLIP "
-                "checkpoint as adapter, or give the backbone's width as out_channels to learn one."
-            )
-        super().__init__(f"llama-v1-{dtype}", sources, width, out_channels or width)
-        self.weights, self.dtype = weights, getattr(torch, dtype)
-        self.adapter_weights = None if adapter is None else sources[1]
-        self.adapter = _learned(width, self.out_channels) if adapter is None else nn.Identity()
-
-    def _load(self) -> TextTower:
-        from oacbm_mm.towers.llama import LlamaText  # Importing transformers takes seconds.
-
-        return LlamaText(self.weights, self.dtype, self.adapter_weights).eval()
-
-    def forward(self, raw: Tensor) -> Tensor:
-        return self.adapter(raw)
-
-
-def _learned(in_channels: int, out_channels: int) -> nn.Module:
-    return nn.Sequential(
-        nn.LayerNorm(in_channels),
-        nn.Linear(in_channels, out_channels),
-        nn.GELU(),
-        nn.Linear(out_channels, out_channels),
-    )
-
-
-def _resolve_as(family: str, key: str, name: str, revision: str | None) -> Weights:
-    weights = resolve(name, revision)
-    if (found := family_of(weights)) != family:
-        raise UserError(
-            f"LlamaConceptEncoder has {key}={name!r}, a model of type {found!r}. "
-            f"Name one of type {family!r}."
-        )
-    return weights

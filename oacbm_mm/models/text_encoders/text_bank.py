@@ -1,17 +1,19 @@
-"""A concept tree as embeddings, and the store that spares inference a language model."""
+"""The store of embeddings that spares inference a language model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmengine.model import BaseModule
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import Concept, ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.cache import TensorCache, digest
-from oacbm_mm.layers.state import Record, Resizable
-from oacbm_mm.models.text_encoders.encoders import ConceptEncoder
+from oacbm_mm.io.cache import digest
+from oacbm_mm.layers.state import JsonBuffer, Resizable
+from oacbm_mm.models.text_encoders.encoders import ConceptEncoder, Ensemble
+from oacbm_mm.structures.vocabulary import Vocabulary
 
 PROMPTS = {
     "concept": ("{part}: {attribute}", "{attribute} {part}", "{attribute}"),
@@ -24,20 +26,8 @@ PROMPTS = {
     ),
 }
 
-Ensemble = tuple[str, ...]
 
-
-@dataclass(frozen=True, eq=False)
-class Vocabulary:
-    """A tree with its (K, D) concept, (R, D) part and (O, D) object embeddings, of unit length."""
-
-    tree: ConceptTree
-    concepts: Tensor
-    parts: Tensor
-    objects: Tensor
-
-
-class TextBank(Resizable):
+class TextBank(Resizable, BaseModule):
     """The mean embedding of each name's prompts, saved with the model.
 
     A name that is not in the bank is looked for in the disk cache, and only then encoded.
@@ -54,8 +44,14 @@ class TextBank(Resizable):
         super().__init__()
         self.encoder = encoder
         self.prompts = {**PROMPTS, **(prompts or {})}
-        self.keys = Record([])
+        self.keys = JsonBuffer([])
         self.register_buffer("embeddings", torch.empty(0, encoder.raw_channels))
+        self._reset_caches()
+        self.register_load_state_dict_post_hook(TextBank._reset_caches)
+
+    def _reset_caches(self, *_: Any) -> None:
+        self._rows: dict[ConceptTree, Tensor] = {}
+        self._latest: tuple[Tensor, Vocabulary] | None = None
 
     def _ensemble(self, kind: str, **names: str) -> Ensemble:
         try:
@@ -70,21 +66,6 @@ class TextBank(Resizable):
         if not concept.attribute:
             return self._ensemble("part", part=concept.part)
         return self._ensemble("concept", part=concept.part, attribute=concept.attribute)
-
-    def _encode(self, ensembles: list[Ensemble]) -> Tensor:
-        texts = list(dict.fromkeys(text for ensemble in ensembles for text in ensemble))
-        cache = TensorCache(self.encoder.fingerprint)
-        rows: dict[str, Tensor] = {}
-        for start in range(0, len(texts), 512):  # A kill loses at most this many.
-            batch = texts[start : start + 512]
-
-            def compute(missing: list[int], batch: list[str] = batch) -> dict[str, Tensor]:
-                return {"text": self.encoder.encode([batch[index] for index in missing])}
-
-            found = cache.fetch([digest(text) for text in batch], compute)["text"]
-            rows.update(zip(batch, F.normalize(found, dim=-1), strict=True))
-        self.encoder.release()
-        return torch.stack([torch.stack([rows[t] for t in one]).mean(dim=0) for one in ensembles])
 
     def add(self, tree: ConceptTree, stand_ins: Tensor | None = None) -> Tensor:
         """Take in the tree's names. Returns their rows: concepts, then parts, then objects.
@@ -101,7 +82,9 @@ class TextBank(Resizable):
         index = {key: row for row, key in enumerate(self.keys.value)}
         if new := {key: place for place, key in enumerate(keys) if key not in index}:
             if stand_ins is None:
-                encoded = self._encode([ensembles[place] for place in new.values()])
+                encoded = self.encoder.encode_ensembles(
+                    [ensembles[place] for place in new.values()]
+                )
             else:
                 encoded = stand_ins[list(new.values())]
             self.embeddings = torch.cat([self.embeddings, encoded.to(self.embeddings)])
@@ -109,9 +92,20 @@ class TextBank(Resizable):
             index = {key: row for row, key in enumerate(self.keys.value)}
         return torch.tensor([index[key] for key in keys])
 
-    def forward(self, tree: ConceptTree, rows: Tensor) -> Vocabulary:
-        """The vocabulary, from the rows that `add(tree)` gave."""
+    def rows(self, tree: ConceptTree) -> Tensor:
+        """Return what `add` does, which for a recent tree is remembered."""
+        if tree not in self._rows:
+            self._rows = {**dict([*self._rows.items()][-8:]), tree: self.add(tree)}
+        return self._rows[tree]
+
+    def forward(self, tree: ConceptTree) -> Vocabulary:
+        """Embed the tree. The latest is kept unless the encoder learns: a large one is slow."""
+        rows = self.rows(tree)
+        if self._latest and self._latest[0] is self.embeddings and self._latest[1].tree is tree:
+            return self._latest[1]
         text = F.normalize(self.encoder(self.embeddings[rows]), dim=-1)
-        return Vocabulary(
-            tree, *text.split([len(tree.concepts), len(tree.parts), len(tree.objects)])
-        )
+        sizes = [len(tree.concepts), len(tree.parts), len(tree.objects)]
+        vocabulary = Vocabulary(tree, *text.split(sizes))
+        if not (self.training or list(self.parameters()) or torch.compiler.is_compiling()):
+            self._latest = self.embeddings, vocabulary
+        return vocabulary

@@ -1,0 +1,34 @@
+"""What our backbones share: the pixels that they take and the tuple that they give."""
+
+from mmengine.model import BaseModule
+from mmseg.models import BaseSegmentor
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
+
+from oacbm_mm.structures.features import TowerFeatures
+
+
+class BaseBackbone(BaseModule):
+    """Encodes (B, 3, H, W) RGB in 0..255, at any size, as `TowerFeatures`.
+
+    Stock heads read the tuple's last entry by default. mmpretrain's want the pooled feature there
+    and mmseg's a map, so as the backbone of a stock segmentor it gives the two maps alone.
+    """
+
+    normalises_inputs = True
+    maps_only = False
+    patch_channels: int
+    guidance_channels: int
+
+    def encode(self, inputs: Tensor) -> TowerFeatures:
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        features = self.encode(inputs)
+        return features[:2] if self.maps_only else features
+
+
+@register_module_module_registration_hook
+def _notice_segmentor(parent: nn.Module, name: str, child: nn.Module) -> None:
+    if isinstance(child, BaseBackbone) and isinstance(parent, BaseSegmentor):
+        child.maps_only = True

@@ -1,0 +1,79 @@
+"""What the rest of the model may ask of a reader."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmengine.model import BaseModule
+from torch import Tensor
+
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.layers.blocks import columns
+from oacbm_mm.models.trained_tree import TrainedTree
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
+from oacbm_mm.structures.vocabulary import Queries, Vocabulary
+
+# Turns a difference of cosines into the logit of a concept that has no trained detector.
+ZERO_SHOT_SCALE = 50.0
+
+
+class BaseReader(BaseModule):
+    """Chooses what the neck maps, and reads each concept's score from those maps.
+
+    Args:
+        in_channels: The width of `ImageFeatures.frozen`. A `Grounder` fills it in.
+    """
+
+    prunable = False
+    """Whether its queries are parts, so that those of absent parts may be left out."""
+
+    def __init__(self, in_channels: int, init_cfg: Mapping[str, Any] | None = None) -> None:
+        super().__init__(init_cfg)
+        self.in_channels = in_channels
+
+    def queries(self, vocabulary: Vocabulary) -> Queries:
+        raise NotImplementedError
+
+    def forward(
+        self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
+    ) -> ConceptScores:
+        raise NotImplementedError
+
+    def untrained(self, tree: ConceptTree, trained: TrainedTree) -> dict[str, list[str]]:
+        """Name the tree's "parts" and "concepts" that are read zero-shot."""
+        raise NotImplementedError
+
+    def pixel_logits(
+        self, grounding: Grounding, among: Tensor, scale: float, pooling: float
+    ) -> Tensor:
+        """Return (N, n, H, W) logits of the (n,) concepts, whose argmax labels a pixel."""
+        return columns(grounding.parts.log_probs, grounding.parts.concept_to_map[among])
+
+    def start_training(self, tree: ConceptTree) -> None:
+        """Size what depends on the vocabulary."""
+
+    def loss(
+        self, grounding: Grounding, targets: Tensor, labelled: bool, visible: Tensor | None
+    ) -> Tensor | None:
+        """Return the loss on attributes, or None if there is nothing to learn from them.
+
+        Args:
+            targets: (N, K) in 0..1, or -1 where unknown.
+            labelled: Whether those are attribute labels, and not only what each class owns.
+            visible: (N, K) whether each concept's part can be seen, if labels tell.
+        """
+        return None
+
+    def with_fixed_maps(self, grounding: Grounding) -> ConceptScores:
+        """Return the same scores, such that a loss on them moves no map if the reader can learn."""
+        return grounding.scores
+
+
+def cls_scores(features: ImageFeatures, vocabulary: Vocabulary) -> Tensor:
+    """(N, K) how much better each concept fits the whole photo than its part's name alone."""
+    whole, tree = F.normalize(features.towers.pooled, dim=-1), vocabulary.tree
+    part_only = torch.as_tensor(tree.is_part_only, device=whole.device)
+    plain = columns(whole @ vocabulary.parts.T, tree.part_of)
+    return (ZERO_SHOT_SCALE * (whole @ vocabulary.concepts.T - ~part_only * plain)).sigmoid()

@@ -1,0 +1,32 @@
+"""The tree that a module was trained on, kept in its state dict."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.layers.state import JsonBuffer
+
+
+class TrainedTree(JsonBuffer):
+    """A tree, or None before training, and any other `fields` that a checkpoint must keep."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__({"tree": None, **fields})
+
+    def update(self, tree: ConceptTree | None = None, **fields: Any) -> None:
+        self.set({**self.value, **fields, **({"tree": tree.to_records()} if tree else {})})
+
+    def _decode(self) -> None:
+        super()._decode()
+        records = self.value["tree"]
+        self.tree = ConceptTree.from_records(records, "the model's tree") if records else None
+        self._untrained: dict[ConceptTree, Tensor] = {}
+
+    def untrained(self, tree: ConceptTree) -> Tensor:
+        """(K,) true for each of the tree's concepts that training did not see."""
+        if tree not in self._untrained:
+            seen = {concept.key for concept in self.tree.seen().concepts} if self.tree else ()
+            self._untrained = {tree: torch.tensor([c.key not in seen for c in tree.concepts])}
+        return self._untrained[tree].to(self.data.device)
