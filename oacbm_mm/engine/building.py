@@ -17,13 +17,14 @@ from oacbm_mm.models.checkpoints import check_fit, read_checkpoint
 
 
 def build_quietly(registry: Any, cfg: Config, settings: Any) -> Any:
+    """Build `settings` in the config's scope, with no log on stdout."""
     scope = DefaultScope.overwrite_default_scope(cfg.default_scope)
     with scope, redirect_stdout(io.StringIO()), plain_errors(cfg):
         return registry.build(copy.deepcopy(settings))
 
 
 def build_data(cfg: Config, loader: str, **changes: Any) -> Any:
-    """The data set of `loader`, such as "train_dataloader", through the test pipeline."""
+    """Build the data set of `loader`, such as "train_dataloader", through the test pipeline."""
     name = cfg.filename or "The config"
     for key in ("test_dataloader", loader):
         if not cfg.get(key):
@@ -36,7 +37,7 @@ def build_data(cfg: Config, loader: str, **changes: Any) -> Any:
 
 
 def build_model(cfg: Config, checkpoint: PathLike | None) -> ConceptModel:
-    """In evaluation mode, on a GPU if there is one."""
+    """Build the model in evaluation mode, on a GPU if there is one."""
     saved = None if checkpoint is None else read_checkpoint(checkpoint)
     model, name = build_quietly(MODELS, cfg, cfg.model), cfg.filename or "the config"
     if not isinstance(model, ConceptModel):

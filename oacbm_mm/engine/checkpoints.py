@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from mmengine.dist import is_main_process
@@ -54,7 +55,7 @@ class AtomicCheckpointHook(CheckpointHook):
         step = runner.epoch if self.by_epoch else runner.iter
         last, self.last_ckpt = self.last_ckpt, None  # Keeps the base class from saving it too.
         with self._removing_last():
-            super().after_val_epoch(_AtomicSaver(runner), metrics)
+            super().after_val_epoch(_AtomicSaver(runner, runner.work_dir), metrics)
             self.last_ckpt = last
             # The checkpoint to resume from must know of this validation, and of a new best.
             is_current = last and Path(last).name == self.filename_tmpl.format(step)
@@ -63,26 +64,10 @@ class AtomicCheckpointHook(CheckpointHook):
                 self._save_checkpoint_with_step(runner, step, meta)
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict[str, Any]) -> None:
-        if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:
-            if len(self.keep_ckpt_ids) == self.max_keep_ckpts:
-                oldest = self.filename_tmpl.format(self.keep_ckpt_ids.popleft())
-                self.file_backend.remove(Path(self.out_dir, oldest))
-            self.keep_ckpt_ids.append(step)
-            runner.message_hub.update_info("keep_ckpt_ids", list(self.keep_ckpt_ids))
-        filename = self.filename_tmpl.format(step)
-        self.last_ckpt = str(Path(self.out_dir, filename))
-        runner.message_hub.update_info("last_ckpt", self.last_ckpt)
-        _AtomicSaver(runner).save_checkpoint(
-            self.out_dir,
-            filename,
-            save_optimizer=self.save_optimizer,
-            save_param_scheduler=self.save_param_scheduler,
-            meta=meta,
-            by_epoch=self.by_epoch,
-            **self.args,
-        )
+        with TemporaryDirectory() as scratch:  # For the base class's own `last_checkpoint`.
+            super()._save_checkpoint_with_step(_AtomicSaver(runner, scratch), step, meta)
         if is_main_process():
-            write_text(Path(runner.work_dir, "last_checkpoint"), self.last_ckpt)
+            write_text(Path(runner.work_dir, "last_checkpoint"), str(self.last_ckpt))
 
     @contextmanager
     def _removing_last(self) -> Iterator[None]:
@@ -119,13 +104,13 @@ class _LateRemover(LocalBackend):
 class _AtomicSaver:
     """The runner, but for saving through a temporary file."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, runner: Runner, work_dir: str) -> None:
+        self._runner, self.work_dir = runner, work_dir
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runner, name)
 
-    def save_checkpoint(self, out_dir: str, filename: str, **options: Any) -> None:
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         if is_main_process():
             with replacing(Path(out_dir, filename)) as temporary:
-                self._runner.save_checkpoint(str(temporary.parent), temporary.name, **options)
+                self._runner.save_checkpoint(str(temporary.parent), temporary.name, *args, **kwargs)

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from oacbm_mm.registry import register
 
 _DATA, _MODEL = 0, 1
-_Order = tuple[int, list[int]]  # a step, and the samples of its batch
+_StepBatch = tuple[int, list[int]]  # a step, and the samples of its batch
 
 
 @register("HOOKS")
@@ -80,7 +80,7 @@ def _after_blanks(done: int, loader: "_SeededLoader") -> Iterator[Any]:
     yield from loader
 
 
-class _Orders:
+class _RemainingBatches:
     """The batches still to come: of this epoch or, in the iteration-based loop, without end."""
 
     def __init__(self, loader: DataLoader, loop: Any) -> None:
@@ -88,7 +88,7 @@ class _Orders:
         self.sampler = _sampler(loader)
         self.loop = loop
 
-    def __iter__(self) -> Iterator[_Order]:
+    def __iter__(self) -> Iterator[_StepBatch]:
         if isinstance(self.loop, IterBasedTrainLoop):
             return islice(enumerate(self._endless()), self.loop.iter, None)
         return enumerate(self.batches, self.loop.iter)
@@ -107,8 +107,8 @@ class _SeededBatches(Dataset):
         self.dataset, self.collate = loader.dataset, loader.collate_fn
         self.seed, self.rank = seed, rank
 
-    def __getitem__(self, order: _Order) -> Any:
-        step, indices = order
+    def __getitem__(self, batch: _StepBatch) -> Any:
+        step, indices = batch
         _seed(self.seed, self.rank, step, _DATA)
         return self.collate([self.dataset[index] for index in indices])
 
@@ -124,7 +124,7 @@ class _SeededLoader:
         self._loader = loader
         self._seeded = DataLoader(
             _SeededBatches(loader, runner.seed, runner.rank),
-            sampler=_Orders(loader, runner.train_loop),
+            sampler=_RemainingBatches(loader, runner.train_loop),
             batch_size=None,
             collate_fn=_unchanged,
             num_workers=loader.num_workers,

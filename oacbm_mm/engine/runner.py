@@ -19,7 +19,7 @@ _MISFIT = "The model and loaded state dict do not match exactly"
 
 
 def build_runner(cfg: Config) -> Runner:
-    """`Runner.from_cfg`, with the data sets read before the model is built or downloaded.
+    """Build a Runner, reading the data sets before the model is built or downloaded.
 
     Changes `cfg`. Every data loader in it is built, so set those that the run has no use for
     to None.
@@ -36,7 +36,7 @@ def build_runner(cfg: Config) -> Runner:
 
 
 def _name_run(cfg: Config) -> None:
-    """MMEngine keeps logs, scores and visualizers in globals by name, shared by runs in a row."""
+    """Name the run afresh: MMEngine keeps logs, scores and visualizers in globals by name."""
     tag = uuid.uuid4().hex[:6]
     cfg.experiment_name = f"{cfg.get('experiment_name') or Path(cfg.filename or 'run').stem}_{tag}"
     default = {"type": "Visualizer", "vis_backends": [{"type": "LocalVisBackend"}]}
