@@ -1,18 +1,20 @@
 """The flags and the steps that `explain` and `ground` share."""
 
 import argparse
-import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tqdm import tqdm
+
 from oacbm_mm import __version__
 from oacbm_mm.errors import UserError
 from oacbm_mm.shipped import model_path
 
 if TYPE_CHECKING:
+    from oacbm_mm.concepts.tree import ConceptTree
     from oacbm_mm.inference.inferencer import ConceptInferencer
     from oacbm_mm.structures.explanation import Explanation
 
@@ -114,44 +116,47 @@ def report(
 
     The same command on the same files goes on where an earlier one stopped.
     """
-    from oacbm_mm.visualization.report import open_spool, publish
+    from oacbm_mm.visualization.report import Spool
 
-    spool = open_spool(args.out, _run_key(inferencer, photos, args))
+    spool = Spool(args.out, *_run_ids(inferencer.tree, photos, args))
     failures, named = list(spool.failures), 0
     if done := spool.count + len(failures):
-        _print(f"Resuming after {done:,} of {len(photos):,} photos.")
+        tqdm.write(f"Resuming after {done:,} of {len(photos):,} photos.")
     try:
-        for explanation in _answers(inferencer, photos[done:], args, failures, classify):
+        for explanation in _explanations(inferencer, photos[done:], args, failures, classify):
             explanation, done = correct(explanation), photos.index(explanation.image, done) + 1
             # A batch is read ahead, so the list may already hold failures that come later.
             spool.add(explanation, failures[len(spool.failures) : done - 1 - spool.count])
             _print_failures(failures[named:])
             named = len(failures)
             if spool.count <= _PHOTOS_PRINTED:
-                _print(_summary(explanation))
+                tqdm.write(_summary(explanation))
     finally:
         if not (count := spool.count):
             spool.remove()
     if not count:
         raise _nothing_read(failures)
     _print_failures(failures[named:])
-    publish(spool, failures)
+    spool.publish(failures)
     words = f"{count} photo{'s' * (count != 1)}" + f", {len(failures)} failed" * bool(failures)
-    _print(f"{words}. The report is {os.path.join(args.out, 'report.html')}")
+    tqdm.write(f"{words}. The report is {os.path.join(args.out, 'report.html')}")
     return 1 if failures else 0
 
 
-def _run_key(inferencer: "ConceptInferencer", photos: list[str], args: argparse.Namespace) -> str:
-    """Changes with the flags, the vocabulary, and the size or date of any file that is read."""
+def _run_ids(tree: "ConceptTree", photos: list[str], args: argparse.Namespace) -> list[str]:
+    """Name the run by its flags, its tree, and the size and date of each file that it reads."""
+    from oacbm_mm.io import migrate_v1, run_dir
+
     flags = {name: value for name, value in vars(args).items() if name != "out"}
-    hasher = hashlib.sha256(ascii((__version__, flags, inferencer.tree.rows)).encode())
+    stamps = []
     for path in filter(None, (model_path(args.model), args.mask, *photos)):
         stat = os.stat(path) if os.path.exists(path) else None
-        hasher.update(ascii((path, stat and (stat.st_size, stat.st_mtime_ns))).encode())
-    return hasher.hexdigest()[:16]
+        stamps.append((path, stat and (stat.st_size, stat.st_mtime_ns)))
+    inputs = flags, tree.rows, stamps
+    return [run_dir.run_id(__version__, *inputs), migrate_v1.explain_run_id(*inputs)]
 
 
-def _answers(
+def _explanations(
     inferencer: "ConceptInferencer",
     photos: list[str],
     args: argparse.Namespace,
@@ -186,13 +191,4 @@ def _summary(explanation: "Explanation") -> str:
 
 def _print_failures(failures: Failures) -> None:
     for _, message in failures:
-        _print(f"oacbm: skipped: {message}", error=True)
-
-
-def _print(text: str, error: bool = False) -> None:
-    """Print above the progress bar. A name that the terminal cannot encode is escaped."""
-    from tqdm import tqdm
-
-    file = sys.stderr if error else sys.stdout
-    encoding = file.encoding or "utf-8"
-    tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), file=file)
+        tqdm.write(f"oacbm: skipped: {message}", file=sys.stderr)

@@ -15,8 +15,9 @@ from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import Source, read_source
-from oacbm_mm.datasets.layouts.source import Sample, collecting, listed
+from oacbm_mm.datasets.layouts.source import Sample, collecting
 from oacbm_mm.datasets.matching import match_objects
+from oacbm_mm.errors import listed
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 

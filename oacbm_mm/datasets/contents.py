@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from oacbm_mm.datasets.base import ConceptDataset, Record
-from oacbm_mm.io.cache import digest
 from oacbm_mm.io.photos import read_frame
 from oacbm_mm.io.progress import progress
+from oacbm_mm.io.storage import digest
 
 
 def contents_digest(data: ConceptDataset) -> str:
-    """Changes with the tree or any photo or label, and not with the files' dates or place."""
+    """Digest the tree and every photo and label, but not the files' dates or place."""
     numbers = progress(range(len(data)), f"Reading {data.data_root}")
     photos = [digest(*_contents(data.get_data_info(number))) for number in numbers]
     return digest(json.dumps(data.tree.to_records(), sort_keys=True), *photos)

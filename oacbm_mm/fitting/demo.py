@@ -4,9 +4,8 @@ from oacbm_mm.concepts import read_tree
 from oacbm_mm.datasets.layouts import read_source
 from oacbm_mm.datasets.shapes import draw_dataset
 from oacbm_mm.fitting.recipe import Options
-from oacbm_mm.fitting.run_dir import absolute, claim
-from oacbm_mm.fitting.train_and_report import complete
-from oacbm_mm.io.storage import PathLike
+from oacbm_mm.fitting.train_and_report import finish_run, start_run
+from oacbm_mm.io.storage import PathLike, absolute
 
 PHOTOS = {"train": 110, "val": 40}
 
@@ -26,4 +25,4 @@ def demo(out: PathLike, options: Options = None) -> dict[str, float]:
         "test_dataloader": dict(dataset=dict(data_root=str(data))),
     }
     sources = [read_source(data, split, tree) for split in PHOTOS]
-    return complete(claim(folder, settings, options, tree, sources), folder)
+    return finish_run(start_run(folder, settings, options, tree, sources), folder)

@@ -22,9 +22,8 @@ from oacbm_mm.engine import build_runner
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
-from oacbm_mm.fitting.run_dir import absolute, claim, has_results
-from oacbm_mm.fitting.train_and_report import complete
-from oacbm_mm.io.storage import PathLike
+from oacbm_mm.fitting.train_and_report import finish_run, results_in, start_run
+from oacbm_mm.io.storage import PathLike, absolute
 from oacbm_mm.shipped import model_path
 
 _BOUNDS = {"epochs": (1, 10**6), "size": (56, 1344), "seed": (0, 2**32 - 1)}
@@ -63,16 +62,16 @@ def fit(
     folder = absolute(out)
     tree, sources = _checked_data(data, val, concepts, folder, llm)
     start = None if start_from is None else absolute(model_path(start_from))
-    slices = _slices(sources, tree, folder, seed)
-    plan = Plan(sources[0], tree, *slices, epochs, size, seed, start, untrained)
+    datasets = _dataset_settings(sources, tree, folder, seed)
+    plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained)
     if plan.kind == "class labels" and (~tree.unseen_objects).sum() < 2:
         raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
     settings = recipe.settings_for(plan)
     if untrained and plan.kind == "masks":
         settings["model"]["background_threshold"] = _best_threshold(plan, settings, options)
-    cfg = claim(folder, settings, options, tree, sources)
+    cfg = start_run(folder, settings, options, tree, sources)
     _keep_copy(tree, folder / "concepts.csv", sources[0])
-    return complete(cfg, folder)
+    return finish_run(cfg, folder)
 
 
 def _checked_data(
@@ -82,7 +81,7 @@ def _checked_data(
     out: Path,
     llm: LLM | None,
 ) -> tuple[ConceptTree, list[Source]]:
-    """The tree, and the training data followed by the data of `val`."""
+    """Check the data. Return its tree, and the training data followed by that of `val`."""
     tree = read_tree(concepts) if isinstance(concepts, str | os.PathLike) else concepts
     sources, file = _read(data, val, tree), out / "concepts.csv"
     for source in sources:
@@ -91,7 +90,7 @@ def _checked_data(
     tree = tree or _own_tree(sources)
     if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
         tree = read_tree(file)
-    report = check_data(data, val, tree, None if has_results(out) else out)
+    report = check_data(data, val, tree, None if results_in(out) else out)
     report.print()
     if report.errors:
         raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
@@ -103,7 +102,7 @@ def _checked_data(
 
 
 def _read(data: PathLike, val: PathLike | None, tree: ConceptTree | None) -> list[Source]:
-    """Each `path` is the one given, which a data set's `split` goes with."""
+    """Read the sources. Each keeps the `path` that was given, which its `split` goes with."""
     wanted: list[tuple[Path, str | None]] = [(absolute(data), None)]
     if val is not None:
         wanted.append((absolute(val), scoring_split(read_source(absolute(val), tree=tree))))
@@ -164,10 +163,10 @@ def _keep_copy(tree: ConceptTree, file: Path, source: Source) -> None:
         raise UserError(f"{file} differs from {tree.source}. Give it to --concepts, or remove it.")
 
 
-def _slices(
+def _dataset_settings(
     sources: Sequence[Source], tree: ConceptTree, out: Path, seed: int
 ) -> tuple[Settings, Settings, int]:
-    """The arguments of the training and the scored data set, and about how many photos train."""
+    """Give the arguments of the training and the scored data set, and count the former."""
     train, test = (
         dict(data_root=str(one.path), split=one.split, concepts=str(out / "concepts.csv"))
         for one in (sources[0], sources[-1])

@@ -1,6 +1,5 @@
 """The model and schedule that `oacbm fit` chooses for a data set, and their config file."""
 
-import keyword
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +9,14 @@ from typing import Any
 
 import numpy as np
 from mmengine.config import Config
+from mmengine.utils import apply_to
 
 from oacbm_mm.concepts.mirror import mirror_concepts, mirror_parts
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.layouts import Source
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.storage import write_text
 
 Options = Mapping[str, Any] | Sequence[str] | None
 Settings = dict[str, Any]
@@ -55,12 +56,7 @@ _MODEL = "oacbm_mm::_base_/models/oacbm_siglip2.py"
 _TOWER = "oacbm_mm::_base_/models/oacbm_tower_maps.py"
 _SCHEDULE = "oacbm_mm::_base_/schedules/adamw_cosine.py"
 _RUNTIME = "oacbm_mm::_base_/default_runtime.py"
-_HEADER = "# Written by oacbm. `oacbm train` and `oacbm test` run it as it is; edit a copy."
-
-
-def supervision(source: Source) -> str:
-    """The richest labels that the data has, as a key of `RECIPES`."""
-    return "masks" if source.has_masks else "keypoints" if source.has_points else "class labels"
+_HEADER = "# Written by oacbm. `oacbm train` and `oacbm test` run it as it is; edit a copy.\n"
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,10 @@ class Plan:
 
     @property
     def kind(self) -> str:
-        return supervision(self.source)
+        """The richest labels that the data has, as a key of `RECIPES`."""
+        if self.source.has_masks:
+            return "masks"
+        return "keypoints" if self.source.has_points else "class labels"
 
     @property
     def recipe(self) -> Recipe:
@@ -105,7 +104,7 @@ class Plan:
 
 
 def settings_for(plan: Plan) -> Settings:
-    """The config's contents: its `_base_`, and what differs from those."""
+    """Choose the config's contents: its `_base_` files, and what differs from those."""
     masks, recipe = plan.kind == "masks", plan.recipe
     metrics = ["HIoUMetric"] if masks else ["PointingMetric"] if plan.source.has_points else []
     base = _TOWER if plan.tower_alone else _MODEL
@@ -185,68 +184,31 @@ def _loader(plan: Plan, training: bool) -> Settings:
 
 
 def compose(settings: Settings, options: Options = None) -> tuple[str, Config]:
-    """The text of a config with `settings` and then `options` in it, and what that text gives."""
+    """Write `settings` and then `options` as a config. Return its text, and what that loads as."""
     with TemporaryDirectory() as folder:
         file = Path(folder, "config.py")
 
-        def load(contents: Settings, changes: Options = None) -> Config:
-            file.write_text(_text(contents), encoding="utf-8")
+        def load(contents: Settings, changes: Options = None) -> Settings:
+            plain = apply_to(contents, lambda value: isinstance(value, os.PathLike), os.fspath)
+            # MMEngine replaces `{{ ... }}` anywhere in a config's text, inside strings too.
+            write_text(file, _HEADER + Config(plain).pretty_text.replace("{{", r"\x7b\x7b"))
             try:
-                return load_config(file, changes)
+                return load_config(file, changes).to_dict()
             except UserError as error:
                 raise UserError(str(error).replace(str(file), "the config")) from error
 
         if options:
             bases = {"_base_": settings["_base_"]}
-            wanted = load(settings, options).to_dict()
-            settings = bases | _changes(wanted, load(bases).to_dict(), settings)
-        return _text(settings), load(settings)
+            settings = bases | _overrides(load(settings, options), load(bases))
+        cfg = Config(load(settings))
+        return file.read_text(encoding="utf-8"), cfg
 
 
-def _changes(wanted: Settings, base: Settings, stated: Any) -> Settings:
-    """What a config must say to turn `base` into `wanted`. Keys of `stated` stay, and lead."""
-    stated = stated if isinstance(stated, dict) else {}
-    changes = {}
-    for key in (key for key in {**stated, **wanted} if key in wanted):
-        value = wanted[key]
-        if key not in stated and key in base and value == base[key]:
-            continue
-        if isinstance(value, dict) and key in base:
-            merges = isinstance(base[key], dict) and base[key].keys() <= value.keys()
-            value = (
-                _changes(value, base[key], stated.get(key))
-                if merges
-                else {"_delete_": True, **value}
-            )
-        changes[key] = value
-    return changes
-
-
-def _text(settings: Settings) -> str:
-    lines = (f"{key} = {_literal(value, 0, len(key) + 3)}" for key, value in settings.items())
-    return "\n".join([_HEADER, *lines, ""])
-
-
-def _literal(value: Any, indent: int = 0, used: int = 0) -> str:
-    """Python for `value`: on one line, if that fits after `indent` and `used` columns."""
-    if isinstance(value, str | os.PathLike):
-        # MMEngine replaces `{{ ... }}` anywhere in a config's text, inside strings too.
-        return repr(os.fspath(value)).replace("{{", r"\x7b\x7b")
-    if isinstance(value, Mapping):
-        if all(str(key).isidentifier() and not keyword.iskeyword(key) for key in value):
-            start, end, labels = "dict(", ")", [f"{key}=" for key in value]
-        else:
-            start, end, labels = "{", "}", [f"{_literal(key)}: " for key in value]
-        items = list(value.values())
-    elif isinstance(value, list | tuple):
-        start, end = ("[", "]") if isinstance(value, list) else ("(", ")")
-        labels, items = [""] * len(value), list(value)
-    else:
-        return repr(value)
-    pairs = zip(labels, items, strict=True)
-    cells = [label + _literal(item, indent + 4, len(label)) for label, item in pairs]
-    line = start + ", ".join(cells) + ("," if start == "(" and len(cells) == 1 else "") + end
-    if "\n" not in line and indent + used + len(line) < 100:
-        return line
-    margin = "\n" + " " * indent
-    return start + "".join(f"{margin}    {cell}," for cell in cells) + margin + end
+def _overrides(wanted: Settings, base: Settings) -> Settings:
+    """Find what a config must say for MMEngine to merge `base` into `wanted`."""
+    overrides = {key: new for key, new in wanted.items() if key not in base or new != base[key]}
+    for key, new in overrides.items():
+        if isinstance(new, dict) and key in base:
+            merges = isinstance(base[key], dict) and base[key].keys() <= new.keys()
+            overrides[key] = _overrides(new, base[key]) if merges else {"_delete_": True, **new}
+    return overrides

@@ -1,12 +1,12 @@
-"""The steps that `fit` and `demo` share: train, save, score and report."""
+"""The steps that `fit` and `demo` share: claim a folder, train, save, score and report."""
 
 import copy
 import io
-import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from pprint import saferepr
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -15,35 +15,98 @@ from mmengine.registry import DATASETS, MODELS
 from mmengine.runner import set_random_seed
 
 from oacbm_mm.concepts import ConceptTree
+from oacbm_mm.datasets.contents import contents_digest
+from oacbm_mm.datasets.layouts import Source
 from oacbm_mm.engine import runs
-from oacbm_mm.engine.building import build_quietly
+from oacbm_mm.engine.building import build_data, build_quietly
+from oacbm_mm.engine.configs import load_config
+from oacbm_mm.errors import UserError, listed
 from oacbm_mm.evaluation.tables import summary_table
+from oacbm_mm.fitting import recipe
+from oacbm_mm.fitting.recipe import Options, Settings
 from oacbm_mm.inference.inferencer import ConceptInferencer
-from oacbm_mm.io.storage import PathLike, replacing, write_json
+from oacbm_mm.io import migrate_v1, run_dir
+from oacbm_mm.io.cache import tensor_key
+from oacbm_mm.io.storage import PathLike, digest, replacing
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
 from oacbm_mm.visualization.report import write_outputs
 
 REPORT_PHOTOS = 12
 OVERLAYS = 50
 
+_RESULTS = ("model.pth", "metrics.json", "report.html", "training/last_checkpoint")
+_LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
-def complete(cfg: Config, out: Path) -> dict[str, float]:
-    """Train, save, score and report in a claimed folder. What is done already is not redone."""
-    model, metrics_file = out / "model.pth", out / "metrics.json"
-    if model.exists() and metrics_file.exists() and (out / "report.html").exists():
-        return json.loads(metrics_file.read_bytes())
+
+def results_in(out: Path) -> list[str]:
+    return [name for name in _RESULTS if (out / name).exists()]
+
+
+def start_run(
+    out: Path, settings: Settings, options: Options, tree: ConceptTree, sources: Sequence[Source]
+) -> Config:
+    """Write `config.py` in `out` and load it, unless the folder holds another run's results."""
+    text, cfg = recipe.compose(settings, options)
+    weights = _starting_weights(cfg) if cfg.get("load_from") else {}
+    datasets = (build_data(cfg, key, concepts=tree) for key in _LOADERS if cfg.get(key))
+    inputs = dict(_flat(cfg.to_dict()))
+    if weights:
+        inputs["the starting weights"] = digest(*map(tensor_key, weights.values()))
+    inputs["the tree"] = digest(repr(tree.rows))
+    inputs["the data"] = digest(*map(contents_digest, datasets))
+
+    def upgrade(record: run_dir.RunRecord) -> run_dir.RunRecord:
+        return migrate_v1.fit_record(record, out / "config.py", inputs, tree.rows, sources, weights)
+
+    return load_config(run_dir.claim(out, text, inputs, results_in(out), upgrade))
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", saferepr(value)  # It sorts the keys of dicts in a list.
+
+
+def _starting_weights(cfg: Config) -> dict[str, Any]:
+    """Read `load_from`, refusing a grounder that does not fit: a partial load would skip it."""
+    weights = read_checkpoint(cfg.load_from)["state_dict"]
+    model = build_quietly(MODELS, cfg, cfg.model)
+    try:
+        missing = model.load_state_dict(dict(weights), strict=False).missing_keys
+        faults = [key for key in missing if key.startswith("grounder.") and "attributes" not in key]
+    except RuntimeError as error:
+        faults = [str(error).splitlines()[1].strip().partition(":")[0]]
+    if faults:
+        raise UserError(
+            f"The grounder of {cfg.load_from} does not fit this model ({listed(faults, 2)}). "
+            "Give its sizes with --cfg-options, or leave out --start-from."
+        )
+    return weights
+
+
+def finish_run(cfg: Config, out: Path) -> dict[str, float]:
+    """Do what is left of the run that `start_run` began in `out`, and return its scores."""
+    return run_dir.once(
+        out / "metrics.json",
+        lambda: _train_and_report(cfg, out),
+        is_done=lambda _: {"model.pth", "report.html"} <= {*results_in(out)},
+    )
+
+
+def _train_and_report(cfg: Config, out: Path) -> dict[str, float]:
     scored = build_quietly(DATASETS, cfg, cfg.test_dataloader.dataset)
-    cfg, work_dir = _with_bar(cfg), out / "training"
+    cfg, model, work_dir = _with_bar(cfg), out / "model.pth", out / "training"
     cfg.default_hooks.visualization.interval = -(-len(scored) // OVERLAYS)
     print(f"The logs are in {work_dir}.", flush=True)
     with redirect_stdout(io.StringIO()):  # MMEngine writes the same to its log file.
         if not model.exists():
-            save_model(*_trained(cfg, scored.tree, work_dir), model)
-        metrics = _scored(cfg, model, work_dir, out)
+            save_model(*_train(cfg, scored.tree, work_dir), model)
+        metrics = _score(cfg, model, work_dir, out)
     photos = _report_photos(scored)
     print(f"Explaining {len(photos)} of the {len(scored)} scored photos.", flush=True)
     write_outputs(ConceptInferencer(model).stream(photos, classify=bool(cfg.model.head)), out)
-    write_json(metrics_file, metrics)
     return metrics
 
 
@@ -61,14 +124,14 @@ def _with_bar(cfg: Config) -> Config:
 
 
 def _report_photos(scored: Any) -> list[str]:
-    """Evenly spaced. Unseen objects come last, since the head has no class for them."""
+    """Pick photos evenly. Unseen objects come last, since the head has no class for them."""
     count = min(REPORT_PHOTOS, len(scored))
     chosen = [scored.get_data_info(n * len(scored) // count) for n in range(count)]
     return [one["img_path"] for one in sorted(chosen, key=scored.is_unseen)]
 
 
-def _trained(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[str, Any]]:
-    """The weights and their description."""
+def _train(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[str, Any]]:
+    """Train or resume, and return the weights and their description."""
     if not cfg.get("training_free"):
         saved = read_checkpoint(runs.train(cfg, work_dir=work_dir, resume=True))
         return saved["state_dict"], saved["meta"]["oacbm"]
@@ -78,8 +141,8 @@ def _trained(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[
     return model.state_dict(), describe(cfg, model.grounder)
 
 
-def _scored(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, float]:
-    """No picture keeps its photo's name: COCO files find photos by name, perhaps in `out` too."""
+def _score(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, float]:
+    """Score the model. Overlays are renamed, or a COCO file would take them for its photos."""
     with TemporaryDirectory() as folder:
         scores, drawn = Path(folder, "scores"), Path(folder, "overlays")
         show_dir = drawn if cfg.model.type == "OACBMSegmentor" else None
@@ -94,7 +157,7 @@ def _scored(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, fl
 
 
 def summary(metrics: Mapping[str, float], out: PathLike) -> str:
-    """The scores, and where the results are."""
+    """Format the scores, and where the results are."""
     nothing = "Nothing was scored: that takes masks, two classes, or keypoints with boxes."
     names = ("report.html", "overlays", "metrics.json", "model.pth", "config.py")
     paths = {name: Path(out, name).expanduser() for name in names}

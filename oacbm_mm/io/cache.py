@@ -1,6 +1,5 @@
 """A disk cache for what frozen towers compute."""
 
-import hashlib
 import shutil
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,21 +10,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor
 
-from oacbm_mm.io.storage import cache_root, replacing
+from oacbm_mm.io.storage import cache_root, digest, replacing
 
 FORMAT_VERSION = 1
 RESERVE_BYTES = 2 * 1024**3
 
 Entry = dict[str, Tensor]
-
-
-def digest(*parts: bytes | str) -> str:
-    hasher = hashlib.sha256()
-    for part in parts:
-        data = part.encode() if isinstance(part, str) else part
-        hasher.update(len(data).to_bytes(8, "little"))
-        hasher.update(data)
-    return hasher.hexdigest()[:32]
 
 
 def tensor_key(tensor: Tensor) -> str:

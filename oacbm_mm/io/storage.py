@@ -1,5 +1,6 @@
-"""Writes that a kill cannot leave half done, and the folder for caches."""
+"""Writes that a kill cannot leave half done, digests, and the folder for caches."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -8,6 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+
+
+def absolute(path: PathLike) -> Path:
+    """Make `path` absolute, keeping links: a COCO file's photos lie beside the link."""
+    return Path(os.path.abspath(Path(path).expanduser()))
 
 
 @contextmanager
@@ -30,6 +36,16 @@ def write_text(path: PathLike, text: str) -> None:
 
 def write_json(path: PathLike, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def digest(*parts: bytes | str) -> str:
+    """Hash the parts in order. Caches and run folders on users' disks are named by this."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part.encode() if isinstance(part, str) else part
+        hasher.update(len(data).to_bytes(8, "little"))
+        hasher.update(data)
+    return hasher.hexdigest()[:32]
 
 
 def cache_root() -> Path:

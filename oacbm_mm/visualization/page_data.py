@@ -1,7 +1,6 @@
 """Explanations as the compact blocks of JSON that the report's script reads (`data.js`)."""
 
 import base64
-import hashlib
 import io
 import zlib
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.io.storage import digest
 from oacbm_mm.structures.explanation import OBJECT_ABOVE, THUMBNAIL_SIDE, Explanation
 from oacbm_mm.structures.rule import DecisionRule
 
@@ -22,7 +22,10 @@ _MASK_LEVELS = 255
 
 
 class Block(NamedTuple):
-    """`kind` is `vocabulary`, `entry` (read at load) or `photo` (read when it is opened)."""
+    """A script element, whose `json` is escaped for HTML already.
+
+    `kind` is `vocabulary`, `entry` (read at load) or `photo` (read when it is opened).
+    """
 
     kind: str
     json: str
@@ -46,13 +49,17 @@ class PageData:
         self._vocabulary = 0
 
     @property
+    def count(self) -> int:
+        return self.shown + self.left_out
+
+    @property
     def state(self) -> dict[str, Any]:
         """The attributes that another process needs to go on with this page."""
         names = ("shown", "left_out", "_bytes_left", "_vocabularies")
         return {name: getattr(self, name) for name in names}
 
     def blocks(self, explanation: Explanation) -> list[Block]:
-        """Those of the next photo."""
+        """Encode the next photo, unless the page is full."""
         if self.shown >= self._max_photos or self._bytes_left <= 0:
             self.left_out += 1
             return []
@@ -65,11 +72,10 @@ class PageData:
         if self._last != (explanation.tree, explanation.rule):
             self._last = (explanation.tree, explanation.rule)
             block = _block("vocabulary", _vocabulary(*self._last))
-            digest = hashlib.sha256(block.json.encode()).hexdigest()
-            if digest not in self._vocabularies:
-                self._vocabularies[digest] = len(self._vocabularies)
+            if (key := digest(block.json)) not in self._vocabularies:
+                self._vocabularies[key] = len(self._vocabularies)
                 yield block
-            self._vocabulary = self._vocabularies[digest]
+            self._vocabulary = self._vocabularies[key]
         yield _block("entry", _entry(explanation))
         yield _block("photo", {"vocabulary": self._vocabulary, **_photo(explanation)})
 
@@ -119,7 +125,7 @@ def _photo(explanation: Explanation) -> dict[str, Any]:
 
 
 def _grids(values: NDArray[np.floating[Any]], levels: int) -> dict[str, Any]:
-    """(N, h, w) in 0..1 as bytes, each the step from the one before: smooth maps pack well."""
+    """Pack (N, h, w) in 0..1 as bytes, each the step from the last: smooth maps shrink well."""
     cells = (values.astype(np.float32).clip(0, 1) * levels).round().astype(np.uint8)
     steps = np.diff(cells.ravel(), prepend=np.uint8(0))
     _, height, width = values.shape

@@ -11,7 +11,7 @@ import pytest
 
 from oacbm_mm import shipped
 from oacbm_mm.cli.main import main
-from oacbm_mm.visualization.spool import Spool
+from oacbm_mm.visualization.report import Spool
 from tests.datasets.miniatures import save
 
 RGB = np.random.default_rng(0).integers(0, 256, (48, 80, 3), dtype=np.uint8)
@@ -179,7 +179,7 @@ def test_a_stopped_folder_goes_on_and_ends_as_an_unbroken_one(stop, monkeypatch,
 @pytest.mark.parametrize("change", ["flag", "photo"])
 def test_a_changed_run_starts_afresh(change, monkeypatch, capsys):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("oacbm_mm.visualization.report.publish", lambda *_: 1 / 0)
+        patch.setattr(Spool, "publish", lambda *_: 1 / 0)
         oacbm("explain", "a.jpg")
     if change == "photo":
         save(Path("a.jpg"), RGB[:30])

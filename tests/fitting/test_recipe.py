@@ -56,9 +56,9 @@ def test_keypoints_without_boxes_leave_out_the_mask_head_that_nothing_would_trai
 @given(st.text(st.characters() | st.sampled_from("{}$:'\"\\\n")))
 @example("/a/{{fileDirname}}/{{$HOME:x}}/{{{ _base_.model }}}/'\"\\\udcff")
 def test_text_stays_text(text):
-    values = dict(alone=text, inside=[{text + "-": (text,)}], keywords={"from": 1})
-    cfg = recipe.compose({"_base_": [], **values})[1]
-    assert cfg.to_dict() == values
+    values = dict(alone=text, inside=[{"a.b": (text,)}, {"c": {"d-e": [text]}}])
+    cfg = recipe.compose({"_base_": [], **values, "paths": [Path(text)]})[1]
+    assert cfg.to_dict() == {**values, "paths": [str(Path(text))]}
 
 
 def test_options_are_written_into_the_text(tmp_path):

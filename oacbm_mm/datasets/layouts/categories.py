@@ -13,8 +13,8 @@ from pydantic import Field
 from oacbm_mm.concepts.names import name_key, part_name
 from oacbm_mm.datasets.layouts.files import Label, Schema, parse, read_json
 from oacbm_mm.datasets.layouts.regions import IdMap
-from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, listed
-from oacbm_mm.errors import UserError
+from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE
+from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import is_hidden
 
 WHITE = frozenset({255, 65535})  # ignore, unless a mask is black and white

@@ -15,8 +15,8 @@ from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of, fill_source
 from oacbm_mm.datasets.layouts.files import Label, Schema, parse
 from oacbm_mm.datasets.layouts.regions import RLE
-from oacbm_mm.datasets.layouts.source import Source, collecting, listed, photo_names
-from oacbm_mm.errors import UserError
+from oacbm_mm.datasets.layouts.source import Source, collecting, photo_names
+from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import find_photos
 from oacbm_mm.io.progress import progress

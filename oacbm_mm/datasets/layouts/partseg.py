@@ -19,12 +19,11 @@ from oacbm_mm.datasets.layouts.source import (
     Source,
     choose_split,
     collecting,
-    listed,
     photo_names,
 )
 from oacbm_mm.datasets.masks import read_mask
 from oacbm_mm.datasets.matching import class_in_path, object_names
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import find_files, find_photos, subfolders
 from oacbm_mm.io.progress import progress
 

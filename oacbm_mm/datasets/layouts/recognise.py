@@ -8,8 +8,8 @@ from oacbm_mm.datasets.layouts.coco import is_coco, read_coco
 from oacbm_mm.datasets.layouts.files import read_json
 from oacbm_mm.datasets.layouts.folders import read_folders
 from oacbm_mm.datasets.layouts.labelme import is_labelme, read_labelme
-from oacbm_mm.datasets.layouts.source import Source, choose_split, collecting, listed, raise_errors
-from oacbm_mm.errors import UserError
+from oacbm_mm.datasets.layouts.source import Source, choose_split, collecting, raise_errors
+from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import find_files, subfolders
 from oacbm_mm.io.storage import PathLike
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.concepts.tree import Concept, ConceptTree, Row
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.frames import Frame, Size
 from oacbm_mm.io.photos import read_photo
 
@@ -186,16 +186,6 @@ def choose_split(folder: Path, splits: Sequence[str], split: str | None) -> str:
             "Set split to the name of a folder there."
         )
     return str(split)
-
-
-def listed(names: Sequence[object], most: int = 5) -> str:
-    """Join the first few names, for a message.
-
-    >>> listed("abc", most=2)
-    'a, b and 1 more'
-    """
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + rest
 
 
 def raise_errors(errors: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
-"""The folder of runs. Whatever is in it is not worked out again."""
+"""One row's model and scores, in a folder of its own."""
 
-import json
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +9,13 @@ from mmengine.config import Config
 
 from oacbm_mm.engine.building import build_model
 from oacbm_mm.fitting.train_and_report import train_quietly
-from oacbm_mm.io.cache import digest
-from oacbm_mm.io.storage import write_json
+from oacbm_mm.io.run_dir import once, run_id
 
 _FORMAT_VERSION = 1
 
 
 class Digests(NamedTuple):
-    """Of the data that a run learns from or chooses its epoch on, and of that it is scored on."""
+    """Digests of the data that a run learns from or chooses its epoch on, and of its test data."""
 
     training: str
     test: str
@@ -34,9 +32,9 @@ class Run:
         self, root: Path, name: str, cfg: Config, data: Digests, checkpoint: Path | None = None
     ) -> None:
         self.name, self.cfg, self._data, self._given = name, cfg, data, checkpoint
-        settings = json.dumps([cfg.to_dict(), data.training], sort_keys=True, default=repr)
         weights = checkpoint.read_bytes() if checkpoint else b""
-        self.folder = root / "runs" / f"{name}-{digest(settings, weights)[:10]}"
+        key = run_id(cfg.to_dict(), data.training, weights=weights)
+        self.folder = root / "runs" / f"{name}-{key}"
 
     @cached_property
     def checkpoint(self) -> Path | None:
@@ -50,19 +48,13 @@ class Run:
         return build_model(self.cfg, self.checkpoint)
 
     def scored(self, step: str, compute: Callable[[], Any]) -> Any:
-        """The step's result on this test data. Other test data needs no new training."""
+        """Run a scoring step once for this test data. Other test data needs no new training."""
         return self._once(step, compute, f"-{self._data.test[:10]}")
 
-    def _once(self, step: str, compute: Callable[[], Any], mark: str = "") -> Any:
-        """The step's result, from its file or else computed and saved."""
-        file = self.folder / f"{step}{mark}.json"
-        try:
-            saved = json.loads(file.read_bytes())
-            if saved["format_version"] == _FORMAT_VERSION:
-                return saved["result"]
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
-            pass
-        print(f"{self.name}: {step.replace('_', ' ')}", flush=True)
-        result = compute()
-        write_json(file, {"format_version": _FORMAT_VERSION, "result": result})
-        return result
+    def _once(self, step: str, compute: Callable[[], Any], suffix: str = "") -> Any:
+        def run() -> dict[str, Any]:
+            print(f"{self.name}: {step.replace('_', ' ')}", flush=True)
+            return {"format_version": _FORMAT_VERSION, "result": compute()}
+
+        file = self.folder / f"{step}{suffix}.json"
+        return once(file, run, lambda saved: saved["format_version"] == _FORMAT_VERSION)["result"]

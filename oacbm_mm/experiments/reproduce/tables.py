@@ -66,7 +66,7 @@ class Study:
         return Run(self.out, name, cfg, self.digests, checkpoint)
 
     def check_checkpoint(self) -> None:
-        """A misfit shows now, and not after the baselines."""
+        """Refuse a checkpoint of other classes or concepts now, and not after the baselines."""
         trained = build_model(self.cfg, self.checkpoint).grounder.trained_tree
         if trained is None or _taught(trained) != _taught(self.train.tree):
             raise UserError(
@@ -97,7 +97,7 @@ class Study:
         return run.scored("classes", lambda: scoring.score_classes(run.model(), self.test))
 
     def maps(self, run: Run, words: str = "concepts", mask: Run | None = None) -> dict[str, Any]:
-        """With `mask`, a baseline is also scored with the object mask of that run."""
+        """Score a run's maps. With `mask`, also score them inside that run's object mask."""
 
         def compute() -> dict[str, Any]:
             tree = self.unmarked_tree if words == "concepts" else _parts_only(self.unmarked_tree)
@@ -188,7 +188,7 @@ def classification(study: Study) -> Iterator[Entry]:
 
 
 def _unpointed(figures: Figures) -> Figures:
-    """For a classifier that reads no map."""
+    """Drop `pointing`, for a classifier that reads no map."""
     return {key: value for key, value in figures.items() if key != "pointing"}
 
 

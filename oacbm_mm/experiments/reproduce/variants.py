@@ -31,7 +31,7 @@ def check_towers(cfg: Config) -> None:
 
 
 def baseline(cfg: Config, name: str) -> Config:
-    """The model and schedule of `configs/baselines/<name>.py`, on this config's towers and data."""
+    """Put the model and schedule of `configs/baselines/<name>.py` on `cfg`'s towers and data."""
     check_towers(cfg)
     own, ours = load_config(f"oacbm_mm::baselines/{name}.py"), cfg.model.grounder
     backbone = own.model.grounder.backbone
@@ -51,7 +51,7 @@ def baseline(cfg: Config, name: str) -> Config:
 
 
 def _unvalidated(cfg: Config) -> Config:
-    """Keeps the last epoch."""
+    """Turn validation off, so that the last epoch is kept."""
     return changed(cfg, {**_NO_VALIDATION, "default_hooks.checkpoint.save_best": None})
 
 
@@ -62,14 +62,14 @@ def shortened(cfg: Config, epochs: int) -> Config:
 
 
 def on_subset(cfg: Config, photos: Sequence[int]) -> Config:
-    """Trains on these photos alone. An epoch is then few steps, so there are twice as many."""
+    """Train on these photos alone. An epoch is then few steps, so there are twice as many."""
     epochs = cfg.train_cfg.get("max_epochs", 0)
     cfg = cfg if cfg.train_cfg.get("type") == "FittingLoop" else shortened(cfg, 2 * epochs)
     return changed(cfg, {"train_dataloader.dataset.indices": list(photos)})
 
 
 def with_readouts(cfg: Config) -> Config:
-    """The head also has a dense layer for each readout."""
+    """Give the head a dense layer for each readout that has none."""
     head = cfg.model.get("head") or {"type": "ConceptBottleneckHead", "joint": False}
     layers = list(head.get("variants", ()))
     dense = {one.get("readout", "patch") for one in (*layers, head) if not _sparse(one)}
@@ -82,7 +82,7 @@ def _sparse(layer: Any) -> bool:
 
 
 def ablations(cfg: Config, llama: str) -> dict[str, tuple[str, Config]]:
-    """By short name: what each row is called, and its config."""
+    """Make each row's title and config, by its short name."""
     grounder, at = cfg.model.grounder, "model.grounder."
     if grounder.get("frozen"):
         raise UserError(

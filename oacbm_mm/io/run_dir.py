@@ -1,0 +1,80 @@
+"""Telling one run from another, and going on with a run that was stopped.
+
+A run is known by its inputs. Where we name the folder, `run_id` goes into the name. Where the user
+names it, `claim` records the inputs there. Either way, `once` skips the steps that are done.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from oacbm_mm.errors import UserError, listed
+from oacbm_mm.io.storage import digest, write_json, write_text
+
+FORMAT_VERSION = 2
+
+RunRecord = dict[str, Any]
+"""`run.json`: `format_version`, the digest of `config.py` as `config`, and `inputs` by name."""
+
+
+def run_id(*inputs: Any, weights: bytes = b"") -> str:
+    """Digest a run's inputs, which are plain data. Folders on users' disks are named by this."""
+    return digest(json.dumps(inputs, sort_keys=True, default=repr), weights)[:10]
+
+
+def claim(
+    folder: Path,
+    config: str,
+    inputs: dict[str, str],
+    results: Sequence[str],
+    upgrade: Callable[[RunRecord], RunRecord],
+) -> Path:
+    """Write `run.json` and `config.py`, unless `folder` holds another run. Return the latter.
+
+    Args:
+        config: The text of `config.py`.
+        inputs: A value or a digest for each name. A refusal names the first that differ.
+        results: The names of the results in `folder`. While it has none, the inputs may change.
+        upgrade: Turns a record of version 1 into a current one.
+    """
+    config_file, record_file = folder / "config.py", folder / "run.json"
+    if record_file.exists():
+        record = _read_record(record_file)
+        record = upgrade(record) if record["format_version"] == 1 else record
+        if config_file.exists() and digest(config_file.read_bytes()) != record["config"]:
+            raise UserError(
+                f"{config_file} was edited. Run it with `oacbm train`, or choose another --out."
+            )
+        before = record["inputs"] if results else inputs
+        if changed := [key for key in inputs | before if inputs.get(key) != before.get(key)]:
+            raise UserError(
+                f"{folder} holds another run, which differs in {listed(changed, 3)}. "
+                "Choose another --out, or remove that folder."
+            )
+    elif taken := [name for name in (*results, config_file.name) if (folder / name).exists()]:
+        raise UserError(f"{folder} already holds {listed(taken)}. Choose another --out.")
+    config_file.unlink(missing_ok=True)  # A kill must not leave it beside another's digest.
+    write_json(
+        record_file, dict(format_version=FORMAT_VERSION, config=digest(config), inputs=inputs)
+    )
+    write_text(config_file, config)
+    return config_file
+
+
+def _read_record(file: Path) -> RunRecord:
+    with suppress(ValueError, LookupError, TypeError):
+        record = json.loads(file.read_bytes())
+        if 1 <= record["format_version"] <= FORMAT_VERSION and {"config", "inputs"} <= {*record}:
+            return record
+    raise UserError(f"{file} is not from this release's fit or demo. Choose another --out.")
+
+
+def once(file: Path, step: Callable[[], Any], is_done: Callable[[Any], bool]) -> Any:
+    """Return the result saved in `file` if `is_done` accepts it. Else run `step` and save one."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        if is_done(saved := json.loads(file.read_bytes())):
+            return saved
+    write_json(file, result := step())
+    return result
