@@ -8,6 +8,7 @@ from typing import Any
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
+import oacbm_mm.datasets.stock  # noqa: F401  Stock transforms carry our labels.
 from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.palette import palette
 from oacbm_mm.concepts.tree import ConceptTree
@@ -110,8 +111,8 @@ class ConceptDataset(BaseDataset):
             )
         return records
 
-    def prepare_data(self, idx: int) -> Any:
-        return self.pipeline({**self.get_data_info(idx), "tree": self.tree})
+    def get_data_info(self, idx: int) -> Record:
+        return {**super().get_data_info(idx), "tree": self.tree}
 
     def get_cat_ids(self, idx: int) -> list[int]:
         return [self.get_data_info(idx)["gt_label"]]

@@ -10,20 +10,22 @@ from mmcv.transforms import BaseTransform
 from mmengine.structures import PixelData
 from mmpretrain.structures import DataSample
 from mmseg.structures import SegDataSample
-from numpy.typing import NDArray
 
-from oacbm_mm.concepts.mirror import mirror_concepts, mirror_parts
-from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.datasets.geometry import (
+    MAPS,
+    VECTORS,
+    Results,
+    annotation_size,
+    move_points,
+    resize_maps,
+    swap_sides,
+)
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import read_frame, read_photo, resize_photo
 from oacbm_mm.registry import register
 
-Results = dict[str, Any]
-
-_MAPS = ("gt_sem_seg", "gt_object_mask")
-_VECTORS = ("gt_points", "gt_box", "gt_attributes")
-_META = ("img_path", "name", "ori_shape", "img_shape", "flip", "sample_idx")
+_META = ("img_path", "ori_shape", "img_shape", "flip", "sample_idx")
 
 
 @register("TRANSFORMS")
@@ -69,19 +71,16 @@ class ResizePhoto(BaseTransform):
     ) -> None:
         self.size = _pair(size, "size")
         self.annotations = annotations
-        self.label_size = _pair(label_size or size, "label_size")
+        self.label_size = _pair(label_size, "label_size") if label_size else None
 
     def transform(self, results: Results) -> Results:
         results = _with_image(results)
         if self.annotations:
-            scale = np.divide(self.size, _annotation_size(results)).astype(np.float32)
-            for key in results.keys() & _MAPS:
-                results[key] = _nearest(results[key], self.label_size)
-            if "gt_points" in results:
-                results["gt_points"] = results["gt_points"] * np.insert(scale, 0, 1)
-            if "gt_box" in results:
-                results["gt_box"] = results["gt_box"] * np.tile(scale, 2)
-            results["annotation_size"] = self.size
+            x, y = np.divide(self.size, annotation_size(results))
+            move_points(results, [[x, 0, 0], [0, y, 0]])
+            for key in results.keys() & MAPS:
+                results[key] = resize_maps(results[key], self.label_size or self.size)
+            results.update(annotation_size=self.size, label_size=self.label_size)
         results["img"] = resize_photo(results["img"], self.size)
         results["img_shape"] = results["img"].shape[:2]
         return results
@@ -98,41 +97,17 @@ class FlipPhoto(BaseTransform):
         if not 0 <= prob <= 1:
             raise UserError(f"FlipPhoto's prob is {prob}. Give a number from 0 to 1.")
         self.prob = prob
-        self._tree: ConceptTree | None = None
 
     def transform(self, results: Results) -> Results:
         results = _with_image(results)
         results["flip"] = bool(np.random.random() < self.prob)
-        if not results["flip"]:
-            return results
-        width = _annotation_size(results)[0]
-        results["img"] = cv2.flip(results["img"], 1)
-        for key in results.keys() & _MAPS:
-            results[key] = results[key][..., ::-1]
-        if "gt_box" in results:
-            x0, y0, x1, y1 = results["gt_box"]
-            results["gt_box"] = np.array([width - x1, y0, width - x0, y1], dtype=np.float32)
-        if "gt_points" in results:
-            results["gt_points"] = results["gt_points"].copy()
-            results["gt_points"][:, 1] = width - results["gt_points"][:, 1]
-        if "tree" in results:
-            self._swap_sides(results, results["tree"])
+        if results["flip"]:
+            results["img"] = cv2.flip(results["img"], 1)
+            for key in results.keys() & MAPS:
+                results[key] = results[key][..., ::-1]
+            move_points(results, [[-1, 0, annotation_size(results)[0]], [0, 1, 0]])
+            swap_sides(results)
         return results
-
-    def _swap_sides(self, results: Results, tree: ConceptTree) -> None:
-        if tree is not self._tree:
-            self._tree, self._parts = tree, mirror_parts(tree)
-            # Background K and ignore -1 are the last two cells, and stay as they are.
-            self._concepts = np.append(mirror_concepts(tree), [len(tree.concepts), -1])
-        if "gt_sem_seg" in results:
-            results["gt_sem_seg"] = self._concepts[results["gt_sem_seg"]]
-        if "gt_points" in results:
-            points = results["gt_points"]
-            points[:, 0] = self._parts[points[:, 0].astype(np.int64)]
-            results["gt_points"] = points[points[:, 0] >= 0]
-        if "gt_attributes" in results:
-            targets = np.append(results["gt_attributes"], np.float32(-1))
-            results["gt_attributes"] = targets[self._concepts[:-2]]
 
 
 @register("TRANSFORMS")
@@ -157,15 +132,25 @@ class PackConceptInputs(BaseTransform):
         results.setdefault("name", Path(path).stem if path else str(results.get("sample_idx", 0)))
         results.setdefault("img_path", results["name"])
         sample = SegDataSample() if self.task == "seg" else DataSample()
-        sample.set_metainfo({key: results[key] for key in _META if key in results})
-        for key in results.keys() & _MAPS:
-            setattr(sample, key, PixelData(data=_tensor(results[key], np.int64)))
-        for key in results.keys() & _VECTORS:
-            setattr(sample, key, _tensor(results[key], np.float32))
-        if "gt_label" in results:
-            sample.gt_label = _tensor(np.reshape(results["gt_label"], -1), np.int64)
+        meta = {key: results[key] for key in _META if key in results}
+        sample.set_metainfo({**meta, "pixel_format": "rgb"})
+        pack_labels(sample, results)
         rgb = results["img"].transpose(2, 0, 1)[::-1]
         return {"inputs": _tensor(rgb, np.uint8), "data_samples": sample}
+
+
+def pack_labels(sample: Any, results: Results, ignore_index: int = -1) -> None:
+    """Give the sample its name and labels, with `ignore_index` for -1 in `gt_sem_seg`."""
+    sample.set_metainfo({"name": results.get("name"), "ignore_index": ignore_index})
+    for key in results.keys() & MAPS:
+        maps = _tensor(results[key], np.int64)
+        if key == "gt_sem_seg" and ignore_index != -1:
+            maps[maps < 0] = ignore_index
+        setattr(sample, key, PixelData(data=maps))
+    for key in results.keys() & VECTORS:
+        setattr(sample, key, _tensor(results[key], np.float32))
+    if "gt_label" in results:
+        sample.gt_label = _tensor(np.reshape(results["gt_label"], -1), np.int64)
 
 
 def _with_image(results: Results, max_side: int | None = None) -> Results:
@@ -186,22 +171,11 @@ def _with_image(results: Results, max_side: int | None = None) -> Results:
     return results
 
 
-def _annotation_size(results: Results) -> Size:
-    return results.get("annotation_size") or results["img_shape"][::-1]
-
-
 def _pair(size: Any, name: str) -> Size:
     pair = (size, size) if isinstance(size, int) else size
     if len(pair) != 2 or not all(isinstance(side, int) and side > 0 for side in pair):
         raise UserError(f"ResizePhoto's {name} is {size!r}. Give (width, height) in pixels.")
     return pair[0], pair[1]
-
-
-def _nearest(maps: NDArray[Any], size: Size) -> NDArray[Any]:
-    """Resize (C, H, W): each new pixel takes the old one that its centre lies in."""
-    for axis, new in ((1, size[1]), (2, size[0])):
-        maps = maps.take((2 * np.arange(new) + 1) * maps.shape[axis] // (2 * new), axis=axis)
-    return maps
 
 
 def _tensor(array: Any, dtype: type) -> torch.Tensor:

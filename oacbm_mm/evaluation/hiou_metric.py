@@ -63,6 +63,8 @@ class HIoUMetric(BaseMetric):
         tree = self.tree
         for sample in data_samples:
             maps, truth = predicted_maps(sample), field(sample, "gt_sem_seg")
+            if truth is not None and (ignored := sample.get("ignore_index", -1)) != -1:
+                truth = np.where(truth == ignored, -1, truth)
             try:
                 counts = {
                     protocol: iou.count_pixels(truth, labels, len(tree.concepts))
