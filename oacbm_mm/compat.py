@@ -1,4 +1,4 @@
-"""Faults of the OpenMMLab stack on today's torch, mended in this process only.
+"""Faults of the OpenMMLab stack on today's torch and Python, mended in this process only.
 
 Each repair runs when the module that it concerns has been imported, and only where its fault is
 present. Nothing here imports torch or the stack by itself.
@@ -7,7 +7,9 @@ present. Nothing here imports torch or the stack by itself.
 import errno
 import os
 import pickle
+import pkgutil
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
@@ -28,6 +30,9 @@ def install() -> None:
     register_post_import_hook(_turn_off_multimodal, "mmpretrain.utils.dependency")
     register_post_import_hook(_load_checkpoints_safely, "mmengine.runner.checkpoint")
     register_post_import_hook(_find_packages_with_importlib, "mmengine.config.config")
+    register_post_import_hook(_restore_find_loader, "mmengine.utils.dl_utils.misc")
+    register_post_import_hook(_restore_find_loader, "mmcv.utils.ext_loader")
+    register_post_import_hook(_fork_without_warning, "mmengine.utils.dl_utils.setup_env")
 
 
 # mmseg imports mmcv.ops unguarded, and mmcv-lite has no compiled extension.
@@ -50,6 +55,22 @@ def _missing_op(name: str) -> Callable[..., str]:
         )
 
     return op
+
+
+# MMEngine and mmcv look for that extension with `pkgutil.find_loader`, which Python 3.14 removed.
+
+
+def _restore_find_loader(module: Any) -> None:
+    if not hasattr(pkgutil, "find_loader"):
+        module.pkgutil = SimpleNamespace(find_loader=find_spec)
+
+
+# Python 3.14 defaults to "forkserver", and MMEngine warns of it as if the user had chosen it.
+
+
+def _fork_without_warning(setup_env: Any) -> None:
+    if setup_env.mp.get_all_start_methods()[0] == "forkserver":
+        warnings.filterwarnings("ignore", "Multi-processing start method `fork` .* `forkserver`")
 
 
 # mmpretrain's BLIP code cannot be imported beside transformers 5.

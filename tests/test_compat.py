@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import torch
 from mmengine.config import Config
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
+from mmengine.utils.dl_utils import setup_env
 
 from oacbm_mm import compat
 from oacbm_mm.concepts.tree import ConceptTree, Row
@@ -66,10 +68,42 @@ def test_mmcv_does_not_pass_for_compiled():
     assert mmcv_full_available() == any(Path(mmcv.__file__).parent.glob("_ext*"))
 
 
+def test_the_extension_is_looked_for_without_find_loader(tmp_path):
+    (tmp_path / "_ext.py").touch()
+    done = python(
+        "-c",
+        "import pkgutil; vars(pkgutil).pop('find_loader', None)\n"  # as in Python 3.14
+        "import oacbm_mm, mmcv\n"
+        "from mmcv.utils.ext_loader import check_ops_exist\n"
+        "from mmengine.utils.dl_utils import mmcv_full_available\n"
+        f"for mmcv.__path__ in [], [{str(tmp_path)!r}]:\n"
+        "    print(check_ops_exist(), mmcv_full_available(), hasattr(pkgutil, 'find_loader'))",
+    )
+    assert done.stdout.splitlines() == ["False False False", "True True False"], done.stderr
+
+
+@pytest.mark.parametrize(("default", "count"), [("forkserver", 0), ("fork", 1)])
+def test_leaving_forkserver_warns_only_where_it_was_chosen(monkeypatch, default, count):
+    started = []
+    mp = SimpleNamespace(
+        get_all_start_methods=lambda: [default, "spawn"],
+        get_start_method=lambda allow_none: "forkserver",
+        set_start_method=lambda method, force: started.append(method),
+    )
+    monkeypatch.setattr(setup_env, "mp", mp)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        compat._fork_without_warning(setup_env)
+        setup_env.set_multi_processing("fork")
+    assert (len(caught), started) == (count, ["fork"])
+
+
 def test_nothing_is_mended_where_nothing_is_broken(monkeypatch):
     monkeypatch.setattr(compat, "find_spec", lambda name: find_spec("os"))
     monkeypatch.setattr(compat, "version", lambda name: "4.40.0")
+    monkeypatch.setattr(compat, "pkgutil", SimpleNamespace(find_loader=find_spec))
     module = SimpleNamespace(WITH_MULTIMODAL=True)
+    compat._restore_find_loader(module)
     compat._stand_in_for_compiled_ops(module)
     compat._turn_off_multimodal(module)
     compat._find_packages_with_importlib(module)
