@@ -22,7 +22,7 @@ def is_shipped(name: PathLike) -> bool:
 def config_path(name: PathLike) -> Path:
     """Resolve a path, or `oacbm_mm::x.py` for the shipped `configs/x.py`."""
     installed = _PACKAGE / ".mim" / "configs"
-    folder = installed if installed.is_dir() else _PACKAGE.parent / "configs"
+    folder = installed.resolve() if installed.is_dir() else _PACKAGE.parent / "configs"
     return _resolve(name, "config", folder, ".py")
 
 
