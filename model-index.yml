@@ -1,19 +1,66 @@
+# Results are those of the shipped files, in percent; docs/results.md has the commands. The data is
+# not the paper's, so they cannot be set against its figures. `Weights` is a name that every command
+# takes for a checkpoint.
 Collections:
   - Name: OA-CBM
-    License: Apache-2.0
+    License: Apache-2.0 AND LicenseRef-OACBM-NonCommercial
+    Metadata:
+      Training Data:
+        - CUB-200-2011
+        - ADE20K-Part-234
+    Paper: &paper
+      Title: >-
+        Rounded or Streamlined Head? Bridging Concept Bottleneck Models and Attribute-Described
+        Object Parts
+      URL: https://openaccess.thecvf.com/content/CVPR2026/html/Liu_Rounded_or_Streamlined_Head_Bridging_Concept_Bottleneck_Models_and_Attribute-Described_CVPR_2026_paper.html
     README: README.md
+    Frameworks:
+      - PyTorch
 Models:
   - Name: cub50
     In Collection: OA-CBM
+    Results:
+      - Task: Image Classification
+        Dataset: cub50  # 703 `test` photos of species 1 to 50
+        Metrics:
+          Top 1 Accuracy: 88.6
+          Pointing: 97.1
     Config: configs/oacbm_cub.py
-    Weights: oacbm_mm/assets/models/cub50.pth
-    README: docs/models/cub50.md
     Metadata:
-      Training Data: CUB-200-2011, species 1 to 50
+      Training Data: CUB-200-2011
+      Architecture:
+        - OA-CBM
+        - SigLIP2-B/16
+        - DINOv2-B
+      Training Resources: 2 CPU cores
+      Memory (GB): 2.6
+    Weights: oacbm_mm::cub50
+    License: LicenseRef-OACBM-NonCommercial
+    README: docs/models/cub50.md
+    Paper: *paper
+    Framework: PyTorch
   - Name: adeparts
     In Collection: OA-CBM
+    Results:
+      - Task: Open Concept Grounding
+        Dataset: ade-parts  # 471 `val` crops of one object each
+        Metrics:
+          pred_all/hIoU: 19.6
+          pred_obj/hIoU: 40.1
+          oracle_all/hIoU: 26.8
+          oracle_obj/hIoU: 69.0
+          object/IoU: 76.3
     Config: configs/oacbm_adeparts.py
-    Weights: oacbm_mm/assets/models/adeparts.pth
-    README: docs/models/adeparts.md
     Metadata:
-      Training Data: ADE20K-Part-234 crops
+      Training Data: ADE20K-Part-234
+      Architecture:
+        - OA-CBM
+        - SigLIP2-B/16
+        - DINOv2-S
+      Training Resources: 2 CPU cores
+      Memory (GB): 2.6
+    Weights: oacbm_mm::adeparts
+    License: LicenseRef-OACBM-NonCommercial
+    README: docs/models/adeparts.md
+    Paper: *paper
+    Framework: PyTorch

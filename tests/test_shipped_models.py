@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import modelindex
 import pytest
-import yaml
 from PIL import ExifTags, Image
 
 from oacbm_mm import shipped
@@ -14,7 +14,7 @@ from oacbm_mm.engine import runs
 from oacbm_mm.models.checkpoints import read_checkpoint
 
 ROOT = Path(__file__).parents[1]
-INDEX = yaml.safe_load((ROOT / "model-index.yml").read_text())["Models"]
+INDEX = modelindex.load(str(ROOT / "model-index.yml"))
 BIRDS = ROOT / "data/cub50/CUB_200_2011/images"
 # ru_maxrss would count the memory of pytest, from which the child is forked.
 EXPLAIN = """
@@ -26,15 +26,26 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 
 
 def test_the_index_lists_what_is_shipped():
-    assert {ROOT / one["Weights"] for one in INDEX} == set(shipped.FOLDER.iterdir())
+    assert INDEX.check(silent=True) == []
+    listed = {shipped.model_path(entry.weights) for entry in INDEX.models}
+    assert listed == set(shipped.FOLDER.iterdir())
 
 
-@pytest.mark.parametrize("entry", INDEX, ids=lambda entry: entry["Name"])
+def test_the_index_gives_the_figures_of_the_docs():
+    cub, ade = (entry.results[0].metrics for entry in INDEX.models)
+    row = " | ".join(map(str, ade.values()))
+    assert f"the shipped model | {row} |" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    card = (ROOT / "docs/models/cub50.md").read_text(encoding="utf-8")
+    assert f"Top-1 {cub['Top 1 Accuracy']} and pointing {cub['Pointing']} " in card
+
+
+@pytest.mark.parametrize("entry", list(INDEX.models), ids=lambda entry: entry.name)
 def test_a_model_is_small_and_comes_from_its_config(entry):
-    assert (ROOT / entry["Weights"]).stat().st_size < 8e6
-    assert (ROOT / entry["README"]).is_file()
-    about = read_checkpoint(ROOT / entry["Weights"])["meta"]["oacbm"]
-    model = runs.load_config(ROOT / entry["Config"]).to_dict()["model"]
+    weights = shipped.model_path(entry.weights)
+    assert weights.stat().st_size < 8e6
+    assert (ROOT / entry.readme).is_file()
+    about = read_checkpoint(weights)["meta"]["oacbm"]
+    model = runs.load_config(ROOT / entry.config).to_dict()["model"]
     assert about["model"] == json.loads(json.dumps(model))
     assert all(tower["revision"] for tower in about["towers"])
 
