@@ -1,7 +1,8 @@
-"""Packaging. Nothing compiles; the configs are copied to where OpenMMLab's tools look for them."""
+"""Packaging. Nothing compiles; the configs are put where OpenMMLab's tools look for them."""
 
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from setuptools import find_namespace_packages, setup
@@ -13,12 +14,16 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "oacbm_mm/__init__.py").re
 
 
 class BuildWithConfigs(build_py):
-    """Adds `oacbm_mm/.mim/`. An editable install reads the checkout's own `configs/` instead."""
+    """Adds `oacbm_mm/.mim/`: copies in a wheel, and links in an editable install."""
 
     def run(self) -> None:
         super().run()
         if self.editable_mode:
-            return
+            self.link_for_mim()
+        else:
+            self.copy_for_mim()
+
+    def copy_for_mim(self) -> None:
         mim = Path(self.build_lib, "oacbm_mm", ".mim")
         shutil.rmtree(mim, ignore_errors=True)
         for folder in ("configs", "tools"):
@@ -27,6 +32,18 @@ class BuildWithConfigs(build_py):
             )
         shutil.copy(ROOT / "model-index.yml", mim)
 
+    def link_for_mim(self) -> None:
+        mim = ROOT.resolve() / "oacbm_mm" / ".mim"
+        mim.mkdir(exist_ok=True)
+        for name in ("configs", "tools", "model-index.yml"):
+            with suppress(OSError):  # It exists, or Windows allows no links. Only mim needs them.
+                (mim / name).symlink_to(Path("..", "..", name), (ROOT / name).is_dir())
+        # mim imports nothing: it joins site-packages and the first line of top_level.txt. An
+        # editable install has no folder there, so that line is the whole path.
+        wheel = Path(self.get_finalized_command("install").install_lib)
+        for names in wheel.glob("*.dist-info/top_level.txt"):
+            names.write_text(f"{mim}\noacbm_mm\n", encoding="utf-8")
+
 
 setup(
     name="oacbm-mm",
@@ -34,8 +51,8 @@ setup(
     description="Object-Aware Concept Bottleneck Models for MMSegmentation and MMPretrain",
     long_description=README.read_text(encoding="utf-8") if README.exists() else "",
     long_description_content_type="text/markdown",
-    license_expression="Apache-2.0",
-    license_files=["LICENSE", "NOTICE"],
+    license_expression="Apache-2.0 AND LicenseRef-OACBM-NonCommercial",
+    license_files=["LICENSE", "LICENSES/*.txt", "NOTICE"],
     python_requires=">=3.10",
     packages=find_namespace_packages(include=["oacbm_mm", "oacbm_mm.*"], exclude=["*__pycache__"]),
     package_data={"": ["*"]},
@@ -49,9 +66,10 @@ setup(
         "mmpretrain==1.2.0",
         "ftfy",  # mmseg imports this and regex without declaring them
         "regex",
+        "setuptools; python_version >= '3.12'",  # MMEngine imports its distutils
         "torch>=2.6",
         "torchvision",
-        "transformers>=5,<6",
+        "transformers>=5.6,<6",
         "open_clip_torch>=4.3,<5",
         "numpy>=2",
         "einops",
@@ -72,7 +90,7 @@ setup(
         "safetensors",
         "scikit-learn",
         "scipy",
-        "semhash",
+        "semhash>=0.5",
         "tqdm",
         "wrapt>=1.16",
     ],

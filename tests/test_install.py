@@ -1,17 +1,16 @@
 """Installed from a wheel or from a git URL, the package works outside the checkout."""
 
 import json
-import os
-import shutil
-import subprocess
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
 
 from oacbm_mm.engine.runs import load_config
+from tests.installs import copy_checkout, run
 
-ROOT = Path(__file__).parents[1]
+WEIGHTS_LICENCE = "LicenseRef-OACBM-NonCommercial"
 CHECK = """
 import oacbm_mm
 from mmengine.config import Config
@@ -22,33 +21,15 @@ print(Config.fromfile("mine.py").default_scope)
 """
 
 
-def run(*command, cwd, **env):
-    return subprocess.check_output(command, cwd=cwd, env=os.environ | env, text=True)
-
-
 def files(folder):
     paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
     return {path.relative_to(folder) for path in paths}
 
 
-@pytest.fixture
-def source(tmp_path):
-    """A repository of the working tree as it stands, so that no build touches the checkout."""
-    copy = tmp_path / "source"
-    for folder in ("oacbm_mm", "configs", "tools"):
-        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for path in ROOT.iterdir():
-        if path.is_file() and path.name != ".git":
-            shutil.copy(path, copy)
-    run("git", "init", "-q", cwd=copy)
-    run("git", "add", ".", cwd=copy)
-    run("git", "-c", "user.name=t", "-c", "user.email=t@example.org", "commit", "-qm.", cwd=copy)
-    return copy
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_installed_package(source, tmp_path, route, tiny_options):
+def test_installed_package(tmp_path, route, tiny_options):
+    source = copy_checkout(tmp_path / "source")
     package_files = files(source / "oacbm_mm")
     if route == "wheel":  # Built from the sdist, which tests that too.
         run(sys.executable, "-m", "build", "--no-isolation", cwd=source)
@@ -63,6 +44,10 @@ def test_installed_package(source, tmp_path, route, tiny_options):
     assert package_files <= files(package)
     assert files(package / ".mim" / "configs") == files(source / "configs")
     assert (package / ".mim" / "model-index.yml").is_file()
+    (installed,) = distributions(path=[str(site)])
+    assert installed.metadata["License-Expression"] == f"Apache-2.0 AND {WEIGHTS_LICENCE}"
+    assert "non-commercial" in installed.read_text(f"licenses/LICENSES/{WEIGHTS_LICENCE}.txt")
+    assert "cub50.pth" in installed.read_text("licenses/NOTICE")
     outside = dict(cwd=tmp_path, PYTHONPATH=str(site))
     assert "train" in run(site / "bin" / "oacbm", "--help", **outside)
     (tmp_path / "mine.py").write_text("_base_ = 'oacbm_mm::_base_/default_runtime.py'")
