@@ -4,7 +4,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from oacbm_mm.layers.losses import box_cover, heat_loss, mask_from_box, point_heat, weighted_bce
+from oacbm_mm.layers.losses import (
+    box_cover,
+    distillation,
+    heat_loss,
+    mask_from_box,
+    point_heat,
+    weighted_bce,
+)
 
 
 def test_a_photo_without_weight_adds_no_loss():
@@ -34,3 +41,24 @@ def test_a_paired_part_has_two_peaks_and_a_hidden_part_none():
     assert (heat == 1).nonzero().tolist() == [[1, 0, 1], [1, 2, 6]] and not heat[0].any()
     right = 10 * heat[None] - 5
     assert heat_loss(right, heat[None]) < heat_loss(right.flip(-1), heat[None])
+
+
+def test_distillation_is_the_softened_student_s_divergence_from_the_teacher():
+    student, teacher = torch.tensor([[[1.0, 1]], [[9, 1]]]).log()  # Softened: 1 to 1, and 3 to 1.
+    divergence = 0.75 * math.log(0.75 / 0.5) + 0.25 * math.log(0.25 / 0.5)
+    assert distillation(student, teacher, temperature=2).item() == pytest.approx(4 * divergence)
+
+
+def test_a_box_around_nearly_the_whole_photo_is_all_object():
+    guidance, box = torch.eye(2).repeat(4, 4)[None, None], torch.tensor([[0, 0, 1, 0.95]])
+    guess = mask_from_box(box, torch.cat([guidance, 1 - guidance], 1), (8, 8))
+    assert (guess[..., :7, :] == 1).all()
+
+
+def test_the_heat_loss_places_the_visible_parts_and_sets_the_level_of_all():
+    probs, heat = torch.tensor([[[0.8, 0.5], [0.1, 0.1]], [[1, 0.5], [0, 0]]])[:, None, :, None]
+    place = -(
+        0.8 * math.log(4 / 5) + 0.2 * math.log(1 / 5)
+    )  # Heat squared, against odds of 4 to 1.
+    level = -math.log(0.8 * 0.5 * 0.9 * 0.9) / 4
+    assert heat_loss(probs.logit(), heat).item() == pytest.approx(place + 30 * level)

@@ -9,6 +9,9 @@ from torch.testing import assert_close
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.models import ConceptBottleneckHead
+from oacbm_mm.models.heads.linear import ConceptLinear
+from oacbm_mm.structures.grounding import ConceptScores
+from tests.models.by_hand import grounding
 from tests.models.scenes import TREE, photos, reordered
 
 
@@ -136,3 +139,49 @@ def test_distilling_moves_the_sparse_layer_and_leaves_the_dense_one_alone():
     assert_close(gradients[0.0]["patch"], gradients[1.0]["patch"])
     step = gradients[0.0]["patch-3"] - gradients[1.0]["patch-3"]
     assert ((step > 0) == torch.eye(3, dtype=torch.bool)).all()
+
+
+def test_the_class_loss_is_weighted_and_smoothed_and_skips_unseen_objects():
+    variants = [dict(readout="cls"), dict(readout="patch_guided")]
+    head = ConceptBottleneckHead(variants=variants, loss_weight=2, label_smoothing=0.3)
+    head.start_training(TREE)
+    for layer in head.layers.values():
+        layer.assign(torch.zeros(3, 4), torch.tensor([0.5, 0.3, 0.2]).log())
+    kite, vase = (DataSample().set_gt_label(label) for label in (0, 2))
+    losses = head.loss((torch.ones(2, 4),), [kite, vase])
+    each = -2 * (0.1 * np.log(0.5) + 0.8 * np.log(0.3) + 0.1 * np.log(0.2))
+    assert losses["loss_class"].item() == pytest.approx(each)
+    assert losses["loss_variants"].item() == pytest.approx(2 * each)
+
+
+def test_a_layer_gives_its_bias_at_the_mean_of_the_scores_it_has_seen():
+    layer = ConceptLinear(2, 1)
+    layer.assign(torch.tensor([[2.0, -3]]), torch.tensor([0.5]))
+    layer.observe(torch.tensor([[0.0, 0.5], [0.5, 1]]), progress=0)
+    assert_close(layer(torch.tensor([[0.25, 0.75], [1, 0.75]])), torch.tensor([[0.5], [2]]))
+
+
+@pytest.mark.parametrize(
+    ("readout", "score"), [("patch", 0.5), ("cls", 0.4), ("patch_guided", 0.2)]
+)
+def test_each_readout_s_probabilities_stand_at_the_tree_s_own_numbers(readout, score):
+    head = ConceptBottleneckHead(readout)
+    head.start_training(TREE)
+    head.layers[readout].assign(torch.eye(3, 4) * torch.tensor([5, 0, 0, 0]), torch.arange(3))
+    scores = ConceptScores(patch=torch.full((1, 5), 0.5), cls=torch.full((1, 5), 0.4))
+    (sample,) = head.predict(grounding(TREE, torch.ones(1, 4, 1, 1), scores=scores))
+    assert_close(sample.pred_score, torch.tensor([-torch.inf, 5 * score, 1, 2]).softmax(dim=0))
+
+
+def test_untrained_weights_give_ten_times_the_mean_score_but_none_to_what_is_off():
+    head = trained_head(TREE)
+    head.switch_off("top", "red")
+    rows = [Row("cup", "rim"), Row("pot", "rim"), Row("pot", "top", "red")]
+    assert head.rule(ConceptTree(rows)).weight.tolist() == [[10, 0], [5, 0]]
+
+
+def test_pruning_drops_a_large_weight_on_a_score_that_hardly_varies():
+    layer = ConceptLinear(2, 1, keep=1)
+    layer.reset(torch.tensor([[5.0, 1]]))
+    layer.observe(torch.tensor([[0.0, 0], [0.1, 1]]), progress=1.0)
+    assert layer.rule()[0].tolist() == [[0, 1]]

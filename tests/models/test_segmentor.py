@@ -1,9 +1,12 @@
 import pytest
 import torch
+from mmengine.structures import PixelData
 from mmseg.structures import SegDataSample
 from torch.testing import assert_close
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from tests.models import by_hand
+from tests.models.by_hand import directions, features, found
 from tests.models.scenes import DETECTORS, JOINT, TREE, batch, photos
 
 QUERIES = pytest.mark.parametrize("queries", [{}, JOINT], ids=["factorised", "joint"])
@@ -134,3 +137,33 @@ def test_full_pooling_gives_a_part_one_attribute_all_over(build, pooling):
 def test_bare_part_names_are_labelled_by_the_neck_alone(build):
     model = build(tree=ConceptTree([Row("lamp", "top", ""), Row("lamp", "base", "")]))
     assert_close(model(photos()), model.extract_feat(photos()).parts.log_probs)
+
+
+def test_the_four_protocols_on_a_row_of_pixels(build):
+    tree = ConceptTree([Row("lamp", "top"), Row("vase", "base")])
+    probs = torch.tensor([[0.8, 0.6, 0.2, 0.8], [0.2, 0.3, 0.7, 0.2], [0, 0.1, 0.1, 0]])
+    # The photo lies at 0 degrees and the patches under M at 90, so the object is at 45. A vase is
+    # then exp(4 * (cos 15 - cos 45)) = 2.8 times as likely as a lamp, which turns the second pixel.
+    stages = dict(
+        text=(directions(0, 0), directions(0, 0), directions(0, 60)),
+        features=features(directions(90, 90, 90, 0).T[None, :, None], directions(0)),
+        objects=found(torch.tensor([[[[0.99, 0.99, 0.99, 0.01]]]])),
+    )
+    sample = SegDataSample(
+        gt_label=torch.tensor([1]), gt_object_mask=PixelData(data=torch.tensor([[[255, 0, 1, 1]]]))
+    )
+    model = build({"object_scale": 4.0, "head": None}, tree=None)
+    model.postprocess_result(by_hand.grounding(tree, probs[None, :, None], **stages), [sample])
+    assert {name: labels.flatten().tolist() for name, labels in sample.pred_concepts.items()} == {
+        "pred_all": [0, 0, 1, 2],
+        "pred_obj": [0, 1, 1, 2],
+        "oracle_all": [2, 2, 1, 0],
+        "oracle_obj": [2, 2, 1, 1],
+    }
+
+
+def test_flip_tta_gives_the_mean_of_each_score(build):
+    model = build({"flip_tta": True})
+    own, mirrored = (model.grounder(view).scores for view in (photos(), photos().flip(-1)))
+    for name, mean in vars(model.extract_feat(photos()).scores).items():
+        assert_close(2 * mean, getattr(own, name) + getattr(mirrored, name))

@@ -30,15 +30,14 @@ def test_masks_teach_the_right_concepts(build, queries):
     model, (inputs, samples) = build(queries, noise=0), batch()
     fit(model, inputs, samples, steps=35, lr=1e-2)
     fit(model, inputs, samples, steps=20, lr=2e-3)  # Settles, so that no CPU's rounding decides.
-    model.unseen_offset = -100.0
-    # Beside an unseen concept, factorised label maps read attributes zero-shot: here, by chance.
-    taught = torch.tensor([*(range(len(TREE.concepts)) if queries is JOINT else TREE.part_of), -1])
+    # Beside an unseen concept, factorised label maps would read attributes zero-shot.
+    model.set_vocabulary(seen := TREE.seen())
+    in_tree = torch.tensor([*map(TREE.concept_index.get, seen.concepts), len(TREE.concepts)])
     with torch.no_grad():
-        model.predict(inputs, samples)
-    for sample in samples:
-        right = taught[sample.pred_sem_seg.data] == taught[sample.gt_sem_seg.data]
-        assert right.float().mean() > 0.85  # A wrong part would take 0.16.
-    # Among the seen objects and parts: the unseen "sail" takes pixels by chance too.
+        predictions = model.predict(inputs)
+    for predicted, sample in zip(predictions, samples, strict=True):
+        right = in_tree[predicted.pred_sem_seg.data] == sample.gt_sem_seg.data
+        assert right.float().mean() > 0.85  # A wrong part or attribute would take 0.16.
     assert model.train().head(model.extract_feat(inputs)).argmax(dim=1).tolist() == [0, 1, 2]
 
 
@@ -108,3 +107,13 @@ def test_classes_move_no_map_that_part_labels_teach_if_detectors_can_learn(build
     model(*batch([*parts, "gt_label"]), mode="loss")["loss_class"].backward()
     assert model.grounder.attributes.weight.grad.any()
     assert (model.grounder.neck.log_scales.grad is None) == bool(parts)
+
+
+def test_detectors_learn_each_photo_s_labels_where_its_class_says_otherwise(build):
+    model, (inputs, samples) = build(DETECTORS, noise=0), batch()
+    for sample in samples:
+        sample.gt_label = torch.tensor([1])  # Three lamps, two of them in odd colours.
+    fit(model, inputs, samples, steps=12, lr=2e-2)
+    logits = model.extract_feat(inputs).scores.attribute_logits
+    # Green base, red top, blue top, white base.
+    assert (logits[:, 1:] > 0).tolist() == [[1, 1, 0, 0], [1, 0, 1, 0], [0, 1, 0, 1]]

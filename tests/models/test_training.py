@@ -10,9 +10,10 @@ from torch.testing import assert_close
 from oacbm_mm.concepts.files import read_tree, write_tree
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.engine import runs
+from oacbm_mm.layers.aggregation import CostAggregation
 from oacbm_mm.models.checkpoints import load_model
 from tests.datasets.miniatures import write_photo
-from tests.models.scenes import weights
+from tests.models.scenes import DETECTORS, JOINT, batch, weights
 
 pytestmark = pytest.mark.usefixtures("quick_runner")
 
@@ -34,12 +35,22 @@ def test_four_and_four_resumed_steps_equal_eight(four_steps_an_epoch, tmp_path):
     assert not torch.equal(weights(half)[name], weights(whole)[name])
 
 
-def test_mixed_precision_on_a_cpu(four_steps_an_epoch, tmp_path):
+def test_mixed_precision_on_a_cpu(four_steps_an_epoch, tmp_path, monkeypatch):
+    dtypes, forward = set(), CostAggregation.forward
+
+    def watched(module, *args):  # Notes the type that a matrix product has there.
+        dtypes.add((module.training, torch.mm(torch.eye(1), torch.eye(1)).dtype))
+        return forward(module, *args)
+
+    monkeypatch.setattr(CostAggregation, "forward", watched)
     four_steps_an_epoch.train_cfg.update(max_epochs=1, val_interval=1)
     checkpoint = runs.train(four_steps_an_epoch, work_dir=tmp_path, amp=True)
     assert all(x.isfinite().all() for x in weights(checkpoint).values())
+    assert {dtype for training, dtype in dtypes if training} == {torch.bfloat16}
+    dtypes.clear()
     metrics = runs.test(four_steps_an_epoch, checkpoint, work_dir=tmp_path, amp=True, tta=True)
     assert "accuracy/top1" in metrics and metrics.keys() & {"pointing", "pred_obj/hIoU"}
+    assert dtypes == {(False, torch.bfloat16)}
 
 
 def test_a_sparse_head_is_pruned_by_the_end_of_a_run(tiny_config, birds, tmp_path):
@@ -70,3 +81,23 @@ def test_nothing_unseen_reaches_training(tiny_config, shapes, tmp_path, queries)
         stored_text = ("grounder.text.", "grounder.trained.", "head.trained.")
         trained.append({key: x for key, x in state.items() if not key.startswith(stored_text)})
     assert_close(*trained, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("queries", [DETECTORS, JOINT], ids=["factorised", "joint"])
+@pytest.mark.parametrize("where", ["gt_sem_seg", "gt_points"])
+def test_mixed_precision_keeps_the_losses_gradients_and_scores(build, queries, where):
+    inputs, samples = batch([where, "gt_box", "gt_attributes", "gt_label"])
+
+    def step(amp):
+        model = build(queries)
+        with torch.autocast("cpu", torch.bfloat16, enabled=amp):
+            scores = model.extract_feat(inputs).scores.patch.detach()
+            losses = model.train()(inputs, samples, mode="loss")
+        sum(losses.values()).backward()
+        gradients = [one.grad.flatten() for one in model.parameters() if one.grad is not None]
+        return losses, torch.cat(gradients), scores
+
+    (losses, gradient, scores), (full_losses, full_gradient, full_scores) = step(True), step(False)
+    assert_close(losses, full_losses, rtol=0.05, atol=0)
+    assert 0 < (gradient - full_gradient).norm() < 0.2 * full_gradient.norm()
+    assert_close(scores, full_scores, rtol=0, atol=0.05)
