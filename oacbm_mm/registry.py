@@ -1,4 +1,4 @@
-"""Being found as a plugin: our classes in both stacks' registries, and `oacbm_mm::` configs."""
+"""Being found as a plugin: our classes in both stacks' registries, and `oacbm_mm::` names."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from wrapt import register_post_import_hook
 
-from oacbm_mm.shipped import config_path, is_shipped
+from oacbm_mm.shipped import config_path, is_shipped, model_path
 
 _STACKS = ("mmseg.registry", "mmpretrain.registry")
 
 # A registry imports these packages the first time that it is asked for a class.
 _LOCATIONS = {
-    "MODELS": ["oacbm_mm.models", "oacbm_mm.models.baselines"],
+    "MODELS": ["oacbm_mm.models", "oacbm_mm.models.baselines", "oacbm_mm.inference.stock"],
     "DATASETS": ["oacbm_mm.datasets.registered"],
     "TRANSFORMS": ["oacbm_mm.datasets.registered"],
     "METRICS": ["oacbm_mm.evaluation"],
@@ -27,14 +27,15 @@ _LOCATIONS = {
 Class = TypeVar("Class", bound=type)
 
 
-def register(kind: str) -> Callable[[Class], Class]:
+def register(kind: str, alias: str | None = None) -> Callable[[Class], Class]:
     """Class decorator: register in both mmseg's and mmpretrain's registry named `kind`."""
     if kind not in _LOCATIONS:
         raise ValueError(f"No registry is named {kind!r}. Use one of {', '.join(_LOCATIONS)}.")
 
     def decorate(cls: Class) -> Class:
         for stack in _STACKS:
-            getattr(import_module(stack), kind).register_module(module=cls)
+            for name in filter(None, (cls.__name__, alias)):
+                getattr(import_module(stack), kind).register_module(name, module=cls)
         return cls
 
     return decorate
@@ -45,6 +46,7 @@ def install() -> None:
     for stack in _STACKS:
         register_post_import_hook(_add_locations, stack)
     register_post_import_hook(_resolve_our_bases, "mmengine.config.config")
+    register_post_import_hook(_resolve_our_checkpoints, "mmengine.runner.checkpoint")
 
 
 def _add_locations(stack: ModuleType) -> None:
@@ -52,6 +54,12 @@ def _add_locations(stack: ModuleType) -> None:
         node = getattr(stack, kind)
         node._locations = [*node._locations, *packages]
         node._imported = False
+
+
+def _resolve_our_checkpoints(module: ModuleType) -> None:
+    @module.CheckpointLoader.register_scheme("oacbm_mm::")
+    def load_from_package(name: str, map_location: object = None) -> object:
+        return module.CheckpointLoader.load_checkpoint(str(model_path(name)), map_location)
 
 
 def _resolve_our_bases(module: ModuleType) -> None:

@@ -1,6 +1,5 @@
 """Pictures of predictions beside the truth, during validation and testing."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,11 @@ from PIL import Image
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.outputs import path_below
-from oacbm_mm.evaluation.samples import Sample, field, predicted_maps
+from oacbm_mm.evaluation.samples import Sample
 from oacbm_mm.io.photos import read_photo
 from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.registry import register
-from oacbm_mm.visualization.overlays import draw_overlay, draw_points
-
-_SHOWN = ("pred_all", "pred_obj", "oracle_obj")
+from oacbm_mm.visualization.visualizer import ConceptVisualizer
 
 
 @register("HOOKS")
@@ -68,8 +65,8 @@ class ConceptVisualizationHook(Hook):
             if self._position % self.interval == 0:
                 sample = output.to_dict()
                 name = sample.get("name", str(sample.get("sample_idx", self._position)))
-                picture = _draw(_photo(sample, data_batch, number), sample, meta)
-                self._emit(runner, picture, name, mode)
+                photo = _photo(sample, data_batch, number)
+                self._emit(runner, ConceptVisualizer.draw_sample(photo, sample, meta), name, mode)
             self._position += 1
 
     def _emit(self, runner: Runner, picture: Image.Image, name: str, mode: str) -> None:
@@ -88,29 +85,4 @@ def _photo(sample: Sample, data_batch: Any, number: int) -> Image.Image:
     if sample.get("img_path") and Path(sample["img_path"]).is_file():
         return read_photo(sample["img_path"]).image
     # Some data sets, such as CIFAR, keep no file for a photo.
-    image = Image.fromarray(data_batch["inputs"][number].permute(1, 2, 0).cpu().numpy())
-    height, width = sample.get("ori_shape", image.size[::-1])
-    return image.resize((width, height))
-
-
-def _draw(photo: Image.Image, sample: Sample, meta: Mapping[str, Any]) -> Image.Image:
-    tree, maps = meta.get("tree"), predicted_maps(sample)
-    if maps and tree is not None:
-        truth = field(sample, "gt_sem_seg")
-        panels = {} if truth is None else {"truth": truth}
-        panels |= {name: maps[name] for name in _SHOWN if name in maps}
-        return draw_overlay(photo, panels, tree, field(sample, "pred_object_mask"))
-    classes = meta.get("classes", ()) if tree is None else tree.objects
-    caption = "\n".join(
-        f"{title}: {_class_name(classes, label.item())}"
-        for title, key in (("predicted", "pred_label"), ("truth", "gt_label"))
-        if (label := field(sample, key)) is not None
-    )
-    if tree is None:
-        return draw_points(photo, caption, ())
-    points = field(sample, "pred_points"), field(sample, "gt_points")
-    return draw_points(photo, caption, tree.parts, *points)
-
-
-def _class_name(classes: Sequence[str], label: int) -> str:
-    return classes[label] if 0 <= label < len(classes) else f"class {label}"
+    return Image.fromarray(data_batch["inputs"][number].permute(1, 2, 0).cpu().numpy())

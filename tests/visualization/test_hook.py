@@ -8,7 +8,7 @@ from mmengine.visualization import Visualizer
 from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.visualization import hook
+from oacbm_mm.visualization import visualizer
 from oacbm_mm.visualization.registered import ConceptVisualizationHook
 
 TREE = ConceptTree([Row("car", "body", "red"), Row("van", "wheel", "black")])
@@ -37,13 +37,13 @@ def segmented(tmp_path):
 
 
 def test_every_second_photo_is_saved_under_its_name(runner, segmented, tmp_path, monkeypatch):
-    monkeypatch.setattr(hook, "draw_overlay", Mock(wraps=hook.draw_overlay))
+    monkeypatch.setattr(visualizer, "draw_overlay", Mock(wraps=visualizer.draw_overlay))
     drawer = ConceptVisualizationHook(draw=True, out_dir=tmp_path / "out", interval=2)
     drawer.after_test_iter(runner, 0, None, [segmented("x/a.1")])
     drawer.after_test_iter(runner, 1, None, [segmented("b"), segmented("y/a.1")])
     saved = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.jpg"))
     assert saved == ["out/x/a.1.jpg", "out/y/a.1.jpg"]
-    assert list(hook.draw_overlay.call_args.args[1]) == ["truth", *hook._SHOWN]
+    assert list(visualizer.draw_overlay.call_args.args[1]) == ["truth", *visualizer._SHOWN]
     assert not runner.visualizer.mock_calls
 
 
@@ -61,7 +61,7 @@ def test_nothing_is_drawn_by_default_or_in_training(runner, segmented):
 
 
 def test_a_classified_photo_with_no_file_is_shown_with_its_classes(runner, monkeypatch):
-    monkeypatch.setattr(hook, "draw_points", Mock(wraps=hook.draw_points))
+    monkeypatch.setattr(visualizer, "draw_points", Mock(wraps=visualizer.draw_points))
     sample = BaseDataElement(
         metainfo={"name": "5", "ori_shape": (4, 6)},
         pred_label=torch.tensor([1]),
@@ -71,6 +71,6 @@ def test_a_classified_photo_with_no_file_is_shown_with_its_classes(runner, monke
     )
     batch = {"inputs": [torch.zeros(3, 8, 8, dtype=torch.uint8)]}
     ConceptVisualizationHook(True, True, 2).after_test_iter(runner, 0, batch, [sample])
-    photo, caption = hook.draw_points.call_args.args[:2]
+    photo, caption = visualizer.draw_points.call_args.args[:2]
     assert (photo.size, caption) == ((6, 4), "predicted: van\ntruth: car")
     assert runner.visualizer.show.call_args.kwargs == {"win_name": "5", "wait_time": 2}

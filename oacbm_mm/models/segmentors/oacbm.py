@@ -10,6 +10,9 @@ from mmseg.models import BaseSegmentor
 from mmseg.structures import SegDataSample
 from torch import Tensor
 
+from oacbm_mm.concepts.palette import palette
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import above, best_labels, pool_features, winners
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.registry import register
@@ -34,6 +37,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         unseen_offset: Added to the logit of each concept that training did not see.
         object_scale: The inverse temperature of the zero-shot object probabilities of `pred_obj`.
         background_threshold: Without a mask head, a pixel is background where no map reaches this.
+        pretrained: Must be None, as must `train_cfg`. mmseg's `init_model` passes both.
     """
 
     def __init__(
@@ -43,12 +47,20 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         unseen_offset: float = 0.0,
         object_scale: float = 400.0,
         background_threshold: float = 0.5,
+        pretrained: None = None,
+        train_cfg: None = None,
         **shared: Any,
     ) -> None:
+        if pretrained or train_cfg:
+            raise UserError("OACBMSegmentor takes no pretrained or train_cfg. Use load_from.")
         super().__init__(**shared)
         self.what_scale, self.what_pooling = what_scale, what_pooling
         self.unseen_offset = unseen_offset
         self.object_scale, self.background_threshold = object_scale, background_threshold
+
+    def set_vocabulary(self, tree: ConceptTree) -> None:
+        super().set_vocabulary(tree)
+        self.dataset_meta = pixel_classes(tree)
 
     def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
         """(B, K, H, W) concept logits on the neck's grid."""
@@ -156,6 +168,12 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
             else:
                 layers.append([among.int().new_full(size, len(tree.concepts))] * len(priors))
         return [torch.stack(facets) for facets in zip(*layers, strict=True)]
+
+
+def pixel_classes(tree: ConceptTree) -> dict[str, Any]:
+    """Name and colour each label of `pred_sem_seg`, in the form of mmseg's `dataset_meta`."""
+    classes = (*(concept.name for concept in tree.concepts), "background")
+    return {"classes": classes, "palette": palette(len(classes))}
 
 
 def _likely(prior: Tensor) -> Tensor:
