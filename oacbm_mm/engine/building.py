@@ -2,15 +2,19 @@
 
 import copy
 import io
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
 from mmengine.registry import DATASETS, MODELS, DefaultScope
+from torch import Tensor
 
 from oacbm_mm.engine.runs import plain_errors
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import check_fit, read_checkpoint
@@ -51,3 +55,15 @@ def build_model(cfg: Config, checkpoint: PathLike | None) -> ConceptModel:
                 f"{checkpoint} does not fit {name}. Give the config of its training."
             ) from None
     return model.to(get_device()).eval()
+
+
+def batches(
+    model: ConceptModel, data: Any, numbers: Sequence[int] | None = None, size: int = 4
+) -> Iterator[tuple[Tensor, list[Any]]]:
+    """Give the model the data's tree, and yield its inputs and samples for these photos, or all."""
+    model.set_vocabulary(data.tree)
+    numbers = range(len(data)) if numbers is None else numbers
+    for start in progress(range(0, len(numbers), size), "Scoring", " batches"):
+        items = [data[number] for number in numbers[start : start + size]]
+        batch = model.data_preprocessor(pseudo_collate(items))
+        yield batch["inputs"], batch["data_samples"]

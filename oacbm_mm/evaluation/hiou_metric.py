@@ -12,7 +12,7 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation import iou
 from oacbm_mm.evaluation.outputs import save_concept_table, save_label_maps
-from oacbm_mm.evaluation.samples import Sample, field, predicted_maps
+from oacbm_mm.evaluation.samples import Sample, field, predicted_maps, true_maps
 from oacbm_mm.evaluation.tables import concept_table
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.registry import register
@@ -62,9 +62,7 @@ class HIoUMetric(BaseMetric):
     def process(self, data_batch: Any, data_samples: Sequence[Sample]) -> None:
         tree = self.tree
         for sample in data_samples:
-            maps, truth = predicted_maps(sample), field(sample, "gt_sem_seg")
-            if truth is not None and (ignored := sample.get("ignore_index", -1)) != -1:
-                truth = np.where(truth == ignored, -1, truth)
+            maps, truth = predicted_maps(sample), true_maps(sample)
             try:
                 counts = {
                     protocol: iou.count_pixels(truth, labels, len(tree.concepts))

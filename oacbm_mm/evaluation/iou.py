@@ -35,7 +35,8 @@ def count_pixels(truth: NDArray, prediction: NDArray, num_concepts: int) -> Coun
     if truth.shape != prediction.shape:
         raise UserError(
             f"the labels have the shape {truth.shape} and the prediction {prediction.shape}. "
-            "Leave labels at the photo's size: test with ResizePhoto(annotations=False)."
+            "Leave labels at the photo's size: test with ResizePhoto(annotations=False), "
+            "or load them after Resize."
         )
     for kind, labels, lowest in (("labels", truth, -1), ("predictions", prediction, 0)):
         if labels.min() < lowest or labels.max() > num_concepts:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -18,6 +19,14 @@ def field(sample: Sample, key: str) -> NDArray | None:
         return None
     tensor = torch.as_tensor(value["data"] if isinstance(value, Mapping) else value).detach().cpu()
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+
+
+def true_maps(sample: Sample) -> NDArray | None:
+    """(F, H, W) labels with -1 where ignored, whichever packer made the sample."""
+    labels = field(sample, "gt_sem_seg")
+    if labels is None or (ignored := sample.get("ignore_index", -1)) == -1:
+        return labels
+    return np.where(labels == ignored, -1, labels)
 
 
 def predicted_maps(sample: Sample) -> dict[str, NDArray]:

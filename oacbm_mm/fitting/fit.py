@@ -1,15 +1,14 @@
 """From a user's photos to a model, its scores and a report, in one folder."""
 
-import io
 import os
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from tqdm import tqdm
+from mmengine.config import Config
 
 from oacbm_mm.concepts import ConceptTree, read_tree, write_template, write_tree
 from oacbm_mm.concepts.draft import LLM, draft_tree
@@ -18,11 +17,13 @@ from oacbm_mm.concepts.lint import lint
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.checks import check_data, scoring_split
 from oacbm_mm.datasets.layouts import Source, read_source
-from oacbm_mm.engine import build_runner
+from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
+from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
 from oacbm_mm.fitting.train_and_report import finish_run, results_in, start_run
+from oacbm_mm.io.run_dir import recorded_inputs
 from oacbm_mm.io.storage import PathLike, absolute
 from oacbm_mm.shipped import model_path
 
@@ -67,9 +68,13 @@ def fit(
     if plan.kind == "class labels" and (~tree.unseen_objects).sum() < 2:
         raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
     settings = recipe.settings_for(plan)
+    tuned_on = []
     if untrained and plan.kind == "masks":
-        settings["model"]["background_threshold"] = _best_threshold(plan, settings, options)
-    cfg = start_run(folder, settings, options, tree, sources)
+        cfg = recipe.compose(settings, options)[1]
+        changes = dict(plan.train, concepts=tree, test_mode=False)
+        tuned_on.append(build_data(cfg, "test_dataloader", **changes))
+        settings["model"]["background_threshold"] = _threshold(cfg, tuned_on[0], folder)
+    cfg = start_run(folder, settings, options, tree, sources, tuned_on)
     _keep_copy(tree, folder / "concepts.csv", sources[0])
     return finish_run(cfg, folder)
 
@@ -183,19 +188,8 @@ def _dataset_settings(
     return {**train, "holdout": rest}, {**test, "holdout": held}, photos
 
 
-def _best_threshold(plan: Plan, settings: Settings, options: Options) -> float:
-    """The background threshold with the best `pred_all/seen` on some of the training photos."""
-    cfg = recipe.compose(settings, options)[1]
-    holdouts = [plan.train["holdout"]] if "holdout" in plan.train else []
-    if plan.photos > recipe.THRESHOLD_PHOTOS:
-        holdouts.append(dict(fraction=recipe.THRESHOLD_PHOTOS / plan.photos, take="held"))
-    scores = {}
-    with TemporaryDirectory() as cfg.work_dir, redirect_stdout(io.StringIO()):
-        write_tree(plan.tree, tree := Path(cfg.work_dir, "concepts.csv"))
-        changes = dict(plan.train, concepts=str(tree), holdout=holdouts, test_mode=False)
-        cfg.test_dataloader.dataset.update(changes)
-        runner = build_runner(cfg)
-        for threshold in tqdm(recipe.THRESHOLDS, "Choosing the background threshold"):
-            runner.model.background_threshold = threshold
-            scores[threshold] = runner.test().get("pred_all/seen", 0.0)
-    return max(scores, key=scores.__getitem__)
+def _threshold(cfg: Config, data: Any, out: Path) -> float:
+    """Choose the background threshold on the training photos, unless the run in `out` has one."""
+    if results_in(out) and (kept := recorded_inputs(out).get("model.background_threshold")):
+        return float(kept)
+    return tune(build_model(cfg, None), data, {}, recipe.THRESHOLD_PHOTOS)["background_threshold"]

@@ -43,9 +43,18 @@ def results_in(out: Path) -> list[str]:
 
 
 def start_run(
-    out: Path, settings: Settings, options: Options, tree: ConceptTree, sources: Sequence[Source]
+    out: Path,
+    settings: Settings,
+    options: Options,
+    tree: ConceptTree,
+    sources: Sequence[Source],
+    tuned_on: Sequence[Any] = (),
 ) -> Config:
-    """Write `config.py` in `out` and load it, unless the folder holds another run's results."""
+    """Write `config.py` in `out` and load it, unless the folder holds another run's results.
+
+    Args:
+        tuned_on: Data sets that the settings were chosen on, besides those that they name.
+    """
     text, cfg = recipe.compose(settings, options)
     weights = _starting_weights(cfg) if cfg.get("load_from") else {}
     datasets = (build_data(cfg, key, concepts=tree) for key in _LOADERS if cfg.get(key))
@@ -53,7 +62,7 @@ def start_run(
     if weights:
         inputs["the starting weights"] = digest(*map(tensor_key, weights.values()))
     inputs["the tree"] = digest(repr(tree.rows))
-    inputs["the data"] = digest(*map(contents_digest, datasets))
+    inputs["the data"] = digest(*map(contents_digest, [*datasets, *tuned_on]))
 
     def upgrade(record: run_dir.RunRecord) -> run_dir.RunRecord:
         return migrate_v1.fit_record(record, out / "config.py", inputs, tree.rows, sources, weights)

@@ -63,6 +63,11 @@ def claim(
     return config_file
 
 
+def recorded_inputs(folder: Path) -> dict[str, str]:
+    """Return the inputs of the run that claimed `folder`, if any has."""
+    return _read_record(file)["inputs"] if (file := folder / "run.json").exists() else {}
+
+
 def _read_record(file: Path) -> RunRecord:
     with suppress(ValueError, LookupError, TypeError):
         record = json.loads(file.read_bytes())

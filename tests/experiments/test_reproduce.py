@@ -7,6 +7,7 @@ from oacbm_mm.cli.main import main
 from oacbm_mm.engine import runs
 from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
+from oacbm_mm.evaluation import tuning
 from oacbm_mm.experiments.reproduce import reproduce, scoring, store, tables, variants
 from oacbm_mm.towers import VisionTower
 from tests.datasets.miniatures import write_photo
@@ -48,7 +49,7 @@ def test_grounding_agrees_with_test_and_runs_nothing_twice(
 
     for name in ("build_model", "train_quietly"):
         monkeypatch.setattr(store, name, lambda *_: pytest.fail("it ran again"))
-    monkeypatch.setattr(scoring, "_batches", lambda *_: pytest.fail("it scored again"))
+    monkeypatch.setattr(scoring, "batches", lambda *_: pytest.fail("it scored again"))
     assert reproduce("grounding", cfg, tmp_path, **settings) == text
 
 
@@ -134,8 +135,8 @@ def test_a_checkpoint_of_other_classes_is_refused(
 def test_objects_that_the_config_holds_out_are_scored_and_not_tuned_on(
     tiny_config, shapes, tmp_path, monkeypatch
 ):
-    given, tune = [], scoring.tune
-    monkeypatch.setattr(scoring, "tune", lambda *args: given.append(args[1]) or tune(*args))
+    given, tune = [], tuning.tune
+    monkeypatch.setattr(tables, "tune", lambda *args: given.append(args[1]) or tune(*args))
     cfg = tiny_config("oacbm_adeparts.py", shapes, {"model.grounder.mask_head": None})
     name = hold_an_object_out(cfg)
     assert "| CLIP" in reproduce("grounding", cfg, tmp_path, only=["clip"])
@@ -170,8 +171,8 @@ def test_what_a_config_lacks_is_not_ablated(lacks, left, tiny_config):
 def test_tuning_reads_no_test_photo_and_no_unseen_concept(
     tiny_config, shapes, grounder_checkpoint, tmp_path, monkeypatch
 ):
-    given, tune = [], scoring.tune
-    monkeypatch.setattr(scoring, "tune", lambda *args: given.append(args[1]) or tune(*args))
+    given, tune = [], tuning.tune
+    monkeypatch.setattr(tables, "tune", lambda *args: given.append(args[1]) or tune(*args))
     cfg = tiny_config("oacbm_adeparts.py", shapes)
     reproduce("grounding", cfg, tmp_path, only=["clip"], checkpoint=grounder_checkpoint)
     assert len(given) == 2
@@ -185,8 +186,8 @@ def test_tuning_keeps_the_better_setting(tiny_config, shapes, monkeypatch):
     def aim(model, *_):
         return -abs(model.grounder.centre - 0.3) - abs(model.grounder.scale - 90), 0.25
 
-    monkeypatch.setattr(scoring, "_best_threshold", aim)
-    chosen = scoring.tune(model, data, dict(centre=[0.3, 1.0], scale=[10, 90, 400]))
+    monkeypatch.setattr(tuning, "_best_threshold", aim)
+    chosen = tuning.tune(model, data, dict(centre=[0.3, 1.0], scale=[10, 90, 400]))
     assert chosen == dict(centre=0.3, scale=90, background_threshold=0.25)
     assert (model.grounder.centre, model.grounder.scale) == (0.3, 90)
 

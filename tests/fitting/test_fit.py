@@ -10,7 +10,6 @@ from oacbm_mm.concepts.draft import pipeline
 from oacbm_mm.engine import ProgressBarHook, runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting import fit as fitting
-from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.fit import fit
 from tests.concepts.draft.mocks import Scripted
 from tests.datasets.miniatures import square, write_coco, write_photo
@@ -136,13 +135,18 @@ def test_the_untrained_tower_chooses_its_threshold_without_the_scored_photos(
     tmp_path, alone, monkeypatch
 ):
     data, val = write_cars(tmp_path / "train"), write_cars(tmp_path / "val", 2, parts=3, first=9)
-    runners, build = [], fitting.build_runner
-    monkeypatch.setattr(fitting, "build_runner", lambda c: runners.append(build(c)) or runners[0])
-    monkeypatch.setattr(recipe, "THRESHOLDS", (1.0, 0.0))
-    metrics = fit(data, tmp_path / "out", val=val, size=64, untrained=True, options=alone)
-    assert runners[0].test_dataloader.dataset.root == data
+    call = dict(data=data, out=tmp_path / "out", val=val, size=64, untrained=True, options=alone)
+    tuned, tune = [], fitting.tune
+    monkeypatch.setattr(fitting, "tune", lambda *a: tuned.append((a[1], tune(*a))) or tuned[0][1])
+    metrics = fit(**call)
+    assert fit(**call) == metrics
+    ((photos, chosen),) = tuned  # A run keeps the threshold that it has, whatever chose it.
+    assert photos.root == data
     cfg = runs.load_config(tmp_path / "out" / "config.py")
-    assert cfg.model.background_threshold == 0.0
+    assert 0 < cfg.model.background_threshold == chosen["background_threshold"]
+    write_photo(data.parent / "JPEGImages" / "0.jpg", orientation=3)
+    with pytest.raises(UserError, match="differs in the data"):
+        fit(**call)
     assert runs.test(cfg, work_dir=tmp_path / "again") == metrics
     assert "hood" in read_tree(tmp_path / "out" / "concepts.csv").parts
     explained = load(tmp_path / "out" / "explanations.json")

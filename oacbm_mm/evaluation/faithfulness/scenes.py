@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.evaluation.samples import true_maps
 
 KEYPOINT_SQUARE = 0.25
 """The side of a keypoint's region, as a share of the box's long side."""
@@ -48,9 +49,9 @@ def scene_of(item: dict[str, Any], tree: ConceptTree) -> Scene:
             parts[int(point[0])] = square | parts.get(int(point[0]), square)
     if "gt_object_mask" in sample:
         region = _stretched(sample.gt_object_mask.data, size)[0] == 1
-    if "gt_sem_seg" in sample:
+    if (concepts := true_maps(sample.to_dict())) is not None:
         # Background K and ignore -1 are the last two cells.
-        labels = F.pad(part_of, (0, 2), value=-1)[_stretched(sample.gt_sem_seg.data, size)]
+        labels = F.pad(part_of, (0, 2), value=-1)[_stretched(torch.from_numpy(concepts), size)]
         parts = {int(part): (labels == part).any(dim=0) for part in labels[labels >= 0].unique()}
     truth = torch.as_tensor(tree.ownership[label]).float()
     if "gt_attributes" in sample:

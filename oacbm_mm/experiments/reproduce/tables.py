@@ -14,6 +14,7 @@ from oacbm_mm.datasets.holdout import few_of_each, mark_unseen
 from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tally import Figures
+from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.experiments.reproduce import scoring, variants
 from oacbm_mm.experiments.reproduce.store import Digests, Run
 from oacbm_mm.visualization.comparison import Entry
@@ -108,7 +109,7 @@ class Study:
                 held = run.cfg.train_dataloader.dataset.get("unseen_objects")
                 taught = mark_unseen(tree, held) if held else tree
                 seen = _unmarked(run.cfg, "train_dataloader", concepts=mark_unseen(taught, []))
-                chosen = scoring.tune(model, seen, run.cfg.get("search") or {})
+                chosen = tune(model, seen, run.cfg.get("search") or {})
             test = build_data(run.cfg, "test_dataloader", concepts=tree)
             return {"chosen": chosen, **scoring.score_maps(model, test, threshold)}
 
