@@ -9,6 +9,7 @@ import pytest
 import torch
 from mmengine.registry import MODELS
 from mmengine.runner import CheckpointLoader
+from PIL import Image
 
 from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.engine import runs
@@ -39,6 +40,22 @@ def test_our_backbone_under_a_stock_decode_head(tiny_config, shapes, tmp_path):
     assert all(name.startswith("decode_head.") for name in state)
 
 
+def test_our_backbone_neck_and_mask_head_in_an_encoder_decoder(tiny_config, shapes, tmp_path):
+    options = {"optim_wrapper.optimizer.lr": 0.02, "default_hooks.checkpoint.interval": 5}
+    cfg = tiny_config("mixing/encoder_decoder.py", shapes, options, epochs=5)
+    tree = read_tree(shapes / "concepts.csv")
+    cfg.model.neck.update(text_channels=32, guidance_channels=32)
+    cfg.model.auxiliary_head.in_channels = 32
+    seen = len(tree.seen().concepts)
+    cfg.model.decode_head.update(in_channels=seen + 1, num_classes=len(tree.concepts) + 1)
+    # In so few steps it would learn only that most pixels are background.
+    cfg.model.decode_head.loss_decode.class_weight = [1.0] * len(tree.concepts) + [0.02]
+    cfg.model.decode_head.loss_decode.avg_non_ignore = False
+    metrics, state = train_and_test(cfg, tmp_path)
+    assert metrics["pred_all/seen"] > 0
+    assert state["neck.out.weight"].any() and state["auxiliary_head.bias"] != 0
+
+
 def test_our_neck_and_mask_head_over_a_stock_backbone(tiny_config, shapes, tmp_path):
     cfg = tiny_config("mixing/resnet_under_our_neck.py", shapes)
     backbone = cfg.model.grounder.backbone
@@ -54,19 +71,34 @@ def test_our_neck_and_mask_head_over_a_stock_backbone(tiny_config, shapes, tmp_p
     assert model.eval()(photos()).shape[-2:] == (16, 16)
 
 
-def test_our_head_in_an_image_classifier_after_a_grounder(tiny_config, tmp_path):
-    cfg = tiny_config("mixing/image_classifier_grounder.py", write_food(tmp_path / "food"))
+@pytest.fixture
+def food(tmp_path):
+    """Three of Food-101's classes, each of one colour."""
+    root = write_food(tmp_path / "food", photos=5)
+    for folder, colour in zip(
+        sorted((root / "images").iterdir()), ("red", "lime", "blue"), strict=True
+    ):
+        for photo in folder.iterdir():
+            Image.new("RGB", (32, 32), colour).save(photo)
+    return root
+
+
+def test_our_head_in_an_image_classifier_after_a_grounder(tiny_config, food, tmp_path):
+    options = {"optim_wrapper.optimizer.lr": 0.2, "default_hooks.checkpoint.interval": 8}
+    cfg = tiny_config("mixing/image_classifier_grounder.py", food, options, epochs=8)
     metrics, state = train_and_test(cfg, tmp_path)
-    assert "accuracy/top1" in metrics
+    assert metrics["accuracy/top1"] == 100
     assert len(state["head.layers.patch.weight"]) == 101
 
 
-def test_our_head_in_an_image_classifier_after_a_stock_backbone(tiny_config, tmp_path):
-    cfg = tiny_config("mixing/image_classifier_resnet.py", write_food(tmp_path / "food"))
+def test_our_head_in_an_image_classifier_after_a_stock_backbone(tiny_config, food, tmp_path):
+    options = {"optim_wrapper.optimizer.lr": 0.02, "default_hooks.checkpoint.interval": 12}
+    options |= {"train_dataloader.batch_size": 6}
+    cfg = tiny_config("mixing/image_classifier_resnet.py", food, options, epochs=12)
     cfg.model.backbone.update(stem_channels=8, base_channels=8)
     cfg.model.neck.in_channels = 64
     metrics, state = train_and_test(cfg, tmp_path)
-    assert "accuracy/top1" in metrics and state["backbone.bn1.bias"].any()
+    assert metrics["accuracy/top1"] == 100 and state["backbone.bn1.bias"].any()
     assert torch.equal(state["head.layers.patch-10.used"].sum(dim=1), torch.full((101,), 10))
 
 

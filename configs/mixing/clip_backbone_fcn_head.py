@@ -8,7 +8,6 @@ _base_ = [
 
 model = dict(
     type="EncoderDecoder",
-    # The backbone takes RGB in 0..255 and normalises for itself.
     data_preprocessor=dict(type="PhotoPreprocessor"),
     backbone=dict(
         type="CLIPBackbone",

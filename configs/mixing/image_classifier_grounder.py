@@ -10,7 +10,6 @@ default_scope = "mmpretrain"
 
 model = dict(
     type="ImageClassifier",
-    # No mean and std: the backbone takes RGB in 0..255 and normalises for itself.
     data_preprocessor=dict(type="ClsDataPreprocessor"),
     backbone=dict(
         type="Grounder",

@@ -254,7 +254,7 @@ class EncodedPhoto:
         # On the maps' own grid: a mask of another size would be blurred.
         height, width = self._inferencer.model.grounder.neck.map_size(self._views[0].adapted)
         if box is not None:
-            corners = torch.from_numpy(unit_box(box, frame.size, name)).float()
+            corners = torch.tensor(unit_box(box, frame.size, name).tolist())
             kind, cover = "box", box_cover(corners[None], (height, width))
         elif mask is not None:
             values = mask_cover(upright_mask(mask, frame), (width, height))

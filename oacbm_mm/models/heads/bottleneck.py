@@ -167,7 +167,7 @@ class ConceptBottleneckHead(BaseModule):
             weight, bias = map(_array, self.layers[self.chosen].rule())
             rule, count = DecisionRule(("",) * len(bias), weight, bias), len(bias)
         probabilities = scores.new_zeros(len(scores), count)
-        probabilities[:, list(rule.labels)] = scores.new_tensor(rule.probabilities(_array(scores)))
+        probabilities[:, list(rule.labels)] = _tensor(rule.probabilities(_array(scores)), scores)
         samples = list(data_samples or (DataSample() for _ in scores))
         for sample, own, row in zip(samples, scores, probabilities, strict=True):
             sample.pred_score, sample.pred_label = row, row.argmax(dim=0, keepdim=True)
@@ -178,8 +178,7 @@ class ConceptBottleneckHead(BaseModule):
 
 def rule_logits(rule: DecisionRule, scores: Tensor) -> Tensor:
     """Apply a rule to (N, K) scores in torch, where gradients and exports can follow it."""
-    weight, bias = (torch.from_numpy(x.astype("float32")) for x in (rule.weight, rule.bias))
-    return F.linear(scores, weight.to(scores), bias.to(scores))
+    return F.linear(scores, _tensor(rule.weight, scores), _tensor(rule.bias, scores))
 
 
 def tree_weights(tree: ConceptTree) -> Tensor:
@@ -212,6 +211,10 @@ def _scores(feats: Features, readout: str) -> Tensor:
 
 def _array(values: Tensor) -> NDArray[np.float64]:
     return values.detach().float().cpu().numpy().astype(np.float64)
+
+
+def _tensor(values: NDArray[np.float64], like: Tensor) -> Tensor:
+    return torch.from_numpy(values.astype(np.float32)).to(like)
 
 
 def _match(trained: ConceptTree, tree: ConceptTree) -> tuple[Tensor, Tensor] | None:

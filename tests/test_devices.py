@@ -1,0 +1,65 @@
+"""Apple's `mps` has no float64. Every tensor here would be on the device, so none may have it."""
+
+import numpy as np
+import pytest
+import torch
+from mmengine.dataset import pseudo_collate
+from mmengine.registry import DATASETS
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from oacbm_mm.apis import ConceptInferencer
+from oacbm_mm.engine.building import build_data, build_model, build_quietly
+from tests.release.test_892a372 import RELEASE
+
+
+class Float64(TorchDispatchMode):
+    """Lists the operations that give float64."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if any(getattr(one, "dtype", None) == torch.float64 for one in tree_leaves(result)):
+            self.operations.append(function.name())
+        return result
+
+
+def test_float64_is_noticed():
+    with Float64() as seen:
+        torch.ones(2) * torch.as_tensor(np.ones(2))
+    assert "aten::mul.Tensor" in seen.operations
+
+
+@pytest.mark.parametrize("queries", ["factorised", "joint", "dot"])
+@pytest.mark.parametrize("data", ["adeparts", "cub"])
+def test_training_and_prediction_use_none(tiny_config, shapes, birds, data, queries):
+    name = f"baselines/dot_{data}.py" if queries == "dot" else f"oacbm_{data}.py"
+    joint = {"model.grounder.neck.queries": "joint", "model.grounder.attributes": None}
+    cfg = tiny_config(name, birds if data == "cub" else shapes, joint if queries == "joint" else {})
+    train = build_quietly(DATASETS, cfg, cfg.train_dataloader.dataset)
+    test, model = build_data(cfg, "test_dataloader"), build_model(cfg, None)
+    with Float64() as seen:
+        for module in filter(None, [model.grounder, model.head]):
+            module.start_training(train.tree)
+        batch = model.data_preprocessor(pseudo_collate([train[0], train[1]]), True)
+        sum(model.train()(**batch, mode="loss").values()).backward()
+        model.eval().flip_tta = True
+        assert len(model.test_step(pseudo_collate([test[0], test[1]]))) == 2
+    assert seen.operations == []
+    assert torch.float64 not in {x.dtype for x in (*model.parameters(), *model.buffers())}
+
+
+def test_a_first_release_checkpoint_loses_its_float64_and_explains_without(monkeypatch):
+    monkeypatch.chdir(RELEASE)
+    saved = torch.load("models/factorised.pth")["state_dict"]["supervision.pixels"]
+    inferencer = ConceptInferencer("models/factorised.pth")
+    counts = inferencer.model.supervision.pixels
+    assert (saved.dtype, counts.dtype) == (torch.float64, torch.int64)
+    assert counts.tolist() == saved.tolist()
+    with Float64() as seen:
+        photo = inferencer.encode(np.zeros((40, 40, 3), np.uint8))
+        photo.explain(), photo.explain(box=(1, 1, 30, 30)), photo.ground(mask=np.eye(40))
+    assert seen.operations == []
