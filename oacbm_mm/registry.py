@@ -11,17 +11,16 @@ from oacbm_mm.shipped import config_path, is_shipped, model_path
 
 _STACKS = ("mmseg.registry", "mmpretrain.registry")
 
-# A registry imports these packages the first time that it is asked for a class.
+# A registry imports these modules of ours the first time that it is asked for a class.
 _LOCATIONS = {
-    "MODELS": ["oacbm_mm.models", "oacbm_mm.models.baselines", "oacbm_mm.inference.stock"],
-    "DATASETS": ["oacbm_mm.datasets.registered"],
-    "TRANSFORMS": ["oacbm_mm.datasets.registered"],
-    "METRICS": ["oacbm_mm.evaluation"],
-    "HOOKS": ["oacbm_mm.engine", "oacbm_mm.visualization.registered"],
-    "DATA_SAMPLERS": ["oacbm_mm.engine", "oacbm_mm.datasets.registered"],
-    "LOOPS": ["oacbm_mm.engine"],
-    "OPTIM_WRAPPERS": ["oacbm_mm.engine"],
-    "VISUALIZERS": ["oacbm_mm.visualization.registered"],
+    "MODELS": ["models", "models.baselines", "inference.stock"],
+    "DATASETS": ["datasets.readers", "datasets.labelled"],
+    "TRANSFORMS": ["datasets.transforms", "datasets.stock"],
+    "METRICS": ["evaluation"],
+    "HOOKS": ["engine", "visualization.hook"],
+    "LOOPS": ["engine"],
+    "OPTIM_WRAPPERS": ["engine"],
+    "VISUALIZERS": ["visualization.visualizer"],
 }
 
 Class = TypeVar("Class", bound=type)
@@ -50,9 +49,9 @@ def install() -> None:
 
 
 def _add_locations(stack: ModuleType) -> None:
-    for kind, packages in _LOCATIONS.items():
+    for kind, modules in _LOCATIONS.items():
         node = getattr(stack, kind)
-        node._locations = [*node._locations, *packages]
+        node._locations = [*node._locations, *(f"oacbm_mm.{name}" for name in modules)]
         node._imported = False
 
 

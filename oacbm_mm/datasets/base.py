@@ -10,7 +10,7 @@ from mmengine.logging import print_log
 
 import oacbm_mm.datasets.stock  # noqa: F401  Stock transforms carry our labels.
 from oacbm_mm.concepts.files import read_tree
-from oacbm_mm.concepts.palette import palette
+from oacbm_mm.concepts.palette import palette, pixel_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.holdout import HoldoutConfig, mark_unseen, parse_holdouts
@@ -130,9 +130,10 @@ class ConceptDataset(BaseDataset):
             )
         self.tree = mark_unseen(tree, self._unseen_objects) if self._unseen_objects else tree
         # Stock metrics read `classes`: pixel labels in mmseg, objects in mmpretrain.
-        pixel_labels = (*(concept.name for concept in self.tree.concepts), "background")
-        classes = pixel_labels if has_masks else self.tree.objects
-        self._metainfo.update(tree=self.tree, classes=classes, palette=palette(len(classes)))
+        classifies = any(map(_packs_for_a_classifier, self.pipeline.transforms))
+        objects = {"classes": self.tree.objects, "palette": palette(len(self.tree.objects))}
+        names = pixel_classes(self.tree) if has_masks and not classifies else objects
+        self._metainfo.update(tree=self.tree, **names)
 
     def is_unseen(self, record: Record) -> bool:
         return "gt_label" in record and bool(self.tree.unseen_objects[record["gt_label"]])
@@ -146,3 +147,7 @@ class ConceptDataset(BaseDataset):
             except UserError as error:
                 errors.append(str(error))
         raise_errors(errors)
+
+
+def _packs_for_a_classifier(transform: Any) -> bool:
+    return getattr(transform, "task", None) == "cls" or type(transform).__name__ == "PackInputs"

@@ -17,10 +17,10 @@ from mmpretrain.apis import ImageClassificationInferencer
 from mmseg.apis import MMSegInferencer
 from wrapt import patch_function_wrapper, wrap_function_wrapper
 
+from oacbm_mm.concepts.palette import pixel_classes
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import check_fit
-from oacbm_mm.models.segmentors.oacbm import pixel_classes
 from oacbm_mm.visualization.visualizer import ConceptVisualizer
 
 

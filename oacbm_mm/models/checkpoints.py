@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
@@ -20,6 +21,11 @@ FORMAT_VERSION = 1
 # stock models run code from a hub.
 _SCOPES = ("mmseg", "mmpretrain")
 _MODELS = ("OACBMClassifier", "OACBMSegmentor")
+_SIZE_ARGUMENTS = {
+    "ResizePhoto": "size",
+    **dict.fromkeys(("Resize", "ResizeEdge", "RandomResizedCrop"), "scale"),
+    **dict.fromkeys(("CenterCrop", "RandomCrop"), "crop_size"),
+}
 _OUR_TYPES = (
     *_MODELS,
     *("Grounder", "CLIPBackbone", "TowerTextEncoder", "LlamaConceptEncoder", "HCMaskHead"),
@@ -31,16 +37,25 @@ _OUR_TYPES = (
 def describe(cfg: Config, grounder: BaseGrounder) -> dict[str, Any]:
     """`meta["oacbm"]`. The tree and the text embeddings are in the state dict."""
     settings = cfg.to_dict()
-    loaders = (settings.get(f"{kind}_dataloader") for kind in ("val", "test", "train"))
-    resizes = [one for one in _dicts(list(loaders)) if one.get("type") == "ResizePhoto"]
-    size = resizes[0]["size"] if resizes else 224
     return {
         "format_version": FORMAT_VERSION,
         "scope": settings.get("default_scope", "mmseg"),
         "model": _plain(settings["model"]),
-        "preprocessing": {"size": [size, size] if isinstance(size, int) else list(size)},
+        "preprocessing": {"size": _input_size(settings)},
         "towers": _towers(grounder),
     }
+
+
+def _input_size(settings: Mapping[str, Any]) -> list[int]:
+    """Find the (width, height) of photos after the validation, test or training pipeline."""
+    for loader in (settings.get(f"{kind}_dataloader") for kind in ("val", "test", "train")):
+        for step in reversed(list(_dicts(loader))):
+            if key := _SIZE_ARGUMENTS.get(step.get("type", "")):
+                size = np.resize(step.get(key) or 0, 2)
+                if size.all():  # `explain` stretches, so a kept ratio gives its short side.
+                    size = np.resize(size.min(), 2) if step.get("keep_ratio") else size
+                    return size[:: -1 if step["type"] == "RandomCrop" else 1].tolist()
+    return [224, 224]
 
 
 def _towers(grounder: BaseGrounder) -> list[dict[str, Any]]:

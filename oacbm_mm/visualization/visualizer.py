@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from wrapt import patch_function_wrapper
 
-from oacbm_mm.evaluation.samples import Sample, field, predicted_maps
+from oacbm_mm.evaluation.samples import Sample, field, predicted_maps, true_maps
 from oacbm_mm.registry import register
 from oacbm_mm.visualization.overlays import draw_overlay, draw_points
 
@@ -29,7 +29,7 @@ class ConceptVisualizer(SegLocalVisualizer):
     def draw_sample(photo: Image.Image, sample: Sample, meta: Mapping[str, Any]) -> Image.Image:
         """Draw the label maps beside the truth or, for a classifier, the class and part points."""
         photo = photo.resize(sample.get("ori_shape", photo.size[::-1])[::-1])
-        tree, maps, truth = meta.get("tree"), predicted_maps(sample), field(sample, "gt_sem_seg")
+        tree, maps, truth = meta.get("tree"), predicted_maps(sample), true_maps(sample)
         if tree is None:
             return draw_points(photo, _caption(sample, meta.get("classes", ())), ())
         if maps or (truth is not None and "pred_label" not in sample):

@@ -5,7 +5,8 @@ import pytest
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.contents import contents_digest
-from oacbm_mm.datasets.registered import ConceptLabelDataset, CUBDataset, PartSegDataset
+from oacbm_mm.datasets.labelled import ConceptLabelDataset
+from oacbm_mm.datasets.readers import CUBDataset, PartSegDataset
 from tests.datasets.miniatures import (
     FURNITURE,
     save,

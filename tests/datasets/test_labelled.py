@@ -5,7 +5,8 @@ import pytest
 from mmpretrain.datasets import CIFAR100
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.datasets.registered import ConceptLabelDataset, PackConceptInputs
+from oacbm_mm.datasets.labelled import ConceptLabelDataset
+from oacbm_mm.datasets.transforms import PackConceptInputs
 from oacbm_mm.errors import UserError
 from tests.datasets.miniatures import write_photo
 

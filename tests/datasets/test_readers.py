@@ -7,13 +7,8 @@ from mmseg.registry import DATASETS
 
 from oacbm_mm.concepts.files import write_tree
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.registered import (
-    CUB70Dataset,
-    CUBDataset,
-    LoadConceptAnnotations,
-    PartSegDataset,
-    UserDataset,
-)
+from oacbm_mm.datasets.readers import CUB70Dataset, CUBDataset, PartSegDataset, UserDataset
+from oacbm_mm.datasets.transforms import LoadConceptAnnotations, PackConceptInputs
 from oacbm_mm.errors import UserError
 from tests.datasets.miniatures import (
     FURNITURE,
@@ -132,3 +127,11 @@ def test_the_real_ade_parts():
     found = set().union(*(np.unique(dataset[n]["gt_sem_seg"]).tolist() for n in range(471)))
     concepts = sorted(found - {-1, 87})
     assert (len(concepts), dataset.tree.unseen[concepts].sum()) == (85, 13)
+
+
+@pytest.mark.parametrize(("task", "first"), [("seg", "concept"), ("cls", "object")])
+def test_classes_of_masks_are_those_that_the_packed_sample_numbers(shapes, task, first):
+    data = PartSegDataset(shapes, "train", pipeline=[PackConceptInputs(task)])
+    names = {"concept": data.tree.concepts[0].name, "object": data.tree.objects[0]}
+    assert data.metainfo["classes"][0] == names[first]
+    assert len(data.metainfo["palette"]) == len(data.metainfo["classes"])

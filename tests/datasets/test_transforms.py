@@ -7,13 +7,13 @@ from mmpretrain.structures import DataSample
 from mmseg.structures import SegDataSample
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.datasets.registered import (
+from oacbm_mm.datasets.readers import UserDataset
+from oacbm_mm.datasets.transforms import (
     FlipPhoto,
     LoadConceptAnnotations,
     LoadPhoto,
     PackConceptInputs,
     ResizePhoto,
-    UserDataset,
 )
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import read_photo, resize_photo

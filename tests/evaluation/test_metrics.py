@@ -9,13 +9,9 @@ from mmengine.structures import BaseDataElement, PixelData
 from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.datasets.registered import (
-    LoadConceptAnnotations,
-    LoadPhoto,
-    PackConceptInputs,
-    PartSegDataset,
-)
+from oacbm_mm.datasets.readers import PartSegDataset
 from oacbm_mm.datasets.shapes import draw_dataset
+from oacbm_mm.datasets.transforms import LoadConceptAnnotations, LoadPhoto, PackConceptInputs
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation import ConceptAccuracy, HIoUMetric, PointingMetric
 from oacbm_mm.evaluation.tables import summary_table

@@ -1,10 +1,11 @@
 import pytest
 import torch
+from mmengine.config import Config
 from torch.testing import assert_close
 
 from oacbm_mm.engine import runs
 from oacbm_mm.errors import UserError
-from oacbm_mm.models.checkpoints import check_fit, load_model, read_checkpoint, save_model
+from oacbm_mm.models.checkpoints import check_fit, describe, load_model, read_checkpoint, save_model
 from oacbm_mm.models.text_encoders.encoders import ConceptEncoder
 from tests.models.scenes import photos
 
@@ -80,3 +81,19 @@ def test_other_weights_in_a_local_folder_are_refused(classifier_checkpoint, tmp_
     towers[0]["digest"] = "sha256:of other weights"
     with pytest.raises(UserError, match="trained on other weights"):
         load_model(rewritten(classifier_checkpoint, tmp_path / "other.pth", towers=towers))
+
+
+@pytest.mark.parametrize(
+    ("steps", "size"),
+    [
+        ([dict(type="ResizePhoto", size=(48, 32))], [48, 32]),
+        ([dict(type="Resize", scale=(336, 280))], [336, 280]),
+        ([dict(type="Resize", scale=(2048, 512), keep_ratio=True)], [512, 512]),
+        ([dict(type="ResizeEdge", scale=256), dict(type="CenterCrop", crop_size=200)], [200, 200]),
+        ([dict(type="Resize", scale=600), dict(type="RandomCrop", crop_size=(32, 48))], [48, 32]),
+        ([dict(type="Resize", scale_factor=0.5)], [224, 224]),
+    ],
+)
+def test_the_input_size_is_that_of_our_pipeline_or_a_stock_one(build, steps, size):
+    cfg = Config(dict(model={}, test_dataloader=dict(dataset=dict(pipeline=steps))))
+    assert describe(cfg, build().grounder)["preprocessing"]["size"] == size

@@ -10,7 +10,7 @@ from mmengine.config import ConfigDict
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import MODELS, DefaultScope
 
-from oacbm_mm.datasets.registered import CUBDataset, PartSegDataset
+from oacbm_mm.datasets.readers import CUBDataset, PartSegDataset
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import read_photo
 from oacbm_mm.models.data_preprocessor import PhotoPreprocessor

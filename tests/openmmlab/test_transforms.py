@@ -19,7 +19,7 @@ from mmengine.registry import METRICS, DefaultScope
 from mmengine.structures import PixelData
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.datasets.registered import CUBDataset, UserDataset
+from oacbm_mm.datasets.readers import CUBDataset, UserDataset
 from oacbm_mm.errors import UserError
 from tests.datasets.miniatures import save, write_cub, write_labelme
 

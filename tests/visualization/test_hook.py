@@ -9,7 +9,7 @@ from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.visualization import visualizer
-from oacbm_mm.visualization.registered import ConceptVisualizationHook
+from oacbm_mm.visualization.hook import ConceptVisualizationHook
 
 TREE = ConceptTree([Row("car", "body", "red"), Row("van", "wheel", "black")])
 

@@ -10,7 +10,7 @@ from mmseg.models import BaseSegmentor
 from mmseg.structures import SegDataSample
 from torch import Tensor
 
-from oacbm_mm.concepts.palette import palette
+from oacbm_mm.concepts.palette import pixel_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import above, best_labels, pool_features, winners
@@ -168,12 +168,6 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
             else:
                 layers.append([among.int().new_full(size, len(tree.concepts))] * len(priors))
         return [torch.stack(facets) for facets in zip(*layers, strict=True)]
-
-
-def pixel_classes(tree: ConceptTree) -> dict[str, Any]:
-    """Name and colour each label of `pred_sem_seg`, in the form of mmseg's `dataset_meta`."""
-    classes = (*(concept.name for concept in tree.concepts), "background")
-    return {"classes": classes, "palette": palette(len(classes))}
 
 
 def _likely(prior: Tensor) -> Tensor:
