@@ -15,6 +15,7 @@ from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
+from oacbm_mm.structures.reasons import Reason, ranked_reasons
 from oacbm_mm.structures.rule import DecisionRule, check_array, find_concept
 
 VISIBLE_FROM = 0.5
@@ -26,6 +27,7 @@ THUMBNAIL_SIDE = 448
 UNTRAINED = "The class weights are untrained: they are taken from the concept tree."
 JSON_VERSION = 1
 TOP_CLASSES = 5
+TOP_REASONS = 5
 _NAMED = 12
 
 
@@ -64,6 +66,7 @@ class Explanation:
         readout: How scores were pooled. Only under `patch` do they come from the maps alone.
         corrections: The scores that a user set, by concept name. `scores` already holds them.
         extra_notes: Sentences to add to `notes`.
+        doubtful_parts: The parts whose maps cannot be trusted.
     """
 
     image: str
@@ -79,6 +82,7 @@ class Explanation:
     readout: str = "patch"
     corrections: Mapping[str, float] = field(default_factory=dict)
     extra_notes: tuple[str, ...] = ()
+    doubtful_parts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         count = len(self.tree.concepts)
@@ -131,6 +135,16 @@ class Explanation:
     def bias(self) -> float:
         return float(self._rule.bias[self.label])
 
+    @property
+    def familiarity(self) -> float:
+        """A number that is higher the more the photo is like a known class."""
+        return self.logit
+
+    @property
+    def unknown(self) -> bool:
+        """Whether it is none of the classes. `prediction` still names the nearest."""
+        return self._rule.threshold is not None and self.familiarity < self._rule.threshold
+
     def _label_of(self, cls: str | int | None) -> int:
         return self.label if cls is None else self._rule.index(cls)
 
@@ -141,6 +155,22 @@ class Explanation:
             cls: A class name or number; by default the predicted class.
         """
         return self._rule.weight[self._label_of(cls)] * self.scores
+
+    def evidence(self, cls: str | int | None = None) -> NDArray[np.float64]:
+        """(K,) what each concept adds to a class, over an ordinary photo and the other classes.
+
+        Their sum plus `baseline(cls)` is the class's logit.
+        """
+        return self._rule.evidence(self.scores, self._label_of(cls))
+
+    def baseline(self, cls: str | int | None = None) -> float:
+        """The rest of a logit: that of an ordinary photo, and what counts for every class alike."""
+        return float(self.logits[self._label_of(cls)] - self.evidence(cls).sum())
+
+    def reasons(self, cls: str | int | None = None) -> list[Reason]:
+        """The concepts that speak for a class by being there or not, the strongest first."""
+        evidence, ordinary = self.evidence(cls), self._rule.ordinary
+        return ranked_reasons(self.tree.concepts, evidence, self.scores, ordinary, self.visible)
 
     def versus(self, other: str | int, cls: str | int | None = None) -> Comparison:
         """Why `cls`, by default the predicted class, and not `other`."""
@@ -184,6 +214,11 @@ class Explanation:
         hidden = [self.tree.parts[i] for i in np.flatnonzero(self.visibility < VISIBLE_FROM)]
         if hidden:
             notes.append(f"Not visible in this photo: {some_of(hidden)}.")
+        if self.doubtful_parts:
+            notes.append(
+                f"Do not trust the maps of: {some_of(self.doubtful_parts)}. They were found "
+                "without part labels, and the training photos gave little to go by."
+            )
         if not self.grounded:
             notes.append(
                 f"The {self.readout} readout is not grounded: its scores draw on the whole "
@@ -222,8 +257,9 @@ class Explanation:
             )
         ]
         if self.rule is not None:
-            for concept, contribution in zip(concepts, self.contributions().tolist(), strict=True):
-                concept["contribution"] = contribution
+            sums = zip(self.contributions().tolist(), self.evidence().tolist(), strict=True)
+            for concept, (contribution, evidence) in zip(concepts, sums, strict=True):
+                concept.update(contribution=contribution, evidence=evidence)
         return {
             "format_version": JSON_VERSION,
             "image": self.image,
@@ -234,6 +270,7 @@ class Explanation:
             "grounded": self.grounded,
             "object_found": self.object_found,
             "notes": list(self.notes),
+            "doubtful_parts": list(self.doubtful_parts),
             "corrections": dict(self.corrections),
             "concepts": concepts,
         }
@@ -255,6 +292,10 @@ class Explanation:
             "logit": self.logit,
             "bias": self.bias,
             "top_classes": top,
+            "familiarity": self.familiarity,
+            "unknown": self.unknown,
+            "baseline": self.baseline(),
+            "reasons": [reason._asdict() for reason in self.reasons()[:TOP_REASONS]],
         }
 
 

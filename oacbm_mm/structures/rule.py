@@ -1,7 +1,7 @@
 """The linear rule from concept scores to classes, and finding either by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ class DecisionRule:
         bias: (C,).
         trained: False when the weights were taken from a concept tree.
         labels: (C,) each class's number among its tree's objects. By default 0 to C - 1.
+        ordinary: (K,) the scores of an ordinary photo: their mean in training. By default 0.
+        shared: (K,) the weight that all classes have in common, so tells none apart. By default 0.
+        threshold: A photo of lower familiarity is none of the classes. None if no photo is.
     """
 
     classes: tuple[str, ...]
@@ -29,6 +32,9 @@ class DecisionRule:
     bias: NDArray[np.float64]
     trained: bool = True
     labels: Sequence[int] = ()
+    ordinary: NDArray[np.float64] = field(default_factory=lambda: np.zeros(()))
+    shared: NDArray[np.float64] = field(default_factory=lambda: np.zeros(()))
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(self.classes))
@@ -37,6 +43,8 @@ class DecisionRule:
         object.__setattr__(self, "bias", np.ascontiguousarray(self.bias, dtype=np.float64))
         check_array("weight", self.weight, (len(self.classes), None))
         check_array("bias", self.bias, (len(self.classes),))
+        for name in ("ordinary", "shared"):
+            object.__setattr__(self, name, np.zeros(self.weight.shape[1]) + getattr(self, name))
 
     def logits(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """(C,) from one object's (K,) scores, or (N, C) from (N, K)."""
@@ -50,6 +58,10 @@ class DecisionRule:
         logits = self.logits(scores)
         odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
+
+    def evidence(self, scores: NDArray[np.float64], label: int) -> NDArray[np.float64]:
+        """(K,) what each score adds to a class, over an ordinary photo and the other classes."""
+        return (self.weight[label] - self.shared) * (scores - self.ordinary)
 
     def index(self, cls: str | int) -> int:
         """The number of a class, given by name or by number."""

@@ -123,8 +123,10 @@ class ConceptBottleneckHead(BaseModule):
         weight, bias = layer.rule(self.allowed(own.seen()).to(layer.bias.device))
         spread = torch.zeros(len(weight), len(tree.concepts)).index_copy(1, match[0], weight.cpu())
         labels = match[1].tolist()
+        ordinary = _array(torch.zeros(len(tree.concepts)).index_copy(0, match[0], layer.mean.cpu()))
+        shared = _array(spread.mean(dim=0))
         classes = tuple(tree.objects[label] for label in labels)
-        return DecisionRule(classes, _array(spread), _array(bias), True, labels)
+        return DecisionRule(classes, _array(spread), _array(bias), True, labels, ordinary, shared)
 
     def forward(self, feats: Features) -> Tensor:
         """(N, C) logits. After a `Grounder`, one for each class, -inf where it has no weights."""
