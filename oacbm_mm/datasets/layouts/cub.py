@@ -15,12 +15,12 @@ from oacbm_mm.concepts.cub import (
 )
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts.files import check_file, read_table
+from oacbm_mm.datasets.layouts.cub_answers import OFFICIAL, SHORTENED, read_answers
+from oacbm_mm.datasets.layouts.files import read_table
 from oacbm_mm.datasets.layouts.source import Sample, Source, photo_names
 from oacbm_mm.errors import UserError
 
 _SPLITS = {"train": 1, "test": 0}
-_NOT_VISIBLE = 1  # the first of CUB's certainties
 
 
 class _IdTable(dict[int, Any]):
@@ -91,9 +91,19 @@ def read_cub(path: Path, split: str | None = None, attribute_level: str = "class
     return source
 
 
-def _attribute_files(root: Path) -> tuple[Path, Path, Path]:
+def find_answers(root: Path) -> Path | None:
+    """Return the file of each photo's own attributes: the official one, or else the shortened."""
+    official = root / "attributes" / OFFICIAL
+    return official if official.is_file() else _find_near(root, SHORTENED)
+
+
+def _find_near(root: Path, name: str) -> Path | None:
     places = (root / "attributes", root, root.absolute().parent, root.resolve().parent)
-    names = next((p / "attributes.txt" for p in places if (p / "attributes.txt").is_file()), None)
+    return next((place / name for place in places if (place / name).is_file()), None)
+
+
+def _attribute_files(root: Path) -> tuple[Path, Path, Path]:
+    names = _find_near(root, "attributes.txt")
     if names is None:
         raise UserError(
             f"{root} has no attributes.txt in it, beside it or in attributes/. "
@@ -117,25 +127,14 @@ def _keypoints(folder: Path) -> tuple[tuple[str, ...], dict[int, list[tuple[int,
 def _image_attributes(
     root: Path, files: tuple[Path, Path, Path], photos: list[int]
 ) -> dict[int, NDArray[np.float32]]:
-    """Read each photo's 0 or 1 for every concept; -1 where the part was hidden or not asked."""
-    path = root / "attributes" / "image_attribute_labels.txt"
-    check_file(path)
-    names, _ = read_cub_table(*files)
-    try:
-        # Only the first four columns: some official lines have an extra one after them.
-        rows = np.loadtxt(path, dtype=np.int32, usecols=range(4), ndmin=2, encoding="utf-8-sig")
-    except ValueError as error:
+    """Read each photo's 0 or 1 for every concept; -1 where it is not known."""
+    path = find_answers(root)
+    if path is None:
         raise UserError(
-            f"{path}: {error}. A line starts with photo id, attribute id, 0 or 1, and certainty."
-        ) from None
-    if ((rows[:, 1] < 1) | (rows[:, 1] > len(names)) | ~np.isin(rows[:, 2], (0, 1))).any():
-        raise UserError(
-            f"{path} has a line whose attribute id is outside 1..{len(names)} or whose value is "
-            "not 0 or 1. Take all files from one copy of CUB."
+            f"{root} has no attributes/{OFFICIAL}, and no {SHORTENED} in it, beside it or in "
+            "attributes/. Copy the former from CUB_200_2011.tgz, or set attribute_level to 'class'."
         )
-    ids = np.array(sorted(photos))
-    rows = rows[np.isin(rows[:, 0], ids) & (rows[:, 3] != _NOT_VISIBLE)]
-    table = np.full((len(ids), len(names)), -1, dtype=np.float32)
-    table[np.searchsorted(ids, rows[:, 0]), rows[:, 1] - 1] = rows[:, 2]
-    table = table[:, list(concept_columns(names, files[0]).values())]
-    return dict(zip(ids.tolist(), table, strict=True))
+    names, _ = read_cub_table(*files)
+    ids = sorted(photos)
+    table = read_answers(path, names, ids)[:, list(concept_columns(names, files[0]).values())]
+    return dict(zip(ids, table, strict=True))
