@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--checks",
         nargs="+",
         metavar="NAME",
-        help="some of sparsity, locality, object_consistency, corrections, deletion (default: all)",
+        help="some of sparsity, locality, object_consistency, corrections, deletion, paint, "
+        "within_species, reasons, calibration (default: all)",
     )
     add("--photos", type=int, metavar="N", help="edit only a sample of the test photos")
     add("--seed", type=int, default=0, help="for every random choice (default: 0)")

@@ -7,11 +7,15 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import torch
 from mmengine.config import Config
+from torch import Tensor
 
+from oacbm_mm.datasets.layouts.cub import find_answers, require_root
+from oacbm_mm.datasets.readers import CUBDataset
 from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
-from oacbm_mm.evaluation.faithfulness import CHECKS, on_pixels, on_scores
+from oacbm_mm.evaluation.faithfulness import CHECKS, on_colours, on_decisions, on_pixels, on_scores
 from oacbm_mm.evaluation.faithfulness.scenes import Scene, scene_of
 from oacbm_mm.evaluation.faithfulness.subject import ModelSubject, Subject
 from oacbm_mm.io.storage import PathLike, write_json
@@ -19,6 +23,10 @@ from oacbm_mm.shipped import model_path
 from oacbm_mm.visualization.audit_page import write_audit_page
 
 FORMAT_VERSION = 1
+# The default of `checks`, whose value is part of the public signature. It stands for all of
+# `CHECKS` by identity, so a caller who lists these five gets just these five.
+_ALL = CHECKS[:5]
+_FOR_ONE_CLASS = ("locality", "paint", "within_species")
 
 
 def audit(
@@ -26,15 +34,17 @@ def audit(
     checkpoint: PathLike,
     out: PathLike,
     *,
-    checks: Sequence[str] = CHECKS,
+    checks: Sequence[str] = _ALL,
     photos: int | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
     """Write `audit.json` and `audit.html` in `out`, and return what the former holds.
 
     Args:
+        checks: The names of the checks to run. If it is left out, all of `CHECKS` run.
         photos: Edit only a seeded sample of this many test photos. The other checks use all.
     """
+    checks = CHECKS if checks is _ALL else checks
     if unknown := set(checks) - set(CHECKS):
         raise UserError(f"No check is named {min(unknown)!r}. Use some of {', '.join(CHECKS)}.")
     if photos is not None and photos < 2:
@@ -43,6 +53,7 @@ def audit(
     Path(out).mkdir(parents=True, exist_ok=True)
     test = _Scenes(cfg, "test_dataloader")
     train = _Scenes(cfg, "train_dataloader") if "sparsity" in checks else []
+    attributes = test.attributes() if "within_species" in checks else None
     model = build_model(cfg, path)
     model.set_vocabulary(test.tree)
     edited = test if photos is None else test.sample(photos, seed)
@@ -52,7 +63,7 @@ def audit(
         "photos": len(test),
         "edited_photos": len(edited),
         "seed": seed,
-        "checks": run_checks(subject, train, test, edited, checks, seed),
+        "checks": run_checks(subject, train, test, edited, checks, seed, attributes),
     }
     write_json(Path(out, "audit.json"), results)
     write_audit_page(results, Path(out, "audit.html"), f"Audit of {path.name}")
@@ -66,7 +77,9 @@ def run_checks(
     edited: Sequence[Scene],
     checks: Sequence[str] = CHECKS,
     seed: int = 0,
+    attributes: Tensor | None = None,
 ) -> dict[str, dict[str, Any]]:
+    """Run the checks that are named. `attributes` is (N, K): each `test` photo's own labels."""
     scored = cache(lambda: on_scores.answers(subject, test))
     runs = {
         "sparsity": lambda: on_scores.sparsity(
@@ -76,10 +89,14 @@ def run_checks(
         "object_consistency": lambda: on_pixels.object_consistency(subject, edited, seed),
         "corrections": lambda: on_scores.corrections(scored(), subject.weight, seed),
         "deletion": lambda: on_scores.deletion(scored(), subject.weight, seed),
+        "paint": lambda: on_colours.paint(subject, edited, seed),
+        "within_species": lambda: on_colours.within_species(scored(), attributes, subject.tree),
+        "reasons": lambda: on_decisions.reasons(scored(), subject),
+        "calibration": lambda: on_decisions.calibration(scored()),
     }
     classes = (~subject.tree.unseen_objects).sum() > 1
     return {
-        name: run() if classes or name == "locality" else {"skipped": "It needs two classes."}
+        name: run() if classes or name in _FOR_ONE_CLASS else {"skipped": "It needs two classes."}
         for name, run in runs.items()
         if name in checks
     }
@@ -90,7 +107,7 @@ class _Scenes(Sequence[Scene]):
 
     def __init__(self, cfg: Config, loader: str) -> None:
         name, self.data = cfg.filename or "the config", build_data(cfg, loader)
-        self.tree = self.data.metainfo["tree"]
+        self.cfg, self.loader, self.tree = cfg, loader, self.data.metainfo["tree"]
         if not self.tree.objects:
             raise UserError(f"The data of {name} has no tree with objects. Set its `concepts`.")
         labels = (self.data.get_cat_ids(number)[0] for number in range(len(self.data)))
@@ -103,6 +120,15 @@ class _Scenes(Sequence[Scene]):
         some = copy.copy(self)
         some.numbers = sorted(Random(seed).sample(self.numbers, min(count, len(self))))
         return some
+
+    def attributes(self) -> Tensor:
+        """Read the (N, K) labels, -1 where unknown. CUB's per-photo files come first."""
+        data = self.data
+        if isinstance(data, CUBDataset) and find_answers(require_root(data.root)):
+            data = build_data(self.cfg, self.loader, attribute_level="image")
+        unknown = torch.full((len(self.tree.concepts),), -1.0)
+        samples = (data[number]["data_samples"] for number in self.numbers)
+        return torch.stack([sample.get("gt_attributes", unknown) for sample in samples])
 
     def __len__(self) -> int:
         return len(self.numbers)

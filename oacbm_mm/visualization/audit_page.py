@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oacbm_mm.evaluation.faithfulness import on_pixels, on_scores
+from oacbm_mm.evaluation.faithfulness import on_colours, on_decisions, on_pixels, on_scores
 from oacbm_mm.io.storage import write_text
 from oacbm_mm.visualization.report import templates
 
@@ -27,6 +27,19 @@ _FINDINGS = {
     "The mark is a rise.",
     "deletion": "Deleting the top concepts costs {gap:.1f} points more than deleting random ones. "
     f"The mark is {on_scores.MIN_DELETION_GAP:g}.",
+    "paint": "A painted part had its highest colour score for the paint in {share:.1f}% of "
+    f"{{trials}} trials. The mark is {on_colours.MIN_PAINT:g}%.",
+    "within_species": "Of two photos of one class, the one labelled with a colour scored higher "
+    "for it in {auc:.1f}% of {pairs} pairs. Knowing only the class gives 50%. "
+    f"The mark is {on_colours.MIN_WITHIN_SPECIES:g}%.",
+    "reasons": "The top reason is present in {present:.1f}% of photos, {foreign:.1f}% have a "
+    "reason that the tree does not give the class, and {breaking}. The marks are at least "
+    f"{on_decisions.MIN_PRESENT:g}%, at most {on_decisions.MAX_FOREIGN:g}% and at most "
+    f"{on_decisions.MAX_BROKEN:g}%. Concepts that a third of all classes own are "
+    "{common[evidence]:.1f}% of the top five by evidence, and {common[contribution]:.1f}% by "
+    "contribution.",
+    "calibration": "The top class's probability is {error:.1f} points from how often it is right, "
+    f"on average. The mark is {on_decisions.MAX_CALIBRATION_ERROR:g} at most.",
 }
 
 
@@ -35,7 +48,15 @@ def finding(name: str, result: Result) -> tuple[str, str, str]:
     title = name.replace("_", " ").capitalize()
     if "skipped" in result:
         return title, "skipped", result["skipped"]
+    if name == "reasons":
+        result = {**result, "breaking": _breaking(result)}
     return title, "passed" if result["passed"] else "flagged", _FINDINGS[name].format(**result)
+
+
+def _breaking(result: Result) -> str:
+    if result["broken"] is None:
+        return "there is no right answer to try corrections on"
+    return "{broken:.1f}% of {corrections} true corrections break a right answer".format(**result)
 
 
 def write_audit_page(results: Result, path: Path, title: str) -> None:
@@ -48,7 +69,7 @@ def write_audit_page(results: Result, path: Path, title: str) -> None:
 
 
 def _picture(name: str, result: Result) -> str:
-    rows = len(result.get("by_part", ()))
+    rows = len(result.get("by_part", ())) + len(result.get("by_paint", ()))
     figure = Figure(figsize=(5.6, max(3.2, 0.2 * rows)), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
@@ -67,13 +88,46 @@ def _curves(x: str, label: str, **lines: str) -> Callable[[Axes, Result], None]:
     return plot
 
 
-def _parts(axes: Axes, result: Result) -> None:
-    shares = result["by_part"]
-    axes.barh(range(len(shares)), list(shares.values()))
-    axes.set_yticks(range(len(shares)), list(shares), parse_math=False)
-    axes.axvline(50, color="grey", linestyle=":")
-    axes.set(xlim=(0, 100), xlabel="Own part matters more (%)")
+def _bars(axes: Axes, label: str, *groups: Mapping[str, float]) -> None:
+    """Draw a labelled bar for each percentage, in one colour a group."""
+    names: list[str] = []
+    for shares in groups:
+        bars = axes.barh(range(len(names), len(names) + len(shares)), list(shares.values()))
+        axes.bar_label(bars, fmt="%.1f", padding=2)
+        names += shares
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set(xlim=(0, 100), xlabel=label)
     axes.invert_yaxis()
+
+
+def _parts(label: str) -> Callable[[Axes, Result], None]:
+    def plot(axes: Axes, result: Result) -> None:
+        _bars(axes, label, result["by_part"])
+        axes.axvline(50, color="grey", linestyle=":")
+
+    return plot
+
+
+def _paints(axes: Axes, result: Result) -> None:
+    _bars(axes, "The paint scores highest (%)", result["by_part"], result["by_paint"])
+
+
+def _reasons(axes: Axes, result: Result) -> None:
+    names = dict(
+        present="Top reason present", foreign="Foreign reason", broken="Corrections that break"
+    )
+    marked = {name: result[key] for key, name in names.items() if result[key] is not None}
+    _bars(axes, "%", marked, {f"Common, by {key}": one for key, one in result["common"].items()})
+
+
+def _reliability(axes: Axes, result: Result) -> None:
+    areas = [10 + 300 * count / sum(result["photos"]) for count in result["photos"]]
+    axes.plot([0, 100], [0, 100], color="grey", linestyle=":", label="Calibrated")
+    axes.scatter(
+        result["confidence"], result["accuracy"], areas, clip_on=False, label="Bins, by size"
+    )
+    axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Top class's probability (%)", ylabel="Top-1 (%)")
+    axes.legend(frameon=False)
 
 
 def _surroundings(axes: Axes, result: Result) -> None:
@@ -88,8 +142,12 @@ def _surroundings(axes: Axes, result: Result) -> None:
 
 _PLOTS = {
     "sparsity": _curves("per_class", "Concepts a class", concepts="Concepts", random="Random"),
-    "locality": _parts,
+    "locality": _parts("Own part matters more (%)"),
     "object_consistency": _surroundings,
     "corrections": _curves("corrected", "Concepts corrected", accuracy="In random order"),
     "deletion": _curves("deleted", "Concepts deleted", top="Top first", random="At random"),
+    "paint": _paints,
+    "within_species": _parts("Within-species AUC (%)"),
+    "reasons": _reasons,
+    "calibration": _reliability,
 }

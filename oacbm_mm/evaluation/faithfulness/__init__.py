@@ -1,3 +1,6 @@
 """Checks of whether a model's concepts mean what they say. docs/audit.md defines each."""
 
-CHECKS = ("sparsity", "locality", "object_consistency", "corrections", "deletion")
+CHECKS = (
+    *("sparsity", "locality", "object_consistency", "corrections", "deletion"),
+    *("paint", "within_species", "reasons", "calibration"),
+)

@@ -20,7 +20,8 @@ MIN_DELETION_GAP = 10.0
 CONCEPTS_PER_CLASS = (5, 10, 30)
 CORRECTED_SHARES = (0.0, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0)
 DELETED = (1, 2, 5, 10, 20)
-_ORDERS, _BATCH, _HEAD_STEPS, _HEAD_BATCH = 5, 4, 600, 256
+BATCH = 4
+_ORDERS, _HEAD_STEPS, _HEAD_BATCH = 5, 600, 256
 
 
 class Answers(NamedTuple):
@@ -35,8 +36,8 @@ class Answers(NamedTuple):
 
 def answers(subject: Subject, scenes: Sequence[Scene], title: str = "Scoring") -> Answers:
     batches = []
-    for start in progress(range(0, len(scenes), _BATCH), title, " batches"):
-        batch = [scenes[n] for n in range(start, min(start + _BATCH, len(scenes)))]
+    for start in progress(range(0, len(scenes), BATCH), title, " batches"):
+        batch = [scenes[n] for n in range(start, min(start + BATCH, len(scenes)))]
         reading = subject.read([scene.pixels for scene in batch])
         labels = torch.tensor([scene.label for scene in batch])
         batches.append((*reading[:3], labels, torch.stack([scene.truth for scene in batch])))
@@ -71,7 +72,7 @@ def _refitted(train: Answers, test: Answers, field: str, keep: int, seed: int) -
         F.cross_entropy(layer(known[rows]), train.labels[rows], label_smoothing=0.1).backward()
         optimizer.step()
         schedule.step()
-    return _percent(layer(new).argmax(dim=1) == test.labels)
+    return percent(layer(new).argmax(dim=1) == test.labels)
 
 
 def corrections(test: Answers, weight: Tensor, seed: int = 0) -> Result:
@@ -107,8 +108,8 @@ def _random_ranks(test: Answers, seed: int) -> list[Tensor]:
 def _accuracy(test: Answers, weight: Tensor, chosen: Tensor, values: Tensor | float) -> float:
     """The model's own logits move by the change alone, so whatever else feeds them stays in."""
     logits = test.logits + (chosen * (values - test.scores)) @ weight.T
-    return _percent(logits.argmax(dim=1) == test.labels)
+    return percent(logits.argmax(dim=1) == test.labels)
 
 
-def _percent(right: Tensor) -> float:
+def percent(right: Tensor) -> float:
     return 100 * right.double().mean().item()

@@ -15,6 +15,7 @@ from oacbm_mm.models.backbones.tower import PretrainedTower
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.structures.grounding import Grounding
+from oacbm_mm.structures.rule import DecisionRule
 
 
 class Reading(NamedTuple):
@@ -34,9 +35,15 @@ class Reading(NamedTuple):
 
 
 class Subject(Protocol):
-    """A model under audit. `weight` is (O, K): what its explanations say that each score adds."""
+    """A model under audit.
+
+    Attributes:
+        rule: The rule that its explanations follow.
+        weight: (O, K) the rule's weights, with a row for every object of the tree.
+    """
 
     tree: ConceptTree
+    rule: DecisionRule
     weight: Tensor
 
     def read(self, photos: Sequence[Tensor], edited: bool = False) -> Reading: ...
@@ -53,7 +60,7 @@ class ModelSubject:
         self.model, self.tree, self.seed = model.eval(), model.tree, seed
         self.device = model.grounder.text.embeddings.device
         self.head = (model.head or ConceptBottleneckHead()).to(self.device).eval()
-        rule = self.head.rule(self.tree)
+        self.rule = rule = self.head.rule(self.tree)
         self.weight = torch.zeros(self.tree.ownership.shape)
         self.weight[list(rule.labels)] = torch.from_numpy(rule.weight).float()
         weights = map(tensor_key, model.state_dict().values())

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from oacbm_mm.evaluation.faithfulness import CHECKS
 from oacbm_mm.experiments.audit import run_checks
 from tests.evaluation.faithfulness import toys
 
@@ -15,6 +14,8 @@ CHEATS = {
     "object_consistency": toys.ReadsTheBackground,
     "corrections": toys.MisnamesItsConcepts,
     "deletion": toys.BypassesTheBottleneck,
+    "reasons": toys.MisnamesItsConcepts,
+    "calibration": toys.DoubtsItself,
 }
 
 
@@ -22,13 +23,13 @@ def check(name, model, test=TEST):
     return run_checks(model(), TRAIN, test, test, [name])[name]
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize("name", CHEATS)
 def test_honest_passes_and_cheat_is_flagged(name):
     assert check(name, toys.Honest)["passed"] is True
     assert check(name, CHEATS[name])["passed"] is False
 
 
-@pytest.mark.parametrize("name", CHECKS[1:])
+@pytest.mark.parametrize("name", list(CHEATS)[1:])
 def test_accuracy_alone_does_not_show_the_cheat(name):
     assert check("deletion", CHEATS[name])["top"][0] == 100
 

@@ -30,11 +30,29 @@ def test_keypoints_give_squares_of_a_quarter_of_the_box_in_the_original_photo():
     assert base not in scene.parts
 
 
+def test_a_disc_is_round_in_the_original_photo():
+    top = TREE.parts.index("top")
+    sample = DataSample(
+        metainfo=dict(ori_shape=(64, 128)),
+        gt_label=torch.tensor([1]),
+        gt_box=torch.tensor([32.0, 8, 96, 56]),
+        gt_points=torch.tensor([[top, 64.0, 32], [top, 0, 0]]),
+    )
+    scene = scene_of(dict(inputs=torch.zeros(3, 32, 32), data_samples=sample), TREE)
+    # A radius of 8 is 2 pixels across and 4 down. The second disc is cut by the corner.
+    middle, corner = (
+        block(12, 15, 8, 2) | block(13, 14, 6, 4),
+        block(0, 0, 4, 1) | block(0, 0, 3, 2),
+    )
+    assert scene.discs[top].equal(middle | corner)
+
+
 def test_masks_come_before_keypoints():
     inputs, samples = batch()
     scene = scene_of(dict(inputs=inputs[0, :, ::2, ::2], data_samples=samples[0]), TREE)
     assert scene.parts[TREE.parts.index("top")].equal(block(4, 6, 12, 14))
     assert scene.object.equal(block(4, 6, 24, 14))
+    assert not scene.discs
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,10 +1,14 @@
 """Photos of three coloured blocks, a model that reads them honestly, and ways to cheat."""
 
+from dataclasses import replace
+
 import torch
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.evaluation.faithfulness.paint import PAINTS
 from oacbm_mm.evaluation.faithfulness.scenes import Scene
 from oacbm_mm.evaluation.faithfulness.subject import Reading
+from oacbm_mm.structures.rule import DecisionRule
 
 SIDE, PARTS, SHADES, CLASSES = 48, ("top", "middle", "base"), 4, 16
 # Any two parts give the class, so a cheat can infer the third.
@@ -39,7 +43,11 @@ def _count(channel, levels):
 
 
 class Honest:
-    tree, weight = TREE, OWNS
+    tree, weight = TREE, 4 * OWNS
+
+    @property
+    def rule(self):
+        return DecisionRule(self.tree.objects, self.weight.numpy(), [0] * CLASSES)
 
     def shades(self, photo):
         return (_count(photo[0], REDS) / 120).clamp(max=1)
@@ -97,3 +105,38 @@ class MisnamesItsConcepts(Honest):
 class BypassesTheBottleneck(Honest):
     def logits(self, photo):
         return super().logits(photo) + 50 * OWNS @ self.shades(photo)
+
+
+class DoubtsItself(Honest):
+    weight = OWNS
+
+
+# The same things, with a plain colour for each shade.
+COLOURED = ConceptTree(
+    replace(row, attribute=list(PAINTS)[int(row.attribute[-1])]) for row in TREE.rows
+)
+RGB = torch.tensor([PAINTS[concept.attribute] for concept in COLOURED.concepts]).float()
+
+
+def coloured_scenes(count):
+    """Return scenes and the (N, K) colours that they show. Later ones have another class's."""
+    made = scenes(count)
+    shown = OWNS[[(scene.label + n // CLASSES) % CLASSES for n, scene in enumerate(made)]]
+    for scene, concepts in zip(made, shown, strict=True):
+        for concept in concepts.nonzero()[:, 0]:
+            scene.pixels[:, scene.parts[TREE.part_of[concept]]] = RGB[concept, :, None]
+    return made, shown
+
+
+class ReadsColours(Honest):
+    tree = COLOURED
+
+    def shades(self, photo):
+        middles = photo[:, 14 + 10 * TREE.part_of, 24].T
+        return (1 - (middles - RGB).norm(dim=1) / 100).clamp(min=0)
+
+
+class RecitesColours(ReadsTheBackground):
+    """Finds the class, and reports the colours that it usually has."""
+
+    tree = COLOURED
