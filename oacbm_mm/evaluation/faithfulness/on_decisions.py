@@ -38,12 +38,19 @@ def reasons(test: Answers, subject: Subject) -> Result:
         foreign=foreign,
         broken=broken,
         corrections=len(breaks),
-        common={name: percent(common[_largest(one, 5)]) for name, one in rankings.items()},
+        common={name: _share_of_reasons(common, one) for name, one in rankings.items()},
     )
 
 
 def _largest(values: Tensor, count: int) -> Tensor:
     return values.argsort(dim=1, descending=True, stable=True)[:, :count]
+
+
+def _share_of_reasons(chosen: Tensor, values: Tensor) -> float:
+    """Measure the (K,) chosen concepts' share of the five largest positive values of each row."""
+    top = _largest(values, 5)
+    listed = top[values.gather(1, top) > 0]
+    return percent(chosen[listed]) if len(listed) else 0.0
 
 
 def _breaks(test: Answers, weight: Tensor, owned: Tensor) -> Tensor:

@@ -57,6 +57,9 @@ def test_common_reasons_by_evidence_and_by_contribution():
     weight[0][:6] = [6, 5, 4, 3, 2, 1]
     result = measure(owns, weight, [[1.0] * 10], [0], ordinary=[1] + [0] * 9)
     assert result["common"] == dict(evidence=0, contribution=20)
+    # A concept that adds nothing is no reason, even where there are fewer than five.
+    result = measure(owns, weight, [[1.0, 1.0] + [0.0] * 8], [0], ordinary=[1] + [0] * 9)
+    assert result["common"] == dict(evidence=0, contribution=50)
 
 
 def test_calibration_by_hand():
