@@ -49,18 +49,20 @@ def ranked_reasons(
 
 
 def reason_text(concept: Concept, score: float, ordinary: float, visible: bool = True) -> str:
-    """Say what the score tells, claiming no more than it does.
+    """Say what the score tells, claiming no more than it does. The report's `wording.js` does too.
 
     >>> yellow = Concept("petal", "yellow")
     >>> [reason_text(yellow, score, ordinary=0.3) for score in (0.9, 0.4, 0.1)]
     ['petal: yellow', 'petal: yellow (faint)', 'no yellow petal']
     >>> reason_text(Concept("petal", "many and narrow"), 0.1, ordinary=0.3)
     'petal: not many and narrow'
+    >>> reason_text(yellow, 0, ordinary=0)
+    'no yellow petal'
     """
-    if score >= ordinary:
-        return concept.name if score >= PRESENT_FROM else f"{concept.name} (faint)"
     if score >= PRESENT_FROM:
-        return f"{concept.name} (weaker than usual)"
+        return concept.name if score >= ordinary else f"{concept.name} (weaker than usual)"
+    if score > ordinary:
+        return f"{concept.name} (faint)"
     if not visible and concept.attribute:
         return f"{concept.name} (part not visible)"
     if " " in concept.attribute:

@@ -122,6 +122,7 @@ def test_json_follows_the_contract(small):
         "facet": "shape",
         "score": 0.25,
         "contribution": 0.25,
+        "evidence": 0.25,
         "x": 649.5,
         "y": 74.5,
         "visible": False,
