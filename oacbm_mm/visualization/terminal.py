@@ -1,0 +1,77 @@
+"""One explanation as a few lines of text, whose figures add up as printed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oacbm_mm.structures.explanation import TOP_REASONS, Explanation
+
+_MAX_DECIMALS = 8
+
+
+def photo_summary(explanation: Explanation) -> str:
+    """Format the class and the sum behind it or, with no classes, the highest scores."""
+    if explanation.rule is None:
+        top = np.argsort(-explanation.scores, kind="stable")[:TOP_REASONS].tolist()
+        names = [explanation.tree.concepts[k].name for k in top]
+        lines = [explanation.image, *(f"  {row}" for row in _rows(explanation, top, names))]
+    else:
+        lines = [*_verdict(explanation, explanation.rule.threshold), *_sum(explanation)]
+    return "\n".join([*lines, *(f"  Note: {note}" for note in explanation.notes), ""])
+
+
+def hundredths(terms: Sequence[float], total: float) -> list[int]:
+    """Round terms to hundredths that sum to their rounded total. None moves by more than one.
+
+    >>> hundredths([0.334, 0.333, 0.333, 0], total=1)
+    [34, 33, 33, 0]
+    """
+    exact = 100 * np.array(terms)
+    rounded = exact.round()
+    missing = round(100 * round(total, 2) - rounded.sum())
+    step = np.sign(missing)
+    rounded[np.argsort(step * (rounded - exact), kind="stable")[: abs(missing)]] += step
+    return rounded.astype(int).tolist()
+
+
+def _verdict(explanation: Explanation, threshold: float | None) -> list[str]:
+    answer = f"{explanation.prediction} ({explanation.probabilities.max():.0%})"
+    title = f"{explanation.image}: {'None of these. The nearest is ' * explanation.unknown}{answer}"
+    if threshold is None:
+        return [title]
+    familiarity, decimals = explanation.familiarity, 2
+    while decimals < _MAX_DECIMALS and round(familiarity, decimals) == round(threshold, decimals):
+        decimals += 1
+    side = "is below" if explanation.unknown else "reaches"
+    figures = f"{familiarity:.{decimals}f} {side} the threshold of {threshold:.{decimals}f}"
+    return [title, f"  Familiarity {figures}."]
+
+
+def _sum(explanation: Explanation) -> list[str]:
+    reasons = explanation.reasons()[:TOP_REASONS]
+    top, evidence = [reason.concept for reason in reasons], explanation.evidence()
+    rows = _rows(explanation, top, [reason.text for reason in reasons])
+    terms = evidence[top].tolist()
+    if others := len(evidence) - len(top):
+        rows.append(f"{others:,} other concept{'s' * (others != 1)}")
+        terms.append(np.delete(evidence, top).sum())
+    figures = hundredths([*terms, explanation.baseline()], explanation.logit)
+    rows += ["baseline", f"in all: the logit of {explanation.prediction}"]
+    pairs = zip([*figures, sum(figures)], rows, strict=True)
+    return [f"  {figure / 100:+6.2f}  {row}" for figure, row in pairs]
+
+
+def _rows(explanation: Explanation, concepts: Sequence[int], texts: Sequence[str]) -> list[str]:
+    width = max(map(len, texts), default=0)
+    return [
+        f"{text:<{width}}  score {explanation.scores[k]:.2f}  {_place(explanation, k)}"
+        for k, text in zip(concepts, texts, strict=True)
+    ]
+
+
+def _place(explanation: Explanation, concept: int) -> str:
+    if not explanation.visible[concept]:
+        return "not visible"
+    x, y = explanation.peaks[concept]
+    doubtful = explanation.tree.concepts[concept].part in explanation.doubtful_parts
+    return f"at ({x:.0f}, {y:.0f})" + ", map not to be trusted" * doubtful
