@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 Failures = list[tuple[str, str]]
 
 _PHOTOS_PRINTED = 5
-_CONCEPTS_PRINTED = 5
 
 
 def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
@@ -117,6 +116,7 @@ def report(
     The same command on the same files goes on where an earlier one stopped.
     """
     from oacbm_mm.visualization.report import Spool
+    from oacbm_mm.visualization.terminal import photo_summary
 
     spool = Spool(args.out, *_run_ids(inferencer.tree, photos, args))
     failures, named = list(spool.failures), 0
@@ -130,7 +130,7 @@ def report(
             _print_failures(failures[named:])
             named = len(failures)
             if spool.count <= _PHOTOS_PRINTED:
-                tqdm.write(_summary(explanation))
+                tqdm.write(photo_summary(explanation))
     finally:
         if not (count := spool.count):
             spool.remove()
@@ -138,8 +138,7 @@ def report(
         raise _nothing_read(failures)
     _print_failures(failures[named:])
     spool.publish(failures)
-    words = f"{count} photo{'s' * (count != 1)}" + f", {len(failures)} failed" * bool(failures)
-    tqdm.write(f"{words}. The report is {os.path.join(args.out, 'report.html')}")
+    tqdm.write(_closing_line(count, len(failures), spool.unknown, args.out))
     return 1 if failures else 0
 
 
@@ -169,24 +168,14 @@ def _explanations(
     return iter([(photo.explain if classify else photo.ground)(box=args.box, mask=args.mask)])
 
 
-def _summary(explanation: "Explanation") -> str:
-    classified = explanation.rule is not None
-    title, strength = explanation.image, explanation.scores
-    if classified:
-        title += f": {explanation.prediction} ({explanation.probabilities.max():.0%})"
-        strength = explanation.contributions()
-    top = (-strength).argsort(kind="stable")[:_CONCEPTS_PRINTED]
-    top = top[strength[top] != 0] if classified else top
-    names = [explanation.tree.concepts[index].name for index in top]
-    lines = [title]
-    for index, name in zip(top, names, strict=True):
-        x, y = explanation.peaks[index]
-        lines.append(
-            f"  {strength[index]:+6.2f}" * classified
-            + f"  {name:<{max(map(len, names))}}  score {explanation.scores[index]:.2f}  "
-            + (f"at ({x:.0f}, {y:.0f})" if explanation.visible[index] else "not visible")
-        )
-    return "\n".join([*lines, *(f"  Note: {note}" for note in explanation.notes), ""])
+def _closing_line(count: int, failed: int, unknown: int, out: str) -> str:
+    return (
+        f"{count:,} photo{'s' * (count != 1)}"
+        + f", {failed:,} failed" * bool(failed)
+        + f', {unknown:,} unknown ("None of these")' * bool(unknown)
+        + f". Only the first {_PHOTOS_PRINTED} are printed" * (count > _PHOTOS_PRINTED)
+        + f". The report is {os.path.join(out, 'report.html')}"
+    )
 
 
 def _print_failures(failures: Failures) -> None:

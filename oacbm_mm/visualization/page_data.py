@@ -3,7 +3,8 @@
 import base64
 import io
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image, ImageOps
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.io.storage import digest
 from oacbm_mm.structures.explanation import OBJECT_ABOVE, THUMBNAIL_SIDE, Explanation
+from oacbm_mm.structures.reasons import PRESENT_FROM
 from oacbm_mm.structures.rule import DecisionRule
 
 _ICON_SIDE = 72
@@ -24,7 +26,7 @@ _MASK_LEVELS = 255
 class Block(NamedTuple):
     """A script element, whose `json` is escaped for HTML already.
 
-    `kind` is `vocabulary`, `entry` (read at load) or `photo` (read when it is opened).
+    `kind` is `vocabulary`, `scorecard`, `entry` (read at load) or `photo` (read when opened).
     """
 
     kind: str
@@ -37,11 +39,13 @@ class PageData:
     Attributes:
         shown: The photos so far that have blocks.
         left_out: Those that were past a limit.
+        unknown: Those, shown or not, that are none of the classes.
     """
 
     def __init__(self, max_photos: int, max_bytes: int) -> None:
         self.shown = 0
         self.left_out = 0
+        self.unknown = 0
         self._max_photos = max_photos
         self._bytes_left = max_bytes
         self._vocabularies: dict[str, int] = {}
@@ -55,33 +59,56 @@ class PageData:
     @property
     def state(self) -> dict[str, Any]:
         """The attributes that another process needs to go on with this page."""
-        names = ("shown", "left_out", "_bytes_left", "_vocabularies")
+        names = ("shown", "left_out", "unknown", "_bytes_left", "_vocabularies")
         return {name: getattr(self, name) for name in names}
 
+    @property
+    def full(self) -> bool:
+        return self.shown >= self._max_photos or self._bytes_left <= 0
+
     def blocks(self, explanation: Explanation) -> list[Block]:
-        """Encode the next photo, unless the page is full."""
-        if self.shown >= self._max_photos or self._bytes_left <= 0:
+        """Encode and count the next photo. A full page gives no blocks."""
+        self.unknown += bool(explanation.rule and explanation.unknown)
+        return self.admit([] if self.full else list(self.encode(explanation)))
+
+    def admit(self, blocks: list[Block]) -> list[Block]:
+        """Count one photo's blocks against the limits, and return them unless the page is full."""
+        if self.full:
             self.left_out += 1
             return []
-        blocks = list(self._blocks(explanation))
         self._bytes_left -= sum(len(block.json) for block in blocks)
         self.shown += 1
         return blocks
 
-    def _blocks(self, explanation: Explanation) -> Iterator[Block]:
+    def encode(self, explanation: Explanation, truth: int | None = None) -> Iterator[Block]:
+        """Yield the photo's vocabulary if it is new, then its entry and its photo block.
+
+        Args:
+            truth: The number of its true class in the page's scorecard.
+        """
         if self._last != (explanation.tree, explanation.rule):
             self._last = (explanation.tree, explanation.rule)
-            block = _block("vocabulary", _vocabulary(*self._last))
+            block = json_block("vocabulary", _vocabulary(*self._last))
             if (key := digest(block.json)) not in self._vocabularies:
                 self._vocabularies[key] = len(self._vocabularies)
                 yield block
             self._vocabulary = self._vocabularies[key]
-        yield _block("entry", _entry(explanation))
-        yield _block("photo", {"vocabulary": self._vocabulary, **_photo(explanation)})
+        yield json_block("entry", {**_entry(explanation), "truth": truth})
+        yield json_block("photo", {"vocabulary": self._vocabulary, **_photo(explanation)})
 
 
-def _block(kind: str, value: dict[str, Any]) -> Block:
+def json_block(kind: str, value: dict[str, Any]) -> Block:
     return Block(kind, htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False))
+
+
+def distinct_names(classes: Sequence[str]) -> list[str]:
+    """Add its number to each class that shares its name.
+
+    >>> distinct_names(["crane", "wren", "crane"])
+    ['crane (class 0)', 'wren', 'crane (class 2)']
+    """
+    counts = Counter(classes)
+    return [name + f" (class {n})" * (counts[name] > 1) for n, name in enumerate(classes)]
 
 
 def _vocabulary(tree: ConceptTree, rule: DecisionRule | None) -> dict[str, Any]:
@@ -93,14 +120,29 @@ def _vocabulary(tree: ConceptTree, rule: DecisionRule | None) -> dict[str, Any]:
         data["classes"] = rule.classes
         data["weight"] = _packed(rule.weight.astype("<f8"))
         data["bias"] = rule.bias.tolist()
+        data["ordinary"] = rule.ordinary.tolist()
+        data["shared"] = rule.shared.tolist()
+        data["threshold"] = None if rule.threshold is None else float(rule.threshold)
+        data["presentFrom"] = PRESENT_FROM
     return data
 
 
 def _entry(explanation: Explanation) -> dict[str, Any]:
     return {
         "name": explanation.image,
-        "prediction": None if explanation.rule is None else explanation.prediction,
+        "verdict": explanation.rule and _verdict(explanation, explanation.rule),
         "icon": _jpeg(ImageOps.fit(explanation.thumbnail, (_ICON_SIDE, _ICON_SIDE)), quality=70),
+    }
+
+
+def _verdict(explanation: Explanation, rule: DecisionRule) -> dict[str, Any]:
+    return {
+        "label": explanation.label,
+        "prediction": distinct_names(rule.classes)[explanation.label],
+        "confidence": float(explanation.probabilities.max()),
+        "logit": explanation.logit,
+        "familiarity": float(explanation.familiarity),
+        "unknown": bool(explanation.unknown),
     }
 
 
@@ -109,6 +151,7 @@ def _photo(explanation: Explanation) -> dict[str, Any]:
     picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     used, first, map_of = np.unique(explanation.map_of, return_index=True, return_inverse=True)
     names = [concept.name for concept in explanation.tree.concepts]
+    parts, doubtful = explanation.tree.parts, set(explanation.doubtful_parts)
     return {
         "picture": _jpeg(picture, quality=85),
         "size": [int(side) for side in explanation.size],
@@ -119,6 +162,7 @@ def _photo(explanation: Explanation) -> dict[str, Any]:
         "mask": _grids(explanation.object_mask[None], _MASK_LEVELS),
         "objectAbove": OBJECT_ABOVE,
         "hiddenParts": np.unique(explanation.tree.part_of[~explanation.visible]).tolist(),
+        "doubtfulParts": [r for r, part in enumerate(parts) if part in doubtful],
         "corrected": [k for k, name in enumerate(names) if name in explanation.corrections],
         "notes": explanation.notes,
     }

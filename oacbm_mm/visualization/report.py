@@ -3,29 +3,34 @@
 import base64
 import hashlib
 import json
+import pickle
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import jinja2
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike, replacing, write_json
 from oacbm_mm.structures.explanation import Explanation
-from oacbm_mm.visualization.page_data import Block, PageData
+from oacbm_mm.visualization.page_data import Block, PageData, json_block
+from oacbm_mm.visualization.scorecard import Scorecard
 
 TITLE = "Concept report"
 MAX_PHOTOS = 1000
 """A page holds this many photos, and says how many it left out."""
 MAX_PAGE_BYTES = 200_000_000
 """A page takes no more photos once its data has reached this size."""
+SCORECARD = "per_class.json"
+"""The file in which `write_scored` leaves the scorecard."""
 
 _JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
-_SCRIPTS = ("data.js", "picture.js", "concepts.js", "report.js")
+_SCRIPTS = "data wording search picture concepts sliders photos answer scorecard report"
 
 
 def templates() -> jinja2.Environment:
@@ -75,6 +80,40 @@ def write_outputs(
     return spool.count
 
 
+def write_scored(
+    scored: Iterable[tuple[Explanation, int | None]], out_dir: PathLike, scorecard: Scorecard
+) -> None:
+    """Write both files with the mistakes first, and fill `scorecard` for the page to show.
+
+    Each photo waits on disk, encoded, until all are ranked, so memory stays flat.
+
+    Args:
+        scored: Each explanation with its true object's number in the tree, if it has one.
+    """
+    data, vocabularies, places = PageData(MAX_PHOTOS, MAX_PAGE_BYTES), [], []
+    with TemporaryFile(dir=out_dir) as waiting:
+        for explanation, true_object in scored:
+            result = scorecard.add(explanation, true_object)
+            *vocabulary, entry, photo = data.encode(explanation, result.truth)
+            vocabularies += vocabulary
+            places.append((result.rank, waiting.tell()))
+            text = _json_text(explanation.to_json() | scorecard.truth_keys(result))
+            pickle.dump((text, [entry, photo]), waiting)
+
+        def ranked() -> Iterator[tuple[str, list[Block]]]:
+            for _, place in sorted(places):
+                waiting.seek(place)
+                yield pickle.load(waiting)
+
+        entries = ("," * bool(n) + f"\n{text}" for n, (text, _) in enumerate(ranked()))
+        _write(Path(out_dir, _JSON), chain(["["], entries, ["\n]\n"]))
+        card = scorecard.to_json()
+        write_json(Path(out_dir, SCORECARD), card)
+        photos = chain.from_iterable(data.admit(blocks) for _, blocks in ranked())
+        blocks = chain(vocabularies, [json_block("scorecard", card)], photos)
+        _write(Path(out_dir, _PAGE), _page(blocks, data, (), TITLE, card))
+
+
 class Spool:
     """A report in the making, on disk: memory stays flat, and a kill loses one photo.
 
@@ -119,9 +158,14 @@ class Spool:
     def count(self) -> int:
         return self._page.count
 
+    @property
+    def unknown(self) -> int:
+        """How many of the photos so far are none of the classes."""
+        return self._page.unknown
+
     def add(self, explanation: Explanation, failures: Sequence[tuple[str, str]] = ()) -> None:
         """Record one photo, and those that failed since the one before."""
-        entry = json.dumps(explanation.to_json(), indent=1, ensure_ascii=False, allow_nan=False)
+        entry = _json_text(explanation.to_json())
         texts = (
             "," * bool(self.count) + f"\n{entry}",
             "".join(f"{kind} {text}\n" for kind, text in self._page.blocks(explanation)),
@@ -147,16 +191,25 @@ class Spool:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
+def _json_text(entry: dict[str, Any]) -> str:
+    return json.dumps(entry, indent=1, ensure_ascii=False, allow_nan=False)
+
+
 def _page(
-    blocks: Iterable[Block], data: PageData, failures: Sequence[tuple[str, str]], title: str
+    blocks: Iterable[Block],
+    data: PageData,
+    failures: Sequence[tuple[str, str]],
+    title: str,
+    scorecard: dict[str, Any] | None = None,
 ) -> Iterator[str]:
     environment = templates()
-    script = "\n".join(environment.get_template(name).render() for name in _SCRIPTS)
+    script = "\n".join(environment.get_template(f"{name}.js").render() for name in _SCRIPTS.split())
     return environment.get_template("report.html").generate(
         title=title,
         blocks=blocks,
         data=data,
         failures=failures,
+        scorecard=scorecard,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

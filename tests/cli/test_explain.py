@@ -11,6 +11,7 @@ import pytest
 
 from oacbm_mm import shipped
 from oacbm_mm.cli.main import main
+from oacbm_mm.structures.explanation import Explanation
 from oacbm_mm.visualization.report import Spool
 from tests.datasets.miniatures import save
 
@@ -59,7 +60,17 @@ def test_failed_photos_are_named_once_and_the_rest_go_on(tmp_path, capsys):
     assert [entry["image"] for entry in written()] == [f"my photos/{name}" for name in names]
     printed, errors = capsys.readouterr()
     assert errors.count("cut.jpg") == errors.count("missing.jpg") == 1
-    assert printed.count("my photos/") == 5 and "7 photos, 2 failed" in printed
+    assert printed.count("my photos/") == 5 and "7 photos, 2 failed. Only the first 5" in printed
+
+
+def test_unknown_photos_are_counted_also_across_a_stop(monkeypatch, capsys):
+    monkeypatch.setattr(Explanation, "unknown", property(lambda self: self.image == "a.jpg"))
+    save(Path("b.jpg"), RGB)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Spool, "publish", lambda *_: 1 / 0)
+        oacbm("explain", "a.jpg", "b.jpg")
+    assert oacbm("explain", "a.jpg", "b.jpg") == 0
+    assert '2 photos, 1 unknown ("None of these"). The report' in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("photos", [["cut.jpg"], ["missing.jpg", "pets.csv"], ["out"]])

@@ -1,9 +1,22 @@
+import os
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.structures.explanation import DecisionRule, Explanation
+from oacbm_mm.visualization.report import write_report
+
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
 
 
 def small_explanation(**changes):
@@ -40,6 +53,8 @@ def random_explanations(count, concepts=237, parts=12, classes=50, seed=0):
         tuple(f"class {c}" for c in range(classes)),
         rng.normal(size=(classes, concepts)),
         rng.normal(size=classes),
+        ordinary=rng.random(concepts),
+        shared=rng.normal(size=concepts),
     )
     cells = np.stack(np.mgrid[:64, :64], axis=-1)
     for number in range(count):
@@ -66,3 +81,36 @@ def small():
 @pytest.fixture(scope="session")
 def many():
     return random_explanations
+
+
+@pytest.fixture(scope="module")
+def context():
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("Chromium is not on PATH. Install it: apt-get install chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=FLAGS)
+        yield browser.new_context(offline=True)
+        browser.close()
+
+
+@pytest.fixture
+def show(context, tmp_path):
+    """Opens a report, or the one in `tmp_path`. A script error, dialog or request fails it."""
+    page, path, problems = context.new_page(), tmp_path / "report.html", []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda sent: sent.url != path.as_uri() and problems.append(sent.url))
+
+    def open_report(explanations=None, **options):
+        count = explanations is None or write_report(explanations, path, **options)
+        page.goto(path.as_uri())
+        if count:
+            page.wait_for_selector("#concepts li")
+        return page
+
+    yield open_report
+    page.close()
+    assert problems == []

@@ -3,26 +3,36 @@
 const FIRST_ROWS = 10;
 const MORE_ROWS = 500;
 
-// photo: as read. scores: with the user's edits. weights, bias: of the question that is asked.
-const state = { photo: null, scores: null, weights: null, bias: 0, limit: FIRST_ROWS, rows: new Map() };
+// photo: as read. scores: with the user's edits. label, rival: the question that is asked.
+// answer: what `evidenceFor` makes of those.
+const state = { photo: null, scores: null, label: 0, rival: null, answer: null, limit: FIRST_ROWS, rows: new Map() };
 
 const isEdited = (k) => state.scores[k] !== state.photo.scores[k];
 const isCorrected = (k) => isEdited(k) || state.photo.corrected.includes(k);
 
-// Counts the score before an edit too, so that lowering a score neither loses nor rescales its row.
+// Counts the score before an edit too, so that an edit neither loses nor rescales its row.
 function strength(k) {
-  if (!state.photo.vocabulary.classes) return state.scores[k];
-  const score = Math.max(Math.abs(state.scores[k]), Math.abs(state.photo.scores[k]));
-  return Math.abs(state.weights[k]) * score;
+  const { classes, ordinary } = state.photo.vocabulary;
+  if (!classes) return state.scores[k];
+  const excess = Math.max(Math.abs(state.scores[k] - ordinary[k]), Math.abs(state.photo.scores[k] - ordinary[k]));
+  return Math.abs(state.answer.weights[k]) * excess;
+}
+
+function rowWords(k) {
+  const { classes, concepts, ordinary, presentFrom } = state.photo.vocabulary;
+  if (!classes) return nameWords(concepts[k]);
+  return reasonWords(concepts[k], state.scores[k], ordinary[k], !isHidden(state.photo, k), presentFrom);
+}
+
+function updateAnswer() {
+  const { vocabulary } = state.photo;
+  state.answer = vocabulary.classes && evidenceFor(vocabulary, state.scores, state.label, state.rival);
 }
 
 function conceptRow(k) {
-  const { concepts, names, classes } = state.photo.vocabulary;
-  const [part, attribute] = concepts[k];
+  const { names, classes } = state.photo.vocabulary;
   const row = fromTemplate("concept-row");
   row.dataset.concept = k;
-  row.querySelector(".part").textContent = attribute ? `${part}: ` : "";
-  row.querySelector(".attribute").textContent = attribute || part;
   if (classes) {
     row.querySelector("input").setAttribute("aria-label", names[k]);
   } else {
@@ -32,14 +42,19 @@ function conceptRow(k) {
   return row;
 }
 
-// Chooses and orders the rows. An edit does not call this, so a slider stays under the hand.
+// Chooses the strongest rows, for or against, and lists them by falling evidence. A search puts its
+// closest matches first. An edit does not call this, so a slider stays under the hand.
 function listConcepts() {
+  updateAnswer();
   const { keys } = state.photo.vocabulary;
-  const words = searchKey(byId("search").value).split(" ");
+  const distances = searchDistances(byId("search").value, keys, (k) => rowWords(k).join(""));
+  const values = state.answer?.evidence ?? state.scores;
   const matches = range(keys.length)
-    .filter((k) => words.every((word) => keys[k].includes(word)))
-    .sort((a, b) => strength(b) - strength(a));
-  const listed = matches.filter((k, rank) => rank < state.limit || isCorrected(k));
+    .filter((k) => distances[k] < Infinity)
+    .sort((a, b) => distances[a] - distances[b] || strength(b) - strength(a));
+  const listed = matches
+    .filter((k, rank) => rank < state.limit || isCorrected(k))
+    .sort((a, b) => distances[a] - distances[b] || values[b] - values[a]);
   state.rows = new Map(listed.map((k) => [k, conceptRow(k)]));
   byId("concepts").replaceChildren(...state.rows.values());
   byId("no-match").hidden = listed.length > 0;
@@ -59,25 +74,33 @@ function labelMore(matches) {
 }
 
 function updateConcepts() {
-  const { scores, weights, rows, photo } = state;
+  updateAnswer();
+  const { scores, rows, answer } = state;
   const longest = [...rows.keys()].reduce((most, k) => Math.max(most, strength(k)), 0);
-  for (const [k, row] of rows) {
-    const tags = [isHidden(photo, k) && "not visible", isCorrected(k) && "corrected"];
-    row.querySelector(".tag").textContent = tags.filter(Boolean).join(", ");
-    row.classList.toggle("corrected", isCorrected(k));
-    if (photo.vocabulary.classes) updateRow(row, scores[k], weights[k] * scores[k], longest || 1);
+  const figures = answer && updateSum();
+  [...rows].forEach(([k, row], place) => {
+    updateWords(row, k);
+    if (answer) updateRow(row, scores[k], answer.evidence[k], signed(figures[place]), longest || 1);
     else updateBar(row, scores[k], scores[k], scores[k].toFixed(2));
-  }
-  if (photo.vocabulary.classes) updateSum();
+  });
 }
 
-function updateRow(row, score, effect, longest) {
+function updateWords(row, k) {
+  const words = rowWords(k);
+  row.querySelectorAll(".words bdi").forEach((piece, index) => (piece.textContent = words[index] ?? ""));
+  const unsaid = isHidden(state.photo, k) && words[2] !== " (part not visible)";
+  const tags = [unsaid && "not visible", isDoubtful(state.photo, k) && "doubtful map", isCorrected(k) && "corrected"];
+  row.querySelector(".tag").textContent = tags.filter(Boolean).join(", ");
+  row.classList.toggle("corrected", isCorrected(k));
+}
+
+function updateRow(row, score, evidence, figure, longest) {
   const slider = row.querySelector("input");
   slider.value = score;
   slider.style.setProperty("--filled", `${100 * slider.value}%`);
-  slider.setAttribute("aria-valuetext", `${score.toFixed(2)}, adds ${signed(effect)}`);
+  slider.setAttribute("aria-valuetext", `${score.toFixed(2)}, adds ${figure}`);
   showNumber(row.querySelector(".score data"), score, score.toFixed(2));
-  updateBar(row, effect, effect / longest);
+  updateBar(row, evidence, evidence / longest, figure);
 }
 
 function updateBar(row, value, length, text) {
@@ -86,19 +109,19 @@ function updateBar(row, value, length, text) {
   showNumber(row.querySelector(".effect data"), value, text);
 }
 
+// Fills in the lines beneath the rows, and returns the rows' figures, rounded so that all add up.
 function updateSum() {
-  const { scores, weights, bias, rows } = state;
-  let [all, rest] = [0, 0];
-  scores.forEach((score, k) => {
-    all += weights[k] * score;
-    if (!rows.has(k)) rest += weights[k] * score;
-  });
-  const others = scores.length - rows.size;
-  byId("rest-name").textContent = `${others} other concept${others === 1 ? "" : "s"}`;
+  const { rows, answer } = state;
+  const { evidence, baseline, total } = answer;
+  const rest = sum(evidence.filter((_, k) => !rows.has(k)));
+  const figures = roundToSum([...Array.from(rows.keys(), (k) => evidence[k]), rest, baseline], total, 2);
+  const others = evidence.length - rows.size;
+  byId("rest-name").textContent = counted(others, "other concept");
   byId("rest-name").parentElement.hidden = others === 0;
-  showNumber(byId("rest"), rest);
-  showNumber(byId("bias"), bias);
-  showNumber(byId("total"), all + bias);
+  showNumber(byId("rest"), rest, signed(figures.at(-2)));
+  showNumber(byId("baseline"), baseline, signed(figures.at(-1)));
+  showNumber(byId("total"), total);
+  return figures;
 }
 
 function showConcept(k) {

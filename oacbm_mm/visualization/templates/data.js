@@ -5,6 +5,8 @@ const byId = (id) => document.getElementById(id);
 const blocks = (kind) => document.querySelectorAll(`script.${kind}`);
 const parse = (block) => JSON.parse(block.textContent);
 const range = (count) => Array.from({ length: count }, (_, index) => index);
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
 
 function unpack(text) {
@@ -19,10 +21,6 @@ async function unpackGrids({ steps, ...shape }) {
   return { ...shape, cells };
 }
 
-function searchKey(text) {
-  return text.normalize("NFKC").toLowerCase().replace(/[\s_:-]+/g, " ");
-}
-
 // Two classes may have one name: their numbers tell them apart.
 function distinct(names) {
   const counts = new Map();
@@ -30,12 +28,20 @@ function distinct(names) {
   return names.map((name, index) => (counts.get(name) > 1 ? `${name} (class ${index})` : name));
 }
 
+// A run begun by the first release has a block with no `ordinary`. Its later block may have one.
+function withOrdinary(data) {
+  if (data.ordinary || !data.classes) return data;
+  const later = Array.from(blocks("vocabulary"), parse).find((one) => one.ordinary && one.weight === data.weight);
+  const zeros = data.concepts.map(() => 0);
+  return { ordinary: zeros, shared: zeros, threshold: null, presentFrom: 0.5, ...later, ...data };
+}
+
 async function readVocabulary(number) {
-  const data = parse(blocks("vocabulary")[number]);
+  const data = withOrdinary(parse(blocks("vocabulary")[number]));
   return {
     ...data,
     names: data.concepts.map(([part, attribute]) => (attribute ? `${part}: ${attribute}` : part)),
-    keys: data.concepts.map((concept) => searchKey(concept.join(" "))),
+    keys: data.concepts.map((concept) => searchKeys(concept)),
     classes: data.classes && distinct(data.classes),
     weight: data.weight && new Float64Array(await unpack(data.weight)),
   };
@@ -46,6 +52,7 @@ const vocabularies = [];
 async function readPhoto(number) {
   const data = parse(blocks("photo")[number]);
   return {
+    doubtfulParts: [],
     ...data,
     vocabulary: await (vocabularies[data.vocabulary] ??= readVocabulary(data.vocabulary)),
     scores: new Float64Array(await unpack(data.scores)),
@@ -65,21 +72,35 @@ function classify(vocabulary, scores) {
   );
   const order = range(logits.length).sort((a, b) => logits[b] - logits[a]);
   const odds = logits.map((logit) => Math.exp(logit - logits[order[0]]));
-  const total = odds.reduce((sum, value) => sum + value);
+  const total = sum(odds);
   return { logits, order, probabilities: odds.map((value) => value / total) };
 }
 
-// Shows a rounded number in a <data> element, which keeps the exact one.
-function showNumber(element, value, text = signed(value)) {
-  element.value = value;
-  element.textContent = text;
+// What page_data.py calls a verdict, for these scores. A correction moves familiarity as it moves
+// the largest logit.
+function verdictOf(vocabulary, scores, original) {
+  const { logits, order, probabilities } = classify(vocabulary, scores);
+  const [label] = order;
+  const familiarity = logits[label] + (original ? original.familiarity - original.logit : 0);
+  return {
+    label,
+    prediction: vocabulary.classes[label],
+    confidence: probabilities[label],
+    logit: logits[label],
+    familiarity,
+    unknown: vocabulary.threshold !== null && familiarity < vocabulary.threshold,
+  };
 }
 
-function signed(value) {
-  const digits = Math.abs(value).toFixed(2);
-  return digits === "0.00" ? digits : (value < 0 ? "−" : "+") + digits;
-}
-
-function percent(probability) {
-  return `${(100 * probability).toFixed(1)}%`;
+// Each concept's evidence for a class, or for it over a rival. With the baseline it sums to the total.
+function evidenceFor(vocabulary, scores, label, rival) {
+  const { bias, ordinary, shared } = vocabulary;
+  const own = weightsOf(vocabulary, label);
+  const other = rival === null ? shared : weightsOf(vocabulary, rival);
+  const weights = Array.from(own, (w, k) => w - other[k]);
+  const evidence = weights.map((w, k) => w * (scores[k] - ordinary[k]));
+  const { logits } = classify(vocabulary, scores);
+  const usual = sum(weights.map((w, k) => w * ordinary[k])) + bias[label];
+  if (rival !== null) return { weights, evidence, baseline: usual - bias[rival], total: logits[label] - logits[rival] };
+  return { weights, evidence, baseline: usual + sum(shared.map((w, k) => w * scores[k])), total: logits[label] };
 }

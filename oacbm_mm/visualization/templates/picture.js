@@ -81,6 +81,7 @@ function drawPhoto(photo, name) {
     canvas.width = Math.ceil(width * scale);
     canvas.height = Math.ceil(height * scale);
   }
+  byId("frame").classList.remove("doubtful");
   byId("frame").style.setProperty("--aspect", width / height);
   Object.assign(byId("picture"), { src: photo.picture, alt: name });
   drawOutline(photo);
@@ -101,6 +102,11 @@ function drawMap(photo, concept) {
   const [x, y] = photo.peaks[number];
   Object.assign(byId("peak").style, { left: `${100 * x}%`, top: `${100 * y}%` });
   byId("peak").hidden = highest === 0 || isHidden(photo, concept);
+  byId("frame").classList.toggle("doubtful", isDoubtful(photo, concept));
+}
+
+function isDoubtful(photo, concept) {
+  return photo.doubtfulParts.includes(photo.vocabulary.partOf[concept]);
 }
 
 function isHidden(photo, concept) {

@@ -1,0 +1,119 @@
+// The menu and the strip of photos: what they say of each, their order, and their filters.
+
+// verdict: the model's own, or null with no classes. now: the same after the user's corrections.
+const entries = Array.from(blocks("entry"), parse);
+const scorecard = Array.from(blocks("scorecard"), parse)[0];
+// listed: the numbers of the photos on offer. cell: the cell of the confusion matrix that was opened.
+const album = { listed: [], current: null, cell: null };
+
+const trueClass = ({ truth }) => scorecard?.classes[truth];
+const isMistake = (entry, verdict) => Boolean(trueClass(entry)?.seen) && entry.truth !== verdict.label;
+
+// Mistakes and cells stay the model's own, so that they list the photos that the scores count.
+const FILTERS = {
+  all: () => true,
+  mistakes: (entry) => isMistake(entry, entry.verdict),
+  unknown: ({ now }) => now?.unknown,
+  known: ({ now }) => now && !now.unknown,
+  corrected: ({ now, verdict }) => now !== verdict,
+  cell: (entry) => Boolean(album.cell?.holds(entry)),
+};
+
+const ORDERS = {
+  given: () => 0,
+  unsure: ({ now }) => now?.confidence ?? 2,
+  sure: ({ now }) => -(now?.confidence ?? -1),
+  unfamiliar: ({ now }) => now?.familiarity ?? Number.MAX_VALUE,
+};
+
+function photoTitle(entry) {
+  const { name, now, verdict } = entry;
+  const file = name.split(/[\\/]/).pop();
+  if (!now) return file;
+  const answer = `${now.unknown ? "None of these; nearest " : ""}${now.prediction} ${percent(now.confidence, 0)}`;
+  const truth = trueClass(entry) && entry.truth !== now.label ? `, truly ${trueClass(entry).class}` : "";
+  return `${isMistake(entry, now) ? "✗ " : ""}${file} — ${answer}${truth}${now === verdict ? "" : " (corrected)"}`;
+}
+
+function labelPhoto(entry) {
+  entry.option.text = entry.image.title = photoTitle(entry);
+  entry.image.classList.toggle("mistake", isMistake(entry, entry.now));
+  entry.image.classList.toggle("unknown", Boolean(entry.now?.unknown));
+}
+
+function countFilters() {
+  for (const option of byId("filter").options) {
+    const count = entries.filter(FILTERS[option.value]).length;
+    option.text = `${option.dataset.name} (${count.toLocaleString("en")})`;
+    option.hidden = option.disabled = !count && !option.selected;
+  }
+}
+
+// A correction renames its photo at once, but moves none until the next sort or filter.
+function setVerdict(number, verdict) {
+  entries[number].now = verdict;
+  labelPhoto(entries[number]);
+  countFilters();
+}
+
+function listPhotos() {
+  const [passes, key] = [FILTERS[byId("filter").value], ORDERS[byId("order").value]];
+  const [low, high] = byId("confidence").value.split(" ").map(Number);
+  const inRange = ({ now }) => !byId("confidence").value || (now && low <= now.confidence && now.confidence < high);
+  album.listed = range(entries.length)
+    .filter((number) => passes(entries[number]) && inRange(entries[number]))
+    .sort((a, b) => key(entries[a]) - key(entries[b]));
+  byId("photo").replaceChildren(...album.listed.map((number) => entries[number].option));
+  byId("strip").replaceChildren(...album.listed.map((number) => entries[number].image));
+  countFilters();
+  const none = album.listed.length === 0;
+  byId("no-photo").hidden = !none;
+  for (const id of ["previous", "photo", "next"]) byId(id).disabled = none;
+  if (!none) return openPhoto(album.listed[0]);
+  album.current = null;
+  byId("view").hidden = true;
+  byId("position").textContent = "0 of 0";
+}
+
+// Lists the photos that `holds` accepts, under a filter of this name.
+function openCell(name, holds) {
+  album.cell = { holds };
+  byId("filter").querySelector("[value=cell]").dataset.name = name;
+  byId("filter").value = "cell";
+  byId("confidence").value = "";
+  listPhotos();
+  byId("filter").focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+function markPosition(number) {
+  byId("position").textContent = `${album.listed.indexOf(number) + 1} of ${album.listed.length}`;
+  const [strip, { image }] = [byId("strip"), entries[number]];
+  for (const other of entries) other.image.classList.toggle("current", other.image === image);
+  strip.scrollLeft = image.offsetLeft - (strip.clientWidth - image.clientWidth) / 2;
+}
+
+// An entry that the first release wrote has no verdict, but its scores give one.
+async function fillVerdict(entry, number) {
+  if ("verdict" in entry) return;
+  const { vocabulary, scores } = await readPhoto(number);
+  entry.verdict = vocabulary.classes ? verdictOf(vocabulary, scores) : null;
+}
+
+async function offerPhotos() {
+  for (const [number, entry] of entries.entries()) {
+    await fillVerdict(entry, number);
+    entry.now = entry.verdict;
+    entry.option = new Option("", number);
+    entry.image = element("img", { src: entry.icon, alt: "", onclick: () => openPhoto(number) });
+    labelPhoto(entry);
+  }
+  const step = (by) => openPhoto(album.listed.at((byId("photo").selectedIndex + by) % album.listed.length));
+  byId("photo").addEventListener("change", () => step(0));
+  byId("previous").addEventListener("click", () => step(-1));
+  byId("next").addEventListener("click", () => step(1));
+  byId("choices").addEventListener("change", listPhotos);
+  byId("photos").hidden = byId("strip").hidden = entries.length < 2;
+  byId("choices").hidden = entries.length < 2 || !entries.some(({ verdict }) => verdict);
+  if (entries.length) listPhotos();
+}
