@@ -24,14 +24,12 @@ from oacbm_mm.errors import UserError, listed
 from oacbm_mm.evaluation.tables import summary_table
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.recipe import Options, Settings
-from oacbm_mm.inference.inferencer import ConceptInferencer
+from oacbm_mm.fitting.scored_report import report_scored, scorecard_lines
 from oacbm_mm.io import migrate_v1, run_dir
 from oacbm_mm.io.cache import tensor_key
 from oacbm_mm.io.storage import PathLike, digest, replacing
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
-from oacbm_mm.visualization.report import write_outputs
 
-REPORT_PHOTOS = 12
 OVERLAYS = 50
 
 _RESULTS = ("model.pth", "metrics.json", "report.html", "training/last_checkpoint")
@@ -113,9 +111,7 @@ def _train_and_report(cfg: Config, out: Path) -> dict[str, float]:
         if not model.exists():
             save_model(*_train(cfg, scored.tree, work_dir), model)
         metrics = _score(cfg, model, work_dir, out)
-    photos = _report_photos(scored)
-    print(f"Explaining {len(photos)} of the {len(scored)} scored photos.", flush=True)
-    write_outputs(ConceptInferencer(model).stream(photos, classify=bool(cfg.model.head)), out)
+    report_scored(cfg, model, scored, out)
     return metrics
 
 
@@ -130,13 +126,6 @@ def _with_bar(cfg: Config) -> Config:
     cfg = copy.deepcopy(cfg)
     cfg.custom_hooks = [*cfg.get("custom_hooks", ()), dict(type="ProgressBarHook")]
     return cfg
-
-
-def _report_photos(scored: Any) -> list[str]:
-    """Pick photos evenly. Unseen objects come last, since the head has no class for them."""
-    count = min(REPORT_PHOTOS, len(scored))
-    chosen = [scored.get_data_info(n * len(scored) // count) for n in range(count)]
-    return [one["img_path"] for one in sorted(chosen, key=scored.is_unseen)]
 
 
 def _train(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[str, Any]]:
@@ -166,9 +155,9 @@ def _score(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, flo
 
 
 def summary(metrics: Mapping[str, float], out: PathLike) -> str:
-    """Format the scores, and where the results are."""
+    """Format the scores, the commonest confusions, the findings, and where the results are."""
     nothing = "Nothing was scored: that takes masks, two classes, or keypoints with boxes."
     names = ("report.html", "overlays", "metrics.json", "model.pth", "config.py")
     paths = {name: Path(out, name).expanduser() for name in names}
     lines = [f"{Path(n).stem.title() + ':':9} {path}" for n, path in paths.items() if path.exists()]
-    return "\n".join(["", summary_table(metrics) or nothing, "", *lines])
+    return "\n".join(["", summary_table(metrics) or nothing, *scorecard_lines(out), "", *lines])

@@ -43,6 +43,7 @@ class ConceptInferencer:
         options: Changes to the model's config. `head.readout` and `head.concepts_per_class`
             choose among the heads that the checkpoint holds.
         fast: Run the towers on the CPU in int8, and decode large JPEGs at a reduced size.
+        cache: Read and keep the towers' output in the feature cache, as training does.
 
     Attributes:
         tree: The vocabulary for calls that name none.
@@ -55,6 +56,7 @@ class ConceptInferencer:
         device: str | torch.device | None = None,
         options: Mapping[str, Any] | None = None,
         fast: bool = False,
+        cache: bool = False,
     ) -> None:
         self._fast, options = fast, dict(options or {})
         if fast:
@@ -62,7 +64,7 @@ class ConceptInferencer:
         name = shipped.CLASSIFIER if model is None else model
         path, self._device = shipped.model_path(name), _device(device)
         wanted = {key: options.pop(f"head.{key}") for key in _HEAD_KEYS if f"head.{key}" in options}
-        self._model, self._about = load_model(path, options)
+        self._model, self._about = load_model(path, options, cache)
         self.input_size = tuple(self._about["preprocessing"]["size"])
         # An untrained head classifies by the tree's own weights, under any readout.
         untrained = [{"readout": readout} for readout in READOUTS]

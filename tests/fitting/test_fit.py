@@ -1,16 +1,21 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 
 from oacbm_mm.cli.main import main
-from oacbm_mm.concepts import read_tree
+from oacbm_mm.concepts import ConceptTree, Row, read_tree
 from oacbm_mm.concepts.draft import pipeline
 from oacbm_mm.engine import ProgressBarHook, runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting import fit as fitting
+from oacbm_mm.fitting import train_and_report
 from oacbm_mm.fitting.fit import fit
+from oacbm_mm.models.backbones.tower import PretrainedTower
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from tests.concepts.draft.mocks import Scripted
 from tests.datasets.miniatures import square, write_coco, write_photo
 
@@ -169,6 +174,35 @@ def test_class_folders_get_a_template_and_then_a_classifier(tmp_path, alone, cap
     assert any("System environment" in log.read_text() for log in out.glob("training/*/*.log"))
     assert (out / "concepts.csv").read_text() == mine
     assert [len(one["concepts"]) for one in load(out / "explanations.json")] == [2, 2]
+
+
+def test_the_report_shows_every_scored_photo_without_running_the_towers_again(
+    tmp_path, alone, monkeypatch, quick_runner
+):
+    data, val, out = write_folders(tmp_path / "food"), tmp_path / "val", tmp_path / "out"
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 1300, 3), np.uint8))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for name in ("apple_pie", "waffles"):  # One photo under both names, so one is a mistake.
+        (val / name).mkdir(parents=True)
+        noise.save(val / name / "large.jpg", exif=exif)
+    tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
+    report = train_and_report.report_scored
+
+    def report_from_the_cache(*args):
+        monkeypatch.setattr(PretrainedTower, "run", None)
+        monkeypatch.setattr(ConceptBottleneckHead, "findings", ["No crust."], raising=False)
+        report(*args)
+
+    monkeypatch.setattr(train_and_report, "report_scored", report_from_the_cache)
+    metrics = fit(data, out, tree, val, epochs=1, size=64, options=alone)
+    wrong, right = load(out / "explanations.json")
+    assert wrong["true_class"] != wrong["prediction"] == right["true_class"]
+    assert wrong["image"] == str(val / wrong["true_class"].replace(" ", "_") / "large.jpg")
+    assert (wrong["width"], wrong["height"], metrics["accuracy/top1"]) == (60, 1300, 50)
+    printed = train_and_report.summary(metrics, out)
+    assert f"{wrong['true_class']} taken for {wrong['prediction']}: 1 of 1" in printed
+    assert "No crust." in printed and "No crust." in (out / "report.html").read_text()
 
 
 def test_a_drafted_tree_on_a_frozen_grounder(cars, tmp_path, guided, monkeypatch):
