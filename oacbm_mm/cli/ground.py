@@ -32,5 +32,5 @@ def run(args: argparse.Namespace) -> int:
 
     inferencer = ConceptInferencer(args.model, tree, args.device, head_options(args), args.fast)
     if typed is not None:  # Again, now that the model's own spellings are known.
-        inferencer.tree = typed_tree(args.concept, inferencer.model.grounder.trained_tree, tree)
+        inferencer.tree = typed_tree(args.concept, inferencer.model.grounder.saved_tree, tree)
     return report(inferencer, photos, args, classify=False)

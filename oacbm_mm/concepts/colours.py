@@ -1,5 +1,7 @@
 """Which attributes name a plain colour."""
 
+from functools import lru_cache
+
 from .tree import Concept
 from .words import words
 
@@ -19,6 +21,7 @@ _NAMES = {words(name)[0]: _ALIKE.get(name, name) for name in (*COLOURS, *_ALIKE)
 _FILLERS = frozenset(words("above below bright plain colour color coloured colored"))
 
 
+@lru_cache(maxsize=2**16)
 def colour_of(concept: Concept) -> str:
     """Return the one of `COLOURS` that the attribute names and says no more than, or "".
 

@@ -40,7 +40,8 @@ class CUBDataset(ConceptDataset):
     """CUB-200-2011, `train` or `test`, with keypoints, boxes and attributes.
 
     Args:
-        attribute_level: "class" for the species' soft targets, "image" for each photo's own.
+        attribute_level: "class" for the species' soft targets, "image" for each photo's own,
+            "both" for the photo's own where the data has them and else its species'.
         exclude: The stems of photos to leave out, or the config of a data set whose photos to
             leave out. `metainfo["excluded"]` counts them.
     """

@@ -1,14 +1,15 @@
-"""Hands each data set's tree to the model, and describes the model in its checkpoints."""
+"""Hands each data set's tree to the model, has it fitted, and describes it in checkpoints."""
 
 import gc
 from typing import Any
 
 from mmengine.hooks import Hook
 from mmengine.model import is_model_wrapper
-from mmengine.runner import Runner
+from mmengine.runner import IterBasedTrainLoop, Runner
 from torch import nn
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.engine.fitting import fit_model
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.base_grounder import BaseGrounder
 from oacbm_mm.models.checkpoints import check_fit, describe
@@ -20,14 +21,18 @@ from oacbm_mm.registry import register
 
 @register("HOOKS")
 class VocabularyHook(Hook):
-    """Gives the tree to a model that holds a `Grounder` or our neck, and leaves others alone."""
+    """Gives the tree to a model that holds a `Grounder` or our neck, and leaves others alone.
+
+    The stages that are fitted at once are fitted before each validation, and as training ends.
+    """
 
     priority = "HIGHEST"
+    _fitted_at: int | None = None  # The step of the last fit. None outside training.
 
     def before_train(self, runner: Runner) -> None:
         if not any(isinstance(module, TextBank) for module in runner.model.modules()):
             return
-        tree = _tree(runner.train_dataloader)
+        tree, self._fitted_at = _tree(runner.train_dataloader), -1
         # DDP fixes the sizes of the gradients as it wraps, and the tree changes some of them.
         wrapped = is_model_wrapper(runner.model)
         if wrapped:
@@ -48,7 +53,25 @@ class VocabularyHook(Hook):
             self._validated = False
             _use(runner, runner.train_dataloader)
 
+    def after_train_iter(self, runner: Runner, *_: Any, **__: Any) -> None:
+        if self.is_last_train_iter(runner) and isinstance(runner.train_loop, IterBasedTrainLoop):
+            self._fit(runner, runner.iter + 1)
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        if runner.iter >= runner.max_iters:
+            self._fit(runner, runner.iter)
+
+    def after_train(self, runner: Runner) -> None:
+        self._fitted_at = None
+
+    def _fit(self, runner: Runner, step: int) -> None:
+        if self._fitted_at not in (None, step):
+            self._fitted_at = step
+            _use(runner, runner.train_dataloader)
+            fit_model(runner)
+
     def before_val(self, runner: Runner) -> None:
+        self._fit(runner, runner.iter)
         self._validated = True
         _use(runner, runner.val_dataloader)
 

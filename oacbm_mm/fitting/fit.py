@@ -22,7 +22,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
-from oacbm_mm.fitting.train_and_report import finish_run, results_in, start_run
+from oacbm_mm.fitting.train_and_report import began_uncalibrated, finish_run, results_in, start_run
 from oacbm_mm.io.run_dir import recorded_inputs
 from oacbm_mm.io.storage import PathLike, absolute
 from oacbm_mm.shipped import model_path
@@ -65,7 +65,11 @@ def fit(
     start = None if start_from is None else absolute(model_path(start_from))
     datasets = _dataset_settings(sources, tree, folder, seed)
     plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained)
-    if plan.kind == "class labels" and (~tree.unseen_objects).sum() < 2:
+    if began_uncalibrated(folder) or not recipe.can_calibrate(plan, options):
+        plan = replace(plan, calibrate=False)
+    if epochs and plan.fitted_at_once:
+        print("note: class labels are fitted at once, so --epochs changes nothing.")
+    if plan.kind == "class labels" and not plan.has_classes:
         raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
     settings = recipe.settings_for(plan)
     tuned_on = []

@@ -53,6 +53,8 @@ _GUIDANCE_PATCH = 14
 _DECODED_SIDE = 1024
 _MODEL = "oacbm_mm::_base_/models/oacbm_siglip2.py"
 _TOWER = "oacbm_mm::_base_/models/oacbm_tower_maps.py"
+_PROBES = "oacbm_mm::_base_/models/oacbm_probes.py"
+_FITTED = "oacbm_mm::_base_/schedules/fitted.py"
 _SCHEDULE = "oacbm_mm::_base_/schedules/adamw_cosine.py"
 _RUNTIME = "oacbm_mm::_base_/default_runtime.py"
 _HEADER = "# Written by oacbm. `oacbm train` and `oacbm test` run it as it is; edit a copy.\n"
@@ -67,6 +69,8 @@ class Plan:
         photos: How many photos training has.
         start: The checkpoint whose grounder training starts from.
         untrained: Describe the tower alone, with nothing to train.
+        calibrate: False to train the reader and the head by gradients, on the tower's own maps
+            where no part is labelled.
     """
 
     source: Source
@@ -79,6 +83,7 @@ class Plan:
     seed: int = 0
     start: Path | None = None
     untrained: bool = False
+    calibrate: bool = True
 
     @property
     def kind(self) -> str:
@@ -92,8 +97,20 @@ class Plan:
         return ON_A_GROUNDER if self.start and self.kind == "class labels" else RECIPES[self.kind]
 
     @property
-    def tower_alone(self) -> bool:
-        return self.untrained or (self.kind == "class labels" and not self.start)
+    def has_classes(self) -> bool:
+        return bool((~self.tree.unseen_objects).sum() > 1)
+
+    @property
+    def fitted_at_once(self) -> bool:
+        """Whether nothing is left for gradients to learn."""
+        return self.calibrate and self.kind == "class labels" and not self.untrained
+
+    @property
+    def base(self) -> str:
+        """The config of the model."""
+        if self.untrained or (self.kind == "class labels" and not self.start):
+            return _PROBES if self.fitted_at_once else _TOWER
+        return _MODEL
 
     @property
     def sided(self) -> bool:
@@ -102,13 +119,26 @@ class Plan:
         return any((twin != np.arange(len(twin))).any() for twin in twins)
 
 
+def can_calibrate(plan: Plan, options: Options) -> bool:
+    """False if the options say not to, or change a trained stage where a probe would stand."""
+    changes = options if isinstance(options, Mapping) else dict(_split(options or ()))
+    if str(changes.get("model.calibrate", True)).lower() in ("false", "0", "none"):
+        return False
+    stages = tuple(f"model.grounder.{stage}" for stage in ("neck", "mask_head", "adapter"))
+    return plan.base != _PROBES or not any(key.startswith(stages) for key in changes)
+
+
+def _split(options: Sequence[str]) -> list[tuple[str, str]]:
+    return [(key, value) for key, _, value in (option.partition("=") for option in options)]
+
+
 def settings_for(plan: Plan) -> Settings:
     """Choose the config's contents: its `_base_` files, and what differs from those."""
     masks, recipe = plan.kind == "masks", plan.recipe
     metrics = ["HIoUMetric"] if masks else ["PointingMetric"] if plan.source.has_points else []
-    base = _TOWER if plan.tower_alone else _MODEL
+    schedules = [] if plan.untrained else [_FITTED if plan.fitted_at_once else _SCHEDULE]
     settings: Settings = {
-        "_base_": [base, _RUNTIME] if plan.untrained else [base, _SCHEDULE, _RUNTIME],
+        "_base_": [plan.base, *schedules, _RUNTIME],
         "default_scope": "mmseg" if masks else "mmpretrain",
         "randomness": dict(seed=plan.seed),
         "model": _model(plan),
@@ -117,14 +147,15 @@ def settings_for(plan: Plan) -> Settings:
     }
     if plan.untrained:
         return {**settings, "test_cfg": dict(type="TestLoop"), "training_free": True}
-    epochs = min(max(round(recipe.visits / plan.photos), MIN_EPOCHS), MAX_EPOCHS)
-    settings |= {
-        "train_dataloader": _loader(plan, training=True),
-        "train_cfg": dict(max_epochs=plan.epochs or epochs),
-        "optim_wrapper": dict(optimizer=dict(lr=recipe.lr)),
-        "auto_scale_lr": dict(base_batch_size=recipe.batch_size),
-        "val_cfg": None,  # The last epoch is kept, so the scored photos choose nothing.
-    }
+    settings["train_dataloader"] = _loader(plan, training=True)
+    if not plan.fitted_at_once:
+        epochs = min(max(round(recipe.visits / plan.photos), MIN_EPOCHS), MAX_EPOCHS)
+        settings |= {
+            "train_cfg": dict(max_epochs=plan.epochs or epochs),
+            "optim_wrapper": dict(optimizer=dict(lr=recipe.lr)),
+            "auto_scale_lr": dict(base_batch_size=recipe.batch_size),
+            "val_cfg": None,  # The last epoch is kept, so the scored photos choose nothing.
+        }
     if plan.start:  # Its class head may be missing, or of no use here.
         settings |= {"load_from": str(plan.start), "partial_load": True}
     return settings
@@ -135,13 +166,15 @@ def _model(plan: Plan) -> Settings:
     model: Settings = dict(type=kind, grounder=_grounder(plan))
     if plan.kind == "keypoints" and not plan.untrained:
         model |= dict(head=dict(joint=True), loss=dict(what=10.0))
-    if (~plan.tree.unseen_objects).sum() < 2:
+    if not plan.has_classes:
         model["head"] = None
+    elif plan.calibrate and not plan.untrained:
+        model["calibrate"] = True
     return model
 
 
 def _grounder(plan: Plan) -> Settings:
-    if plan.tower_alone:
+    if plan.base != _MODEL:
         return dict(backbone=dict(cache=True))
     if plan.kind == "class labels":
         return dict(frozen=True)

@@ -40,6 +40,11 @@ def results_in(out: Path) -> list[str]:
     return [name for name in _RESULTS if (out / name).exists()]
 
 
+def began_uncalibrated(out: Path) -> bool:
+    """Whether `out` holds a run that does not calibrate, as none of the first release does."""
+    return bool(results_in(out)) and run_dir.recorded_inputs(out).get("model.calibrate") != "True"
+
+
 def start_run(
     out: Path,
     settings: Settings,
@@ -104,13 +109,13 @@ def finish_run(cfg: Config, out: Path) -> dict[str, float]:
 
 def _train_and_report(cfg: Config, out: Path) -> dict[str, float]:
     scored = build_quietly(DATASETS, cfg, cfg.test_dataloader.dataset)
-    cfg, model, work_dir = _with_bar(cfg), out / "model.pth", out / "training"
+    cfg, model, work_dir = copy.deepcopy(cfg), out / "model.pth", out / "training"
     cfg.default_hooks.visualization.interval = -(-len(scored) // OVERLAYS)
     print(f"The logs are in {work_dir}.", flush=True)
     with redirect_stdout(io.StringIO()):  # MMEngine writes the same to its log file.
         if not model.exists():
             save_model(*_train(cfg, scored.tree, work_dir), model)
-        metrics = _score(cfg, model, work_dir, out)
+        metrics = _score(_with_bar(cfg), model, work_dir, out)
     report_scored(cfg, model, scored, out)
     return metrics
 
@@ -131,7 +136,7 @@ def _with_bar(cfg: Config) -> Config:
 def _train(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[str, Any]]:
     """Train or resume, and return the weights and their description."""
     if not cfg.get("training_free"):
-        saved = read_checkpoint(runs.train(cfg, work_dir=work_dir, resume=True))
+        saved = read_checkpoint(train_quietly(cfg, work_dir))
         return saved["state_dict"], saved["meta"]["oacbm"]
     set_random_seed(cfg.randomness.seed)
     model = build_quietly(MODELS, cfg, cfg.model)

@@ -14,26 +14,27 @@ from tqdm import tqdm
 from oacbm_mm import shipped
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
+from oacbm_mm.inference.editing import Editing
 from oacbm_mm.inference.inputs import Inputs, Picture, Source, named_sources, read_picture
 from oacbm_mm.inference.regions import Box, Mask, mask_cover, unit_box, upright_mask
 from oacbm_mm.inference.vocabularies import Concepts, as_tree, check_has_objects
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.layers.losses import box_cover
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.checkpoints import load_model, save_model
+from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.structures.explanation import Explanation, some_of
 from oacbm_mm.structures.features import ImageFeatures
-from oacbm_mm.structures.grounding import READOUTS, Objects
-from oacbm_mm.structures.rule import DecisionRule, find_concept
+from oacbm_mm.structures.grounding import READOUTS, Grounding, Objects
+from oacbm_mm.structures.rule import DecisionRule
 
 _BATCH_PHOTOS = 4
 _BATCH_MAPS = 128
 _HEAD_KEYS = ("readout", "concepts_per_class")
 
 
-class ConceptInferencer:
-    """Explains photos with a segmentor's or a classifier's checkpoint.
+class ConceptInferencer(Editing):
+    """Explains photos with a segmentor's or a classifier's checkpoint. `Editing` changes it.
 
     Args:
         model: A checkpoint's path, or a shipped model. By default `oacbm_mm::cub50`.
@@ -72,7 +73,7 @@ class ConceptInferencer:
         self.head.choose(name, **wanted)
         self.model.to(self._device)
         self._rules: dict[ConceptTree, DecisionRule] = {}  # Explanations share their weights.
-        own = self.model.grounder.trained_tree
+        own = self.model.grounder.saved_tree
         self.tree = self.model.tree if concepts is None else as_tree(concepts, own)
 
     @property
@@ -113,28 +114,8 @@ class ConceptInferencer:
             )
         return EncodedPhoto(self, read_picture(*sources[0], self.input_size, self._fast))
 
-    def switch_off(self, name: str) -> None:
-        """Let no class use the concept `part: attribute` from now on. `save` keeps this.
-
-        Under trained weights it then counts as always having its mean score from training.
-        """
-        self.head.switch_off(*self.tree.concepts[find_concept(self.tree, name)].key)
-        self.model.head, self._rules = self.head.to(self._device), {}
-
-    def save(self, path: PathLike) -> None:
-        """Write a checkpoint with the concepts that are off and the head that was chosen."""
-        config, variants = dict(self._about["model"]), self.head.variants
-        if self.model.head is not None:
-            own = config.get("head") or {"type": "ConceptBottleneckHead"}
-            config["head"] = {**own, **variants[self.head.chosen], "variants": [*variants.values()]}
-        try:
-            save_model(self.model.state_dict(), {**self._about, "model": config}, path)
-        except (OSError, RuntimeError) as error:  # torch.save reports a bad place as the latter.
-            cause = getattr(error, "strerror", None) or error
-            raise UserError(f"{path} cannot be written: {cause}. Choose another file.") from None
-
     def _vocabulary(self, concepts: Concepts | None, classify: bool) -> ConceptTree:
-        own = self.model.grounder.trained_tree
+        own = self.model.grounder.saved_tree
         tree = self.tree if concepts is None else as_tree(concepts, own)
         if classify:
             check_has_objects(tree)
@@ -162,6 +143,11 @@ class ConceptInferencer:
         while batch := list(islice(pictures, size)):
             yield from self._explain(batch, self._encode(batch), tree, classify)
 
+    def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
+        pictures = self._pictures(list(named_sources(inputs)), None)
+        while batch := list(islice(pictures, _BATCH_PHOTOS)):
+            yield from self.model.groundings(self._encode(batch), tree)
+
     @torch.no_grad()
     def _encode(self, pictures: Sequence[Picture]) -> list[ImageFeatures]:
         pixels = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
@@ -180,6 +166,7 @@ class ConceptInferencer:
         """Run the stages that follow the towers, on one object a photo."""
         if classify and tree not in self._rules:
             self._rules = {tree: self.head.rule(tree)}
+        rule = self._rules[tree] if classify else None
         notes, explanations = (*self._notes(tree, classify), *notes), []
         each = (one for some in self.model.groundings(views, tree, objects) for one in some)
         for picture, grounding in zip(pictures, each, strict=True):
@@ -188,6 +175,7 @@ class ConceptInferencer:
             least = 0 if self.model.grounder.trained.value["queries"] else 1
             visibility = np.full(len(tree.parts), least, dtype=np.float32)
             np.maximum.at(visibility, tree.part_of, _array(grounding.parts.presence[0])[map_of])
+            likeness = None if rule is None else self.head.likeness(grounding, rule)
             explanation = Explanation(
                 image=picture.name,
                 size=picture.frame.size,
@@ -198,9 +186,11 @@ class ConceptInferencer:
                 map_of=map_of,
                 object_mask=_array(grounding.objects.masks[0, 0]),
                 visibility=visibility,
-                rule=self._rules[tree] if classify else None,
+                rule=rule,
                 readout=self.head.readout,
                 extra_notes=notes,
+                doubtful_parts=self.model.grounder.doubtful_parts(tree),
+                likeness=None if likeness is None else likeness.item(),
             )
             explanations.append(explanation)
         return explanations

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from oacbm_mm.concepts.edits import respelled
 from oacbm_mm.concepts.files import parse_concept, read_tree
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.records import check_size
@@ -16,12 +17,12 @@ _TYPED = "The list of typed concepts"
 
 
 def as_tree(concepts: Concepts, known: ConceptTree | None = None) -> ConceptTree:
-    """The tree itself, the tree in a file, or a tree of `part: attribute` strings."""
-    if isinstance(concepts, ConceptTree):
-        return concepts
+    """Take a tree, a tree's file or `part: attribute` strings, spelled as `known` spells them."""
     if isinstance(concepts, str | os.PathLike):
-        return read_tree(concepts)
-    return typed_tree(concepts, known)
+        concepts = read_tree(concepts)
+    if not isinstance(concepts, ConceptTree):
+        return typed_tree(concepts, known)
+    return concepts if known is None else respelled(concepts, known)
 
 
 def typed_tree(

@@ -31,6 +31,18 @@ class Linear(NamedTuple):
         return Linear(self.weight / scale, self.bias - (self.weight / scale) @ shift)
 
 
+def rank_in_class(labels: Tensor) -> Tensor:
+    """(N,) how many photos of its class come before each photo."""
+    order = labels.argsort(stable=True)
+    return order.argsort() - torch.searchsorted(labels[order], labels)
+
+
+def folds(labels: Tensor) -> list[Tensor]:
+    """Give (N,) masks that each hold a share of every class. A class's only photo is never held."""
+    rank, spare = rank_in_class(labels), labels.bincount()[labels] > 1
+    return [held for fold in range(_FOLDS) if (held := spare & (rank % _FOLDS == fold)).any()]
+
+
 def cross_validated(
     settings: Sequence[Setting], labels: Tensor, right: Callable[[Setting, Tensor], Tensor]
 ) -> Setting:
@@ -39,12 +51,9 @@ def cross_validated(
     Args:
         right: Fits on the photos that an (N,) mask does not hold, and marks those that it does.
     """
-    order = labels.argsort(stable=True)
-    rank = order.argsort() - torch.searchsorted(labels[order], labels)
-    spare = labels.bincount()[labels] > 1
-    folds = [held for fold in range(_FOLDS) if (held := spare & (rank % _FOLDS == fold)).any()]
+    every = folds(labels)
     bar = tqdm(settings, "Cross-validating", unit=" settings", delay=3, leave=False)
-    return max(bar, key=lambda one: sum(int(right(one, held).sum()) for held in folds))
+    return max(bar, key=lambda one: sum(int(right(one, held).sum()) for held in every))
 
 
 def _standard(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

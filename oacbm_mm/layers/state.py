@@ -22,6 +22,37 @@ class Resizable(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
+class Fitted(Resizable):
+    """State that is empty until it is fitted, and that a checkpoint may therefore lack.
+
+    A subclass keeps `about`, plain data that is None while it is empty.
+    """
+
+    def __init__(self, *buffers: str) -> None:
+        super().__init__()
+        self.about = JsonBuffer()
+        for name in buffers:
+            self.register_buffer(name, torch.empty(0))
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.about.value is not None
+
+    def store(self, about: Any, **buffers: Tensor) -> None:
+        self.about.set(about)
+        for name, values in buffers.items():
+            setattr(self, name, values.float().contiguous().to(self.about.data.device))
+
+    def clear(self) -> None:
+        self.store(None, **{name: torch.empty(0) for name, _ in self.named_buffers(recurse=False)})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if not any(key.startswith(prefix) for key in state_dict):
+            self.clear()
+            state_dict.update(self.state_dict(prefix=prefix))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
 class JsonBuffer(Resizable):
     """Plain data, `value`, that travels in a state dict, as a tensor of JSON bytes."""
 

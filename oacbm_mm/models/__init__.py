@@ -8,7 +8,9 @@ from .grounder import Grounder
 from .heads.bottleneck import ConceptBottleneckHead
 from .losses.grounding_loss import GroundingLoss
 from .mask_heads.hc_head import HCMaskHead
+from .mask_heads.probe import ProbeMaskHead
 from .necks.cost_aggregation import CostAggregationNeck
+from .necks.probe import ProbeNeck
 from .readers.attribute import AttributeReader
 from .readers.joint import JointReader
 from .readers.zero_shot import ZeroShotReader
@@ -29,6 +31,8 @@ __all__ = [
     "OACBMClassifier",
     "OACBMSegmentor",
     "PhotoPreprocessor",
+    "ProbeMaskHead",
+    "ProbeNeck",
     "ProjectedBackbone",
     "TowerTextEncoder",
     "ZeroShotReader",

@@ -12,9 +12,11 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import peak_points
+from oacbm_mm.models import fitting
 from oacbm_mm.models.base_grounder import Config
 from oacbm_mm.models.data_preprocessor import PhotoPreprocessor
 from oacbm_mm.models.tta import mean_with_mirror
+from oacbm_mm.structures.examples import Batches
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Grounding, Objects
 
@@ -27,6 +29,8 @@ class ConceptModel(BaseModel):
         head: The config of a `ConceptBottleneckHead`, or None to have no classes.
         loss: The config of a `GroundingLoss`.
         flip_tta: Average each prediction with that of the mirrored photo.
+        calibrate: Fit the reader and the head once the maps are trained, and not by gradients
+            beside them. Scores and classes then have true probabilities, and photos can be unknown.
     """
 
     def __init__(
@@ -37,13 +41,16 @@ class ConceptModel(BaseModel):
         flip_tta: bool = False,
         data_preprocessor: Config | None = None,
         init_cfg: Config | None = None,
+        calibrate: bool = False,
     ) -> None:
         # Not `super()`: the stacks' base classes differ in their arguments, and add only methods.
         BaseModel.__init__(self, data_preprocessor or PhotoPreprocessor(), init_cfg)
         self.grounder = MODELS.build(grounder)
         self.head = None if head is None else MODELS.build(head)
         self.supervision = MODELS.build({"type": "GroundingLoss", **(loss or {})})
-        self.flip_tta = flip_tta
+        self.flip_tta, self.calibrate = flip_tta, calibrate
+        for stage in filter(None, [self.grounder.reader, self.head] if calibrate else []):
+            stage.requires_grad_(False)
 
     @property
     def tree(self) -> ConceptTree:
@@ -52,6 +59,18 @@ class ConceptModel(BaseModel):
     def set_vocabulary(self, tree: ConceptTree) -> None:
         """Predict this tree's concepts and objects from now on. No training is needed."""
         self.grounder.set_vocabulary(tree)
+
+    @property
+    def needs_fitting(self) -> bool:
+        return self.calibrate or fitting.has_probes(self)
+
+    @torch.no_grad()
+    def fit(self, batches: Batches) -> None:
+        """Fit the stages that gradients do not train, in their order."""
+        if fitting.has_probes(self):
+            fitting.fit_probes(self, batches)
+        if self.calibrate:
+            fitting.calibrate(self, batches)
 
     def encode(self, inputs: Tensor) -> list[ImageFeatures]:
         """Encode each view of the photos: themselves and, under `flip_tta`, their mirrors."""
@@ -109,7 +128,8 @@ class ConceptModel(BaseModel):
         grounder = self.grounder
         grounding = grounder.ground(grounder.encode(inputs), self.tree.seen())
         losses = self.supervision(grounding, data_samples, self.tree, grounder.reader)
-        if self.head is not None and all("gt_label" in sample for sample in data_samples):
+        labelled = all("gt_label" in sample for sample in data_samples)
+        if self.head is not None and labelled and not self.calibrate:
             if "loss_where" in losses:
                 # Else presence learns the class of each training photo, and not only what it shows.
                 grounding = replace(grounding, scores=grounder.reader.with_fixed_maps(grounding))
@@ -118,6 +138,8 @@ class ConceptModel(BaseModel):
             raise UserError(
                 "The photos have no label that this model can learn from. Check that the training "
                 "pipeline has LoadConceptAnnotations, and that the grounder is not frozen."
+                + " With no maps to train, set train_cfg.type=FittingLoop."
+                * self.calibrate
             )
         return losses
 

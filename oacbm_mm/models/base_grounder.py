@@ -60,9 +60,14 @@ class BaseGrounder(BaseModule):
         return self.trained.tree
 
     @property
+    def saved_tree(self) -> ConceptTree | None:
+        """The tree of training, with any edits that were saved."""
+        return self.trained.edited or self.trained.tree
+
+    @property
     def tree(self) -> ConceptTree:
-        """The vocabulary that was set, or else the one of training."""
-        if tree := self._tree or self.trained_tree:
+        """The vocabulary that was set, or else the saved one."""
+        if tree := self._tree or self.saved_tree:
             return tree
         raise UserError(
             "The model has no concept tree. Call set_vocabulary(tree), load a checkpoint, "
@@ -73,11 +78,20 @@ class BaseGrounder(BaseModule):
         self.text.rows(tree)
         self._tree = tree
 
+    def save_vocabulary(self, tree: ConceptTree) -> None:
+        """Set the vocabulary, and have checkpoints keep it in place of the one of training."""
+        self.set_vocabulary(tree)
+        self.trained.update(edited=tree.to_records())
+
     def start_training(self, tree: ConceptTree) -> None:
         """Size what depends on the vocabulary, and note what training will have seen."""
         self.reader.start_training(tree)
-        self.trained.update(tree)
+        self.trained.update(tree, edited=None)
         self.set_vocabulary(tree)
+
+    def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:
+        """Name the parts whose maps the neck does not trust."""
+        return ()
 
     def prunes(self, tree: ConceptTree) -> bool:
         """Whether photos are best grounded one by one, each with its likely parts alone."""

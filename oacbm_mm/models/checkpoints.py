@@ -16,7 +16,7 @@ from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # All that a file may have built. A registry imports a dotted name or an unknown scope, and some
 # stock models run code from a hub.
 _SCOPES = ("mmseg", "mmpretrain")
@@ -30,7 +30,7 @@ _OUR_TYPES = (
     *_MODELS,
     *("Grounder", "CLIPBackbone", "TowerTextEncoder", "LlamaConceptEncoder", "HCMaskHead"),
     *("CostAggregationNeck", "AttributeReader", "ConceptBottleneckHead", "GroundingLoss"),
-    *("PhotoPreprocessor", "JointReader", "ZeroShotReader"),
+    *("PhotoPreprocessor", "JointReader", "ZeroShotReader", "ProbeMaskHead", "ProbeNeck"),
 )
 
 

@@ -12,6 +12,8 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.adapter import FeatureAdapter
 from oacbm_mm.models.base_grounder import BaseGrounder, Config
+from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
+from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.registry import register
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Objects, PartMaps
@@ -25,8 +27,8 @@ class Grounder(BaseGrounder):
     Args:
         backbone: `CLIPBackbone`, or a stock one inside `ProjectedBackbone`.
         concept_encoder: `TowerTextEncoder` or `LlamaConceptEncoder`.
-        neck: `CostAggregationNeck`.
-        mask_head: `HCMaskHead`. With None, the whole photo is the object.
+        neck: `CostAggregationNeck`, or `ProbeNeck` where no part is labelled.
+        mask_head: `HCMaskHead` or `ProbeMaskHead`. With None, the whole photo is the object.
         adapter: The arguments of a `FeatureAdapter`. With None, the neck and the mask head read
             the towers' features as they are.
         attributes: The reader, such as `AttributeReader`. With None, it is `ZeroShotReader` for
@@ -64,6 +66,8 @@ class Grounder(BaseGrounder):
         self.neck = _build(neck, guidance_channels=width, text_channels=text)
         width = self.adapter.width if self.adapter else both
         self.mask_head = _build(mask_head, in_channels=width, text_channels=text, loss_decode=())
+        if self.adapter and any(isinstance(x, ProbeMaskHead | ProbeNeck) for x in self.children()):
+            raise UserError("A probe reads the towers' own features. Set grounder.adapter=None.")
         if frozen:
             self.requires_grad_(False)
         self.attributes = _build(_reader(self.neck.queries, attributes), in_channels=both)
@@ -79,12 +83,16 @@ class Grounder(BaseGrounder):
             module.eval()
         return self
 
+    def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:
+        return self.neck.doubtful(tree) if isinstance(self.neck, ProbeNeck) else ()
+
     def prunes(self, tree: ConceptTree) -> bool:
         """Whether this tree has so many parts, and more than training had, that most are absent."""
         own = self.trained_tree if self.trained.value["queries"] else None
         if not (self.keep_parts and own and self.reader.prunable) or self.training:
             return False
-        return len(tree.parts) > max(2 * self.keep_parts, len(own.parts))
+        many = len(tree.parts) > max(2 * self.keep_parts, len(own.parts))
+        return many and not isinstance(self.neck, ProbeNeck)
 
     def encode(self, inputs: Tensor) -> ImageFeatures:
         features = super().encode(inputs)

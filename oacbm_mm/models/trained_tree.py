@@ -10,7 +10,10 @@ from oacbm_mm.layers.state import JsonBuffer
 
 
 class TrainedTree(JsonBuffer):
-    """A tree, or None before training, and any other `fields` that a checkpoint must keep."""
+    """A tree, or None before training, and any other `fields` that a checkpoint must keep.
+
+    The field `edited` may hold the records of a second tree: the first, as a user has changed it.
+    """
 
     def __init__(self, **fields: Any) -> None:
         super().__init__({"tree": None, **fields})
@@ -20,8 +23,10 @@ class TrainedTree(JsonBuffer):
 
     def _decode(self) -> None:
         super()._decode()
-        records = self.value["tree"]
-        self.tree = ConceptTree.from_records(records, "the model's tree") if records else None
+        self.tree, self.edited = (
+            ConceptTree.from_records(records, "the model's tree") if records else None
+            for records in (self.value["tree"], self.value.get("edited"))
+        )
         self._untrained: dict[ConceptTree, Tensor] = {}
 
     def untrained(self, tree: ConceptTree) -> Tensor:

@@ -67,6 +67,7 @@ class Explanation:
         corrections: The scores that a user set, by concept name. `scores` already holds them.
         extra_notes: Sentences to add to `notes`.
         doubtful_parts: The parts whose maps cannot be trusted.
+        likeness: The familiarity, from a model that measures it.
     """
 
     image: str
@@ -83,6 +84,7 @@ class Explanation:
     corrections: Mapping[str, float] = field(default_factory=dict)
     extra_notes: tuple[str, ...] = ()
     doubtful_parts: tuple[str, ...] = ()
+    likeness: float | None = None
 
     def __post_init__(self) -> None:
         count = len(self.tree.concepts)
@@ -137,8 +139,12 @@ class Explanation:
 
     @property
     def familiarity(self) -> float:
-        """A number that is higher the more the photo is like a known class."""
-        return self.logit
+        """A number that is higher the more the photo is like a known class.
+
+        It is 1 for a typical photo, and no correction moves it. A model that was not calibrated
+        gives its largest logit instead.
+        """
+        return self.logit if self.likeness is None else self.likeness
 
     @property
     def unknown(self) -> bool:

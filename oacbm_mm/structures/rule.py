@@ -69,13 +69,27 @@ class DecisionRule:
             if not 0 <= cls < len(self.classes):
                 raise UserError(f"There is no class {cls}. Use 0 to {len(self.classes) - 1}.")
             return int(cls)
-        found = _matches(cls, self.classes, "class")
-        if len(found) > 1:
-            raise UserError(
-                f"{len(found)} classes are named {cls!r}. "
-                f"Give one by its number: {', '.join(map(str, found))}."
-            )
-        return found[0]
+        return find_class(self.classes, cls)
+
+
+def find_class(classes: Sequence[str], name: str) -> int:
+    """The number of the class of this name, in any case and spacing."""
+    found = _matches(name, classes, "class")
+    if len(found) > 1:
+        raise UserError(
+            f"{len(found)} classes are named {name!r}. "
+            f"Give one by its number: {', '.join(map(str, found))}."
+        )
+    return found[0]
+
+
+def shared_weight(weight: NDArray[np.float64], owned: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """(K,) the mean of (C, K) weights, kept between those of a concept's owners and the others'.
+
+    So where the weights keep the tree's signs, the evidence does too.
+    """
+    low, high = np.where(owned, -np.inf, weight).max(0), np.where(owned, weight, np.inf).min(0)
+    return np.where(low <= high, weight.mean(axis=0).clip(low, high), weight.mean(axis=0))
 
 
 def find_concept(tree: ConceptTree, name: str) -> int:

@@ -63,20 +63,22 @@ def read_photos(root: Path) -> dict[int, tuple[str, Path, str]]:
 
 
 def read_cub(path: Path, split: str | None = None, attribute_level: str = "class") -> Source:
-    """Read `train` or `test`, with attribute targets for each "class" or each "image"."""
+    """Read `train` or `test`. `CUBDataset` describes `attribute_level`."""
     root, split = require_root(path), split or "train"
     if split not in _SPLITS:
         raise UserError(f"{root} has no split {split!r}. Use 'train' or 'test'.")
-    if attribute_level not in ("class", "image"):
-        raise UserError(f"attribute_level is {attribute_level!r}. Use 'class' or 'image'.")
+    if attribute_level not in ("class", "image", "both"):
+        raise UserError(f"attribute_level is {attribute_level!r}. Use 'class', 'image' or 'both'.")
     files = _attribute_files(root)
     tree, targets = read_cub_attributes(*files)
     sides = _IdTable(root / "train_test_split.txt", int)
     photos = {n: photo for n, photo in read_photos(root).items() if sides[n] == _SPLITS[split]}
+    attributes = {n: targets[tree.object_index[photo[2]]] for n, photo in photos.items()}
     if attribute_level == "image":
         attributes = _image_attributes(root, files, list(photos))
-    else:
-        attributes = {n: targets[tree.object_index[photo[2]]] for n, photo in photos.items()}
+    elif attribute_level == "both" and find_answers(root):
+        own = _image_attributes(root, files, list(photos))
+        attributes = {n: np.where(own[n] >= 0, own[n], attributes[n]) for n in photos}
     source = Source("cub", root, split=split, splits=tuple(_SPLITS), lenient=True)
     source.own_tree, source.attribute_concepts = (lambda: tree), tree.concepts
     source.objects = tree.object_ids

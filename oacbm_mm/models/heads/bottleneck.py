@@ -1,6 +1,8 @@
 """From concept scores to classes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,23 @@ from torch import Tensor, nn
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.cache import tensor_key
+from oacbm_mm.layers.blocks import positions
+from oacbm_mm.layers.discriminant import calibrated_head
 from oacbm_mm.layers.losses import distillation
 from oacbm_mm.layers.pooling import softmax_pool
+from oacbm_mm.models.heads.edits import TreeMatch, Weights, edited_weights
+from oacbm_mm.models.heads.familiarity import Familiarity
+from oacbm_mm.models.heads.kept_scores import KeptScores
 from oacbm_mm.models.heads.linear import ConceptLinear
 from oacbm_mm.models.trained_tree import TrainedTree
 from oacbm_mm.registry import register
+from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import READOUTS, Grounding
-from oacbm_mm.structures.rule import DecisionRule
+from oacbm_mm.structures.rule import DecisionRule, shared_weight
 
 Features = Grounding | Sequence[Tensor]
+_tree_match = lru_cache(maxsize=4)(TreeMatch)
 
 
 @register("MODELS")
@@ -43,6 +53,9 @@ class ConceptBottleneckHead(BaseModule):
         distil: The weight of a loss that draws each sparse layer's probabilities towards those of
             the dense layer of its readout, where there is one.
         prefer_positive: Let pruning keep the evidence for a class, rather than that against it.
+        signed: In a model that calibrates, keep the tree's word: a concept that a class owns never
+            counts against it, and no other counts for it. False for a free head. Such a model has
+            no class loss, so `joint`, `loss_weight`, `label_smoothing` and `distil` do nothing.
     """
 
     def __init__(
@@ -58,6 +71,7 @@ class ConceptBottleneckHead(BaseModule):
         distil: float = 0.0,
         prefer_positive: bool = False,
         init_cfg: Mapping[str, Any] | None = None,
+        signed: bool = True,
     ) -> None:
         super().__init__(init_cfg)
         self.loss_weight, self.label_smoothing, self.distil = loss_weight, label_smoothing, distil
@@ -71,7 +85,13 @@ class ConceptBottleneckHead(BaseModule):
         if unknown := self.joint - kinds.keys():
             raise UserError(f"head.joint names {min(unknown)!r}. Use some of {', '.join(kinds)}.")
         self.trained = TrainedTree(off=[])
-        self._matches: dict[tuple[ConceptTree, ConceptTree], tuple[Tensor, Tensor] | None] = {}
+        self.signed, self.kept, self.familiarity = signed, KeptScores(), Familiarity()
+        self._latest: tuple[Any, Weights] | None = None
+
+    @property
+    def findings(self) -> list[str]:
+        """Sentences on where the training photos contradicted the tree."""
+        return self.trained.value.get("findings", [])
 
     @property
     def readout(self) -> str:
@@ -87,10 +107,29 @@ class ConceptBottleneckHead(BaseModule):
 
     def start_training(self, tree: ConceptTree) -> None:
         """Start from the tree's own weights, unless this very tree is being trained on already."""
-        if tree != self.trained.tree:
+        was_fitted = self.kept.is_fitted
+        self.kept.clear()
+        self.familiarity.clear()
+        if tree != self.trained.tree or was_fitted:
             for layer in self.layers.values():
                 layer.reset(tree_weights(tree.seen()) if tree.objects else torch.zeros(1, 1))
-            self.trained.update(tree, off=[])
+            off = self.trained.value["off"] if tree == self.trained.tree else []
+            self.trained.update(tree, off=off, findings=[])
+
+    def fit(self, examples: Examples, findings: Sequence[str] = ()) -> None:
+        """Fit every layer at once, on scores of the tree's seen concepts."""
+        assert self.trained.tree is not None
+        tree = self.trained.tree.seen()
+        signs = torch.where(torch.as_tensor(tree.ownership), 1, -1) * self.signed
+        for name, layer in self.layers.items():
+            scores = examples.scores.under(name.partition("-")[0])
+            variance, mean = torch.var_mean(scores, dim=0, correction=0)
+            settings = signs, layer.keep, layer.prefer_positive
+            linear = calibrated_head(scores - mean, examples.labels, *settings)
+            layer.store(Weights(*linear, mean, variance))
+        self.kept.fit(examples)
+        self.familiarity.fit(examples.scores.patch, examples.features, examples.labels, tree)
+        self.trained.update(findings=list(findings))
 
     def choose(self, source: object, **wanted: Any) -> None:
         """Classify with the layer that has these settings and is most like the present one."""
@@ -102,31 +141,83 @@ class ConceptBottleneckHead(BaseModule):
             )
         self.chosen = max(fits, key=lambda name: len(variants[name].items() & now.items()))
 
-    def switch_off(self, part: str, attribute: str) -> None:
-        """Let no class use this concept any more. Checkpoints remember it."""
-        self.trained.update(off=[*self.trained.value["off"], [part, attribute]])
+    def switch(self, part: str, attribute: str, on: bool) -> None:
+        """Let the classes use this concept, or let none. Checkpoints remember it."""
+        others = [key for key in self.trained.value["off"] if key != [part, attribute]]
+        self.trained.update(off=others if on else [*others, [part, attribute]])
 
     def allowed(self, tree: ConceptTree) -> Tensor:
         """(K,) false for each concept that is switched off."""
         off = set(map(tuple, self.trained.value["off"]))
         return torch.tensor([concept.key not in off for concept in tree.concepts])
 
+    def _match(self, tree: ConceptTree) -> TreeMatch | None:
+        """None if the weights have nothing to say of this tree."""
+        own = self.trained.tree
+        if not (own and own.seen().objects and (match := _tree_match(own.seen(), tree)).labels):
+            return None
+        described = self.kept.is_fitted and (match.columns >= 0).float().mean() >= 0.5
+        return match if described or (match.rows >= 0).any() else None
+
+    def _weights(self, name: str, match: TreeMatch, photos: Examples | None = None) -> Weights:
+        layer, readout, shown = self.layers[name], name.partition("-")[0], {}
+        if photos is not None:
+            scores = photos.scores.under(readout)
+            shown = {int(label): scores[photos.labels == label] for label in photos.labels.unique()}
+        return edited_weights(layer.weights(), match, self.kept.under(readout), layer.keep, shown)
+
     @torch.no_grad()
     def rule(self, tree: ConceptTree) -> DecisionRule:
-        """Return the trained weights if `tree` is the model's, in any order; else the tree's."""
-        own, layer = self.trained.tree, self.layers[self.chosen]
-        if own and (own, tree) not in self._matches:
-            self._matches = {(own, tree): _match(own, tree)}
-        if not (own and (match := self._matches[own, tree])):
+        """Return the trained weights, matched by name, or else the tree's own.
+
+        A concept that is switched off, or that `tree` lacks, counts as having its ordinary score.
+        """
+        if (match := self._match(tree)) is None:
             weight = tree_weights(tree) * self.allowed(tree)
             return DecisionRule(tree.objects, _array(weight), _array(0 * weight[:, 0]), False)
-        weight, bias = layer.rule(self.allowed(own.seen()).to(layer.bias.device))
-        spread = torch.zeros(len(weight), len(tree.concepts)).index_copy(1, match[0], weight.cpu())
-        labels = match[1].tolist()
-        ordinary = _array(torch.zeros(len(tree.concepts)).index_copy(0, match[0], layer.mean.cpu()))
-        shared = _array(spread.mean(dim=0))
-        classes = tuple(tree.objects[label] for label in labels)
-        return DecisionRule(classes, _array(spread), _array(bias), True, labels, ordinary, shared)
+        # Working out a new class takes too long to repeat for each batch.
+        key = match, self.chosen, *map(tensor_key, self.layers[self.chosen].state_dict().values())
+        if not (self._latest and self._latest[0] == key):
+            self._latest = key, self._weights(self.chosen, match)
+        own = self._latest[1]
+        weight, owned = own.weight * self.allowed(tree), tree.ownership[match.labels]
+        return DecisionRule(
+            tuple(tree.objects[label] for label in match.labels),
+            _array(weight),
+            _array(own.bias - weight @ own.ordinary),
+            labels=match.labels,
+            ordinary=_array(own.ordinary),
+            shared=shared_weight(_array(weight), owned),
+            threshold=self.familiarity.threshold(tree),
+        )
+
+    def likeness(self, grounding: Grounding, rule: DecisionRule) -> Tensor | None:
+        """(N,) each object's familiarity as the class that `rule` gives it, if measured."""
+        if rule.threshold is None or (match := self._match(grounding.vocabulary.tree)) is None:
+            return None
+        predicted = rule.logits(_array(_scores(grounding, self.readout))).argmax(axis=1)
+        return self.familiarity(grounding, match.rows[predicted])
+
+    @torch.no_grad()
+    def adopt(self, tree: ConceptTree, photos: Examples | None = None) -> None:
+        """Make an edited tree the head's own. `photos` teach its new classes, by their labels."""
+        seen, match = tree.seen(), self._match(tree.seen())
+        if match is None:
+            raise UserError(
+                f"The model has no class weights for {tree.source}: it is untrained, or shares too "
+                "little with that tree. Train on it with `oacbm fit`."
+            )
+        if photos is not None:
+            labels = positions(tree.object_ids, seen.object_ids)[photos.labels]
+            photos = replace(photos, labels=labels)
+        order = torch.tensor(match.labels).argsort()
+        for name, layer in self.layers.items():
+            own = self._weights(name, match, photos)
+            layer.store(replace(own, weight=own.weight[order], bias=own.bias[order]))
+        if self.kept.is_fitted:
+            self.kept.adopt(match, photos)
+            self.familiarity.adopt(match.rows[order], photos, seen)
+        self.trained.update(tree, findings=[])
 
     def forward(self, feats: Features) -> Tensor:
         """(N, C) logits. After a `Grounder`, one for each class, -inf where it has no weights."""
@@ -217,29 +308,3 @@ def _array(values: Tensor) -> NDArray[np.float64]:
 
 def _tensor(values: NDArray[np.float64], like: Tensor) -> Tensor:
     return torch.from_numpy(values.astype(np.float32)).to(like)
-
-
-def _match(trained: ConceptTree, tree: ConceptTree) -> tuple[Tensor, Tensor] | None:
-    """Where the trained concepts and classes stand in `tree`, if it says the same as `trained`."""
-
-    def identities(one: ConceptTree) -> list[tuple[str, frozenset[tuple[str, str]]]]:
-        owned = ([one.concepts[k].key for k in row.nonzero()[0]] for row in one.ownership)
-        return list(zip(one.objects, map(frozenset, owned), strict=True))
-
-    def take(identity: tuple[str, frozenset[tuple[str, str]]], object_id: str) -> int:
-        """Of classes alike in name and concepts, the one with this id, or else the first."""
-        alike, own = places[identity], tree.object_index.get(object_id, -1)
-        return alike.pop(alike.index(own) if own in alike else 0)
-
-    places: dict[tuple[str, frozenset[tuple[str, str]]], list[int]] = {}
-    for label, identity in enumerate(identities(tree)):
-        places.setdefault(identity, []).append(label)
-    columns = {concept.key: column for column, concept in enumerate(tree.concepts)}
-    try:
-        labels = torch.tensor(list(map(take, identities(trained), trained.object_ids)))
-        found = torch.tensor([columns[concept.key] for concept in trained.seen().concepts])
-    except LookupError:
-        return None
-    if not trained.objects or any(places.values()):
-        return None
-    return found, labels[~torch.as_tensor(trained.unseen_objects)]

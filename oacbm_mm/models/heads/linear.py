@@ -6,6 +6,7 @@ from mmengine.dist import all_reduce
 from torch import Tensor, nn
 
 from oacbm_mm.layers.state import Resizable
+from oacbm_mm.models.heads.edits import Weights
 
 # Scores lie in 0..1, so weights must grow large. They are stored this much smaller, which lets
 # them get there at the learning rate of the rest of the model.
@@ -46,12 +47,17 @@ class ConceptLinear(Resizable):
         self.reset(weight)
         self.bias.data = bias.to(self.bias)
 
-    def rule(self, allowed: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The (C, K) weight and (C,) bias on plain scores.
+    def weights(self) -> Weights:
+        values = GAIN * self.weight * self.used, self.bias, self.mean, self.spread
+        return Weights(*(one.detach().float().cpu() for one in values))
 
-        A concept that is not `allowed` counts as if it always had its mean score.
-        """
-        weight = GAIN * self.weight * (self.used if allowed is None else self.used & allowed)
+    def store(self, weights: Weights) -> None:
+        self.assign(weights.weight, weights.bias)
+        self.mean, self.spread = weights.ordinary.to(self.mean), weights.variance.to(self.mean)
+
+    def rule(self) -> tuple[Tensor, Tensor]:
+        """The (C, K) weight and (C,) bias on plain scores."""
+        weight = GAIN * self.weight * self.used
         return weight, self.bias - weight @ self.mean
 
     @torch.no_grad()

@@ -11,6 +11,7 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.blocks import columns
 from oacbm_mm.models.trained_tree import TrainedTree
+from oacbm_mm.structures.examples import PartReadings
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
@@ -53,6 +54,10 @@ class BaseReader(BaseModule):
 
     def start_training(self, tree: ConceptTree) -> None:
         """Size what depends on the vocabulary."""
+
+    def readings(self, features: ImageFeatures, parts: PartMaps) -> PartReadings | None:
+        """Return what `fit` learns from, or None if the reader has nothing to fit."""
+        return None
 
     def loss(
         self, grounding: Grounding, targets: Tensor, labelled: bool, visible: Tensor | None

@@ -1,16 +1,22 @@
 """The factorised reader that needs no attribute labels."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import UserError
 from oacbm_mm.layers.blocks import columns, resize
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.layers.pooling import pool_features
 from oacbm_mm.models.readers.base import ZERO_SHOT_SCALE, BaseReader, cls_scores
+from oacbm_mm.models.readers.calibration import Calibration
 from oacbm_mm.models.trained_tree import TrainedTree
 from oacbm_mm.registry import register
+from oacbm_mm.structures.examples import PartReadings, Targets
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
@@ -21,21 +27,72 @@ class ZeroShotReader(BaseReader):
     """Asks the neck for one map a part, and reads attributes from the features under that map.
 
     A score is the part's presence times the attribute's probability. That comes from how much
-    better the concept's text fits those features than the part's name alone.
+    better the concept's text fits those features than the part's name alone. Once the model is
+    calibrated, that is scaled to a probability, and a colour is checked against the pixels.
+
+    Args:
+        recolour: In calibration, the share of examples whose part is given another colour. More
+            makes colours follow the pixels more, and the class less. None reads no pixels.
     """
 
     prunable = True
 
+    def __init__(
+        self,
+        in_channels: int,
+        init_cfg: Mapping[str, Any] | None = None,
+        recolour: float | None = 0.15,
+    ) -> None:
+        super().__init__(in_channels, init_cfg)
+        if recolour is not None and not 0 <= recolour <= 1:
+            raise UserError(f"The reader's recolour is {recolour}. Give a number from 0 to 1.")
+        self.recolour, self.calibration = recolour, Calibration()
+
     def queries(self, vocabulary: Vocabulary) -> Queries:
         return vocabulary.part_queries()
+
+    def start_training(self, tree: ConceptTree) -> None:
+        self.calibration.clear()
 
     def forward(
         self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
     ) -> ConceptScores:
-        logits = self.attribute_logits(features, vocabulary, parts)
-        presence = columns(parts.presence, parts.concept_to_map)
-        scores = patch_scores(presence, logits, vocabulary.tree)
+        presence, tree = columns(parts.presence, parts.concept_to_map), vocabulary.tree
+        if self.calibration.is_fitted and not self.training:
+            with torch.autocast(presence.device.type, enabled=False):
+                readings = self.readings(features, parts)
+                prior = self._prior(readings, tree, self.calibration.margins(readings, vocabulary))
+                logits = _logit(self.calibration.with_colours(prior, readings, tree))
+            presence = self.calibration.visibility(readings, tree)[:, tree.part_of]
+        else:
+            logits = self.attribute_logits(features, vocabulary, parts)
+        scores = patch_scores(presence, logits, tree)
         return ConceptScores(scores, cls_scores(features, vocabulary), logits)
+
+    def readings(self, features: ImageFeatures, parts: PartMaps) -> PartReadings:
+        pooled = pool_features(features.frozen.float(), parts.maps)
+        colours = self.calibration.colour_net.shares(features.pixels, parts.maps)
+        return PartReadings(*(x[:, parts.query_to_map] for x in (pooled, parts.presence, colours)))
+
+    def _prior(self, readings: PartReadings, tree: ConceptTree, margins: Tensor) -> Tensor:
+        """(N, K) each attribute's probability, from the towers' features alone."""
+        return self.calibration.zero_shot(margins, tree)
+
+    def _fit_prior(
+        self, readings: PartReadings, tree: ConceptTree, margins: Tensor, targets: Targets
+    ) -> Tensor:
+        """Learn what `_prior` needs. Returns it as it would be for photos not learned from."""
+        return self._prior(readings, tree, margins)
+
+    def fit(self, readings: PartReadings, vocabulary: Vocabulary, targets: Targets) -> Tensor:
+        """Calibrate on the CPU, and return the photos' (N, K) scores."""
+        calibration, tree = self.calibration, vocabulary.tree
+        margins = calibration.fit_scales(readings, vocabulary, targets)
+        prior = self._fit_prior(readings, tree, margins, targets)
+        if self.recolour is not None:
+            calibration.fit_colours(prior, readings, tree, targets, self.recolour)
+        logits = _logit(calibration.with_colours(prior, readings, tree))
+        return patch_scores(calibration.visibility(readings, tree)[:, tree.part_of], logits, tree)
 
     def attribute_logits(
         self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
@@ -86,6 +143,11 @@ def patch_scores(presence: Tensor, attribute_logits: Tensor, tree: ConceptTree) 
     """Multiply each of (N, K) presences by its attribute's probability, if it names one."""
     part_only = torch.as_tensor(tree.is_part_only, device=presence.device)
     return presence * torch.where(part_only, 1, attribute_logits.sigmoid())
+
+
+def _logit(probabilities: Tensor) -> Tensor:
+    probabilities = probabilities.clamp(1e-3, 1 - 1e-3)
+    return (probabilities / (1 - probabilities)).log()
 
 
 def _own_cosines(part_feats: Tensor, text: Tensor, text_to_map: Tensor) -> Tensor:

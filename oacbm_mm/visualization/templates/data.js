@@ -76,12 +76,12 @@ function classify(vocabulary, scores) {
   return { logits, order, probabilities: odds.map((value) => value / total) };
 }
 
-// What page_data.py calls a verdict, for these scores. A correction moves familiarity as it moves
-// the largest logit.
+// What page_data.py calls a verdict, for these scores. A model that has a threshold measures
+// familiarity on the photo, so no correction moves it.
 function verdictOf(vocabulary, scores, original) {
   const { logits, order, probabilities } = classify(vocabulary, scores);
   const [label] = order;
-  const familiarity = logits[label] + (original ? original.familiarity - original.logit : 0);
+  const familiarity = original && vocabulary.threshold !== null ? original.familiarity : logits[label];
   return {
     label,
     prediction: vocabulary.classes[label],

@@ -1,0 +1,135 @@
+"""Class weights whose signs are given, fitted at once on the CPU.
+
+Axes: n photos, C classes, K concepts. Scores are centred on those of an ordinary photo. A sign is
+1 where a weight may not be negative, -1 where it may not be positive, and 0 where it is free.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from .classifiers import Linear, folds
+
+_LEAST_VARIANCE = 1e-3
+_SHRINKAGE = 0.3
+_FLOOR = 0.15
+# Scores err together and with heavy tails, so a discriminant's own logits are far too sure.
+_DAMPING = 0.15
+_PRIOR_PHOTOS = 4.0
+STEPS = 200
+
+
+def class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(C, D) of (n, D) values. A class with no photo gets zeros."""
+    totals = values.new_zeros(classes, values.shape[1]).index_add(0, labels, values)
+    return totals / labels.bincount(minlength=classes).clamp(min=1)[:, None]
+
+
+def covariance(residuals: Tensor, floor: Tensor | float = 0.0) -> Tensor:
+    """(K, K) of (n, K) residuals, drawn towards its diagonal, and with `floor` added to that."""
+    full = residuals.T @ residuals / len(residuals)
+    diagonal = _SHRINKAGE * full.diagonal() + _LEAST_VARIANCE + floor
+    return (1 - _SHRINKAGE) * full + diagonal.diag()
+
+
+def score_noise(scores: Tensor, means: Tensor, labels: Tensor) -> Tensor:
+    """(K, K) the covariance within classes that weights are fitted under.
+
+    A person may set any score to 0 or 1, so none may weigh much for having varied little.
+    """
+    return covariance(scores - means[labels], _FLOOR * scores.square().mean())
+
+
+def _largest_eigenvalue(matrix: Tensor) -> Tensor:
+    vector = matrix.abs().sum(dim=1)
+    for _ in range(20):
+        vector = matrix @ F.normalize(vector, dim=0)
+    return vector.norm().clamp(min=matrix.diagonal().max())
+
+
+def _descend(
+    step: Callable[[Tensor], Tensor], start: Tensor, signs: Tensor, used: Tensor | bool
+) -> Tensor:
+    """Minimise by accelerated projected gradient, starting afresh whenever it overshoots."""
+    weight, ahead, run = start * used, start * used, 0
+    for _ in range(STEPS):
+        moved = ahead - step(ahead)
+        moved = moved.masked_fill(moved * signs < 0, 0) * used
+        run = 0 if ((ahead - moved) * (moved - weight)).sum() > 0 else run + 1
+        weight, ahead = moved, moved + run / (run + 3) * (moved - weight)
+    return weight
+
+
+def discriminant(means: Tensor, noise: Tensor, signs: Tensor, used: Tensor | bool = True) -> Linear:
+    """Weigh each of (C, K) class means against an ordinary photo, under a (K, K) covariance.
+
+    No class's row depends on another's, so a class can be added later.
+    """
+    spread = noise.diagonal().sqrt()
+    correlation, wanted = noise / spread / spread[:, None], means / spread
+    rate = 1 / _largest_eigenvalue(correlation)
+    weight = _descend(lambda w: rate * (w @ correlation - wanted), 0 * wanted, signs, used)
+    return Linear(_DAMPING * weight / spread, -_DAMPING / 2 * (weight * wanted).sum(dim=1))
+
+
+def signed_logistic(scores: Tensor, labels: Tensor, signs: Tensor, used: Tensor) -> Linear:
+    """Fit a logistic regression that is drawn towards the discriminant, on the `used` weights."""
+    means = class_means(scores, labels, len(signs))
+    noise = score_noise(scores, means, labels)
+    prior, spread = discriminant(means, noise, signs, used), noise.diagonal().sqrt()
+    start = torch.cat([prior.weight * spread, prior.bias[:, None]], dim=1)
+    inputs, targets = F.pad(scores / spread, (0, 1), value=1.0), F.one_hot(labels, len(signs))
+    pull = _PRIOR_PHOTOS * torch.block_diag(noise / spread / spread[:, None], torch.ones(1))
+    # Only the photos that are in doubt bend the loss, and each between few classes.
+    bend = min(0.5, 2.5 / len(signs)) * inputs.T @ inputs
+    rate = 1 / _largest_eigenvalue(bend + pull)
+
+    def step(weight: Tensor) -> Tensor:
+        errors = (inputs @ weight.T).softmax(dim=1) - targets
+        return rate * (errors.T @ inputs + (weight - start) @ pull)
+
+    weight = _descend(step, start, F.pad(signs, (0, 1)), F.pad(used, (0, 1), value=True))
+    return Linear(weight[:, :-1] / spread, weight[:, -1])
+
+
+def strongest_concepts(effects: Tensor, count: int, prefer_positive: bool) -> Tensor:
+    """Mark the `count` largest of each class's (C, K) weights times spreads."""
+    sizes = torch.maximum(effects, -effects * (0.01 if prefer_positive else 1))
+    return torch.zeros_like(effects, dtype=torch.bool).scatter(1, sizes.topk(count)[1], True)
+
+
+def temperature(logits: Tensor, labels: Tensor) -> float:
+    """Find the divisor under which (n, C) logits best predict the labels.
+
+    As in Platt's scaling, n right answers are no proof of more than n + 1 in n + 2.
+    """
+    targets = F.one_hot(labels, logits.shape[1]).float()
+    others = logits.masked_fill(targets > 0, -torch.inf).argmax(dim=1)
+    targets = targets.lerp(F.one_hot(others, logits.shape[1]).float(), 1 / (len(labels) + 2))
+
+    def loss(exponent: float) -> float:
+        return F.cross_entropy(logits / 2**exponent, targets).item()
+
+    return float(2 ** minimize_scalar(loss, bounds=(-4, 6), method="bounded").x)
+
+
+def calibrated_head(
+    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None, prefer_positive: bool
+) -> Linear:
+    """Fit weights, prune them to `keep` a class, and scale them by cross-validation."""
+    used = torch.ones_like(signs, dtype=torch.bool)
+    linear = signed_logistic(scores, labels, signs, used)
+    for count in (4 * keep, 2 * keep, keep) if keep else ():
+        if count < scores.shape[1]:
+            effects = linear.weight * scores.std(dim=0, correction=0)
+            used = strongest_concepts(effects, count, prefer_positive)
+            linear = signed_logistic(scores, labels, signs, used)
+    logits = F.linear(scores, *linear)
+    for held in folds(labels):
+        rest = signed_logistic(scores[~held], labels[~held], signs, used)
+        logits[held] = F.linear(scores[held], *rest)
+    divisor = temperature(logits, labels)
+    return Linear(linear.weight / divisor, linear.bias / divisor)
