@@ -12,6 +12,24 @@ def _temporary_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _short_calibration():
+    """Tiny random towers have nothing to converge to. Yields what `full_calibration` restores."""
+    from oacbm_mm.layers import colours, discriminant
+
+    steps = {module: module.STEPS for module in (colours, discriminant)}
+    with pytest.MonkeyPatch.context() as patch:
+        for module in steps:
+            patch.setattr(module, "STEPS", 15)
+        yield steps
+
+
+@pytest.fixture
+def full_calibration(_short_calibration, monkeypatch):
+    for module, steps in _short_calibration.items():
+        monkeypatch.setattr(module, "STEPS", steps)
+
+
 @pytest.fixture
 def quick_runner(monkeypatch):
     """Halves a tiny run: MMEngine formats the config six times, and collects for each data set."""

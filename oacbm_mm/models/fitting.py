@@ -27,7 +27,7 @@ MAX_PHOTOS = 5000
 MAX_PROBE_PHOTOS = 600
 """Likewise the probes, which hold every patch in memory."""
 _NOT_THERE, _PLAINLY_THERE = 0.05, 0.5  # Shares of a part's pixels that have a colour.
-_UNLISTED = 0.35  # The weight of a concept that the class does not own, as an example of absence.
+_UNLISTED = 0.25  # The weight of a concept that the class does not own, as an example of absence.
 
 
 def has_probes(model: "ConceptModel") -> bool:

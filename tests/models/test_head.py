@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -68,17 +66,8 @@ def test_two_classes_with_one_name_keep_their_own_weights(second):
     assert_close(dense(head, other)[objects][:, concepts], dense(head, tree))
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [
-        TREE.rows[:-2],
-        [*TREE.rows, Row("cup", "top", "red")],
-        [*TREE.rows[:-1], replace(TREE.rows[-1], attribute="black")],
-    ],
-    ids=["fewer", "more", "edited"],
-)
-def test_another_tree_gets_its_own_untrained_weights(rows):
-    tree = ConceptTree(rows)
+def test_a_tree_with_no_class_in_common_gets_its_own_untrained_weights():
+    tree = ConceptTree([Row("cup", "top", "red"), Row("jug", "top", "blue")])
     rule = trained_head(TREE).rule(tree)
     assert not rule.trained and not rule.bias.any()
     assert ((rule.weight > 0) == tree.ownership).all()
@@ -87,7 +76,7 @@ def test_another_tree_gets_its_own_untrained_weights(rows):
 def test_a_concept_that_is_switched_off_stays_off():
     head, fresh = trained_head(TREE), ConceptBottleneckHead()
     expected = dense(head, TREE).index_fill(1, torch.tensor(2), 0)
-    head.switch_off("top", "red")
+    head.switch("top", "red", on=False)
     fresh.load_state_dict(head.state_dict())
     assert_close(dense(fresh, TREE), expected)
 
@@ -175,7 +164,7 @@ def test_each_readout_s_probabilities_stand_at_the_tree_s_own_numbers(readout, s
 
 def test_untrained_weights_give_ten_times_the_mean_score_but_none_to_what_is_off():
     head = trained_head(TREE)
-    head.switch_off("top", "red")
+    head.switch("top", "red", on=False)
     rows = [Row("cup", "rim"), Row("pot", "rim"), Row("pot", "top", "red")]
     assert head.rule(ConceptTree(rows)).weight.tolist() == [[10, 0], [5, 0]]
 

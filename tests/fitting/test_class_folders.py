@@ -1,0 +1,135 @@
+"""From class folders to a model whose reasons are true, and edits of it. The towers are random."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from oacbm_mm.apis import ConceptInferencer
+from oacbm_mm.apis.fit import fit
+from oacbm_mm.cli.main import main
+from oacbm_mm.concepts import ConceptTree, Row, read_tree, write_tree
+from oacbm_mm.errors import UserError
+
+PAINTS = dict(red=(210, 30, 30), blue=(40, 70, 210), white=(240,) * 3, yellow=(240, 215, 40))
+TREE = ConceptTree(
+    Row(name, "petal", colour)
+    for name, colour in dict(poppy="red", flax="blue", daisy="white").items()
+)
+
+
+def flower(colour, seed=0):
+    random = np.random.default_rng(seed)
+    y, x = np.mgrid[:56, :56] - random.integers(24, 32, (2, 1, 1))
+    pixels = np.where((x**2 + y**2 < 20**2)[..., None], PAINTS[colour], (50, 90, 40))
+    return Image.fromarray((pixels + random.normal(0, 6, pixels.shape)).clip(0, 255).astype("u1"))
+
+
+def save(folder, colours):
+    folder.mkdir(parents=True)
+    for n, colour in enumerate(colours):
+        flower(colour, n + 1).save(folder / f"{n}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, tiny_towers, _short_calibration):
+    """Four of the twelve flax photos are yellow, though the tree says blue."""
+    root = tmp_path_factory.mktemp("flowers")
+    for row in TREE.rows:
+        odd = 4 * (row.object == "flax")
+        save(root / "train" / row.object, [row.attribute] * (12 - odd) + ["yellow"] * odd)
+    options = {
+        "model.grounder.backbone.pretrained": str(tiny_towers["siglip"]),
+        "model.grounder.backbone.guidance": str(tiny_towers["dinov2"]),
+        "model.grounder.backbone.size": (56, 56),
+        "model.grounder.concept_encoder.pretrained": str(tiny_towers["siglip"]),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for module, steps in _short_calibration.items():
+            patch.setattr(module, "STEPS", steps)
+        fit(root / "train", root / "out", TREE, root / "train", size=56, options=options)
+    return root / "out"
+
+
+@pytest.fixture
+def model(run, full_calibration):
+    return ConceptInferencer(run / "model.pth")
+
+
+@pytest.mark.parametrize("row", TREE.rows, ids=lambda row: row.object)
+def test_a_plain_colour_scores_near_one_and_is_the_reason(model, row):
+    (one,) = model(flower(row.attribute))
+    assert one.scores == pytest.approx(np.eye(3)[TREE.concept_index[row.concept]], abs=0.2)
+    assert (one.prediction, one.reasons()[0].text) == (row.object, row.concept.name)
+    assert not one.unknown
+
+
+def test_a_photo_is_not_given_its_class_s_colour_and_fit_says_so(model, run):
+    (one,) = model(flower("yellow"))
+    assert one.scores.max() < 0.2 and one.reasons()[0].absent
+    assert "4 of 12 flax photos have no blue petal." in (run / "report.html").read_text()
+
+
+def test_a_blank_picture_is_unknown_whatever_is_corrected(model):
+    (one,) = model(Image.new("RGB", (56, 56), "grey"))
+    assert one.to_json()["unknown"] and one.familiarity < model(flower("red"))[0].familiarity
+    assert one.set_concept("petal: red", 1).familiarity == one.familiarity
+
+
+def test_a_new_colour_is_read_and_a_new_part_is_doubted(model):
+    tree = ConceptTree([*TREE.rows, Row("flax", "Petal", "yellow"), Row("flax", "stem", "thin")])
+    before, after = (model(flower("yellow"), one)[0] for one in (None, tree))
+    assert after.scores[:3] == pytest.approx(before.scores, abs=1e-5) and after.scores[3] > 0.7
+    assert (before.doubtful_parts, after.doubtful_parts) == ((), ("stem",))
+
+
+def test_edits_last_through_saving(model, tmp_path):
+    photos = [flower(colour) for colour in ("red", "white")]
+    model.add_class("buttercup", ["petal: yellow"], [flower("yellow", 9)])
+    model.rename("Poppy", "corn poppy")
+    model.remove("flax")
+    model.save(tmp_path / "edited.pth")
+    saved = ConceptInferencer(tmp_path / "edited.pth")
+    assert saved.tree == model.tree and saved.tree.objects == ("corn poppy", "daisy", "buttercup")
+    assert [one.prediction for one in saved(photos)] == ["corn poppy", "daisy"]
+    assert saved(flower("yellow"))[0].prediction == "buttercup"
+
+
+def test_an_edit_that_fails_changes_nothing(model, tmp_path):
+    before = model(flower("red"))[0].to_json()
+    with pytest.raises(UserError, match="gone"):
+        model.add_class("rose", ["petal: pink"], tmp_path / "gone.png")
+    with pytest.raises(UserError, match="knows 'flax' already"):
+        model.edit(TREE, {"flax": flower("blue")})
+    with pytest.raises(UserError, match="nearest names are 'daisy'"):
+        model.remove("daisies")
+    assert model(flower("red"))[0].to_json() == before
+
+
+def test_the_command(run, tmp_path, capsys):
+    save(tmp_path / "more" / "rose", ["red"] * 2), save(tmp_path / "more" / "buttercup", ["yellow"])
+    write_tree(ConceptTree([*TREE.rows, Row("buttercup", "petal", "yellow")]), tmp_path / "in.csv")
+    flags = dict(concepts="in.csv", add_folders="more", out="new.pth", save_tree="out.csv")
+    words = [f"--{flag.replace('_', '-')}={tmp_path / name}" for flag, name in flags.items()]
+    assert main(["edit", str(run / "model.pth"), *words, "--off", "petal: white"]) == 0
+    assert "New classes: buttercup; rose." in capsys.readouterr().out
+    assert read_tree(tmp_path / "out.csv").rows[-1] == Row("rose", "petal", "red")
+    photo = str(tmp_path / "more/rose/0.png")
+    assert main(["explain", photo, f"--model={tmp_path / 'new.pth'}", f"--out={tmp_path}"]) == 0
+    (entry,) = json.loads((tmp_path / "explanations.json").read_text())
+    assert "Switched off, so no class uses them: petal: white." in entry["notes"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--off", "petal: red"], "Give --out"),
+        (["--out", "new.csv"], "ends in .pth"),
+        (["--out", "new.pth", "--add-class", "rose"], "goes with --has"),
+    ],
+)
+def test_the_command_s_mistakes(run, words, message, capsys):
+    assert main(["edit", str(run / "model.pth"), *words]) == 2
+    assert message in capsys.readouterr().err

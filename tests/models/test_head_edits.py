@@ -1,0 +1,100 @@
+"""A fitted head under edited trees, on scores that are made up from what each class owns."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from oacbm_mm.concepts import ConceptTree, Row
+from oacbm_mm.models import ConceptBottleneckHead
+from oacbm_mm.structures.examples import Examples
+from oacbm_mm.structures.grounding import ConceptScores
+
+pytestmark = pytest.mark.usefixtures("full_calibration")
+OWNED = dict(a="pq", b="rs", c="tu", d="pt", e="qsu")
+TREE = ConceptTree(Row(name, "body", look) for name in "abcd" for look in OWNED[name])
+NEW = [Row("e", "body", look) for look in OWNED["e"]]
+
+
+def photos(names, count=30, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    owned = torch.tensor([[c.attribute in OWNED[n] for c in TREE.concepts] for n in names])
+    scores = 0.1 + 0.8 * owned.repeat(count, 1)
+    scores = (scores + 0.1 * torch.randn(scores.shape, generator=generator)).clamp(0, 1)
+    labels = torch.tensor(["abcde".index(name) for name in names]).repeat(count)
+    return Examples(ConceptScores(scores, scores), scores, labels)
+
+
+@pytest.fixture(params=["calibrated", "first release"])
+def head(request, full_calibration):
+    head = ConceptBottleneckHead()
+    head.start_training(TREE)
+    head.fit(photos("abcd"))
+    if request.param == "first release":  # Such a checkpoint has the weights alone.
+        state = head.state_dict().items()
+        head.load_state_dict({k: v for k, v in state if k.startswith(("layers", "trained"))})
+        assert head.rule(TREE).threshold is None
+    return head.eval()
+
+
+def by_name(head, tree):
+    rule = head.rule(tree)
+    assert rule.trained
+    rows = zip(rule.classes, rule.weight, strict=True)
+    return {(n, c.attribute): w for n, row in rows for c, w in zip(tree.concepts, row, strict=True)}
+
+
+def answers(rule, names):
+    chosen = rule.logits(photos(names, seed=1).scores.patch.numpy()).argmax(axis=1)
+    return "".join(sorted({rule.classes[label] for label in chosen}))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_edit_keeps_every_other_weight_and_the_tree_s_signs(head, seed):
+    random = np.random.default_rng(seed)
+    more = [*NEW, Row("a", "body", "new"), Row("b", "body", "p"), Row("f", "tail", "long")]
+    pool = [*TREE.rows, *more]
+    tree = ConceptTree(pool[n] for n in random.permutation(len(pool))[:-3])
+    owned, was_owned = ({(r.object, r.attribute) for r in one.rows} for one in (tree, TREE))
+    before, after = by_name(head, TREE), by_name(head, tree)
+    same = [key for key in before.keys() & after if (key in owned) == (key in was_owned)]
+    assert len(same) > 10 and all(before[key] == after[key] for key in same)
+    assert all(w >= 0 if key in owned else w <= 0 for key, w in after.items())
+    assert all(after[key] > 0 for key in owned - was_owned if key[0] in "abcd")
+    head.adopt(tree)
+    fresh = ConceptBottleneckHead()
+    fresh.load_state_dict(head.state_dict())
+    assert by_name(fresh, tree) == pytest.approx(after, abs=1e-5)
+
+
+def test_a_removed_concept_counts_as_ordinary(head):
+    tree = ConceptTree(row for row in TREE.rows if row.attribute != "u")
+    before, after = head.rule(TREE), head.rule(tree)
+    assert after.logits(after.ordinary) == pytest.approx(before.logits(before.ordinary), abs=1e-4)
+
+
+def test_a_renamed_class_keeps_its_weights(head):
+    tree = ConceptTree(replace(row, object=row.object.replace("b", "z")) for row in TREE.rows)
+    assert head.rule(tree).classes == tuple("azcd")
+    assert (head.rule(tree).weight == head.rule(TREE).weight).all()
+
+
+@pytest.mark.parametrize("shown", [0, 1, 5])
+def test_a_new_class_wins_its_own_photos_and_no_others(head, shown):
+    tree = ConceptTree([*TREE.rows, *NEW])
+    head.adopt(tree, photos("e", shown) if shown else None)
+    assert [answers(head.rule(tree), name) for name in "abcde"] == list("abcde")
+
+
+def test_a_new_class_like_an_old_one_takes_nothing_from_it(head):
+    tree = ConceptTree([*TREE.rows, *(replace(row, object="twin") for row in TREE.rows[:2])])
+    head.adopt(tree, replace(photos("a", 5, seed=2), labels=torch.full((5,), 4)))
+    chosen = head.rule(tree).logits(photos("a", 200, seed=1).scores.patch.numpy()).argmax(axis=1)
+    assert (chosen == 0).mean() > 0.9
+
+
+def test_no_concept_is_evidence_for_a_class_that_does_not_own_it(head):
+    rule = head.rule(TREE)
+    evidence = np.stack([rule.evidence(np.ones(6), label) for label in range(4)])
+    assert (evidence[~TREE.ownership] <= 0).all() and (evidence[TREE.ownership] >= 0).all()
