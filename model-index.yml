@@ -25,7 +25,7 @@ Models:
         Metrics:
           Top 1 Accuracy: 88.6
           Pointing: 97.1
-    Config: configs/oacbm_cub.py
+    Config: configs/oacbm_cub_calibrated.py
     Metadata:
       Training Data: CUB-200-2011
       Architecture:

@@ -1,4 +1,4 @@
-# The classification recipe that docs/results.md measures, and the model that the package ships.
+# A bird classifier that gradients train end to end. oacbm_cub_calibrated.py has truer reasons.
 _base_ = [
     "_base_/models/oacbm_siglip2.py",
     "_base_/datasets/cub.py",
@@ -18,8 +18,7 @@ model = dict(
         query_dropout=0.0,
     ),
     head=dict(
-        # These three and `loss.what` act only under calibrate=False, where gradients train the
-        # reader and the head. A sparse head then stays near the dense one only if it is joint.
+        # A sparse head stays near the dense one only if it, too, shapes the scores.
         joint=["patch", "patch-10", "patch-5"],
         label_smoothing=0.1,
         distil=1.0,
@@ -33,12 +32,11 @@ model = dict(
         ],
     ),
     loss=dict(what=60.0),
-    calibrate=True,
 )
 
 train_cfg = dict(max_epochs=10, val_interval=5)
 
 # The settings were chosen on held slices of `train`. The recipe trains on all of it and keeps the
-# last epoch. To validate on a held slice, delete `holdout=None` and the last line.
-train_dataloader = dict(dataset=dict(holdout=None, attribute_level="both"))
+# last epoch. To validate on a held slice, delete these two lines.
+train_dataloader = dict(dataset=dict(holdout=None))
 val_cfg = val_dataloader = val_evaluator = None

@@ -1,5 +1,6 @@
 """Editing a tree, and finding what an edited tree has kept of another."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
@@ -12,18 +13,20 @@ from .tree import Concept, ConceptTree, Row
 def match_classes(before: ConceptTree, after: ConceptTree) -> list[int]:
     """Give each class of `after` its number in `before`, or -1 for a new one.
 
-    A class that is gone and a new one with just the same concepts are taken for one, renamed.
+    A class that is gone and a new one with just the same concepts are taken for one, renamed,
+    unless a third class has those concepts too.
     """
+    known, wanted = _identities(before), _identities(after)
+    counts = Counter(owned for *_, owned in known) | Counter(owned for *_, owned in wanted)
     tests: list[Callable[[str, str, frozenset[tuple[str, str]]], Hashable]] = [
         lambda name, key, owned: (name, key, owned),
         lambda name, key, owned: (name, owned),
         lambda name, key, owned: (name_key(name), name_key(key)),
         lambda name, key, owned: name_key(name),
         lambda name, key, owned: (name_key(key), owned),
-        lambda name, key, owned: owned,
+        lambda name, key, owned: owned if counts[owned] == 1 else object(),
     ]
-    left, found = dict(enumerate(_identities(before))), [-1] * len(after.objects)
-    wanted = _identities(after)
+    left, found = dict(enumerate(known)), [-1] * len(after.objects)
     for test in tests:
         places: dict[Hashable, list[int]] = {}
         for number, identity in left.items():
@@ -75,10 +78,18 @@ def without_class(tree: ConceptTree, label: int) -> ConceptTree:
         raise UserError(f"{tree.objects[label]!r} is the only class left. Add another first.")
     gone = tree.object_ids[label]
     kept = [row for row in tree.rows if not (row.object and row.object_id == gone)]
-    left = {row.concept for row in kept if row.split != "unused"}
     split = "unseen" if tree.unseen_objects[label] else "seen"
-    orphans = [Row("", *one, split=split) for one in tree.concepts if one not in left]
+    left = {row.concept for row in kept if row.split in ("seen", split)}
+    owned = (tree.concepts[k] for k in tree.ownership[label].nonzero()[0])
+    orphans = [Row("", *one, split=split) for one in owned if one not in left]
     return ConceptTree([*kept, *orphans], tree.source)
+
+
+def only_classes(tree: ConceptTree, labels: Iterable[int]) -> ConceptTree:
+    """Keep these classes, and every concept in its place."""
+    ids = {tree.object_ids[label] for label in labels}
+    kept = (row for row in tree.rows if row.object and row.object_id in ids)
+    return ConceptTree([*(Row("", *one) for one in tree.concepts), *kept], tree.source)
 
 
 def without_concept(tree: ConceptTree, concept: Concept) -> ConceptTree:

@@ -62,6 +62,7 @@ class VocabularyHook(Hook):
             self._fit(runner, runner.iter)
 
     def after_train(self, runner: Runner) -> None:
+        self._fit(runner, runner.iter)  # A run that is resumed at its end has taken no step.
         self._fitted_at = None
 
     def _fit(self, runner: Runner, step: int) -> None:

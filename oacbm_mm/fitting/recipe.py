@@ -17,6 +17,7 @@ from oacbm_mm.datasets.layouts import Source
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import write_text
+from oacbm_mm.models.fitting import MAX_CONCEPTS
 
 Options = Mapping[str, Any] | Sequence[str] | None
 Settings = dict[str, Any]
@@ -120,9 +121,10 @@ class Plan:
 
 
 def can_calibrate(plan: Plan, options: Options) -> bool:
-    """False if the options say not to, or change a trained stage where a probe would stand."""
+    """False for a huge tree, or if the options say not to or set a stage that a probe replaces."""
     changes = options if isinstance(options, Mapping) else dict(_split(options or ()))
-    if str(changes.get("model.calibrate", True)).lower() in ("false", "0", "none"):
+    refused = str(changes.get("model.calibrate", True)).lower() in ("false", "0", "none")
+    if refused or len(plan.tree.concepts) > MAX_CONCEPTS:
         return False
     stages = tuple(f"model.grounder.{stage}" for stage in ("neck", "mask_head", "adapter"))
     return plan.base != _PROBES or not any(key.startswith(stages) for key in changes)

@@ -84,6 +84,8 @@ class Editing:
         if isinstance(found, Concept):
             (new,) = typed_tree([new_name], self.tree).concepts
             self._adopt(edits.with_concept_renamed(self.tree, found, new))
+            if list(found.key) in self.head.trained.value["off"]:
+                self.head.switch(*new.key, on=False)
         else:
             self._adopt(edits.with_class_renamed(self.tree, found, new_name))
 
@@ -124,8 +126,14 @@ class Editing:
     def _find(self, name: str) -> int | Concept:
         """Find a class's number, or else a concept."""
         tree = self.tree
-        if name_key(name) in map(name_key, tree.objects):
-            return find_class(tree.objects, name)
+        if name in tree.object_index:
+            return tree.object_index[name]
+        classes = zip(tree.object_ids, map(name_key, tree.objects), strict=True)
+        ids = [key for key, own in classes if own == name_key(name)]
+        if len(ids) > 1:
+            raise UserError(f"{len(ids)} classes are named {name!r}. Give an id: {', '.join(ids)}.")
+        if ids:
+            return tree.object_index[ids[0]]
         if ":" in name or name_key(name) in map(name_key, tree.parts):
             return tree.concepts[find_concept(tree, name)]
         nearest = nearest_names(name, [*tree.objects, *(one.name for one in tree.concepts)])

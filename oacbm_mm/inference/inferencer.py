@@ -203,6 +203,8 @@ class ConceptInferencer(Editing):
                     f"The model was not trained on these {kind}, and reads them zero-shot: "
                     f"{some_of(names, '; ')}."
                 )
+        if classify and self.model.calibrate and not self.head.kept.is_fitted:
+            yield "This checkpoint was saved before its reader and head were fitted. Use the last."
         off = [tree.concepts[k].name for k in np.flatnonzero(~self.head.allowed(tree))]
         if classify and off:
             yield f"Switched off, so no class uses them: {some_of(off, '; ')}."

@@ -1,8 +1,11 @@
 """Reading colours from the pixels themselves. Axes: V the `COLOURS`, S their shades."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from oacbm_mm.concepts.colours import COLOURS
 
@@ -29,7 +32,9 @@ SHADES = {
 _PLAIN = ("black", "white", "red", "orange", "yellow", "green", "blue", "purple", "pink")
 _RGB_TO_XYZ = ((0.4339, 0.3762, 0.1899), (0.2126, 0.7152, 0.0722), (0.0178, 0.1095, 0.8727))
 _BLUR = 7.0  # A pixel this far from a shade still counts towards it.
-_WIDTH, _BATCH = 48, 1024
+_WIDTHS = (2 + 2 * len(COLOURS), 48, 48, 1)
+_SIZES = [size for inputs, outputs in pairwise(_WIDTHS) for size in (inputs * outputs, outputs)]
+_BATCH = 1024
 STEPS = 800
 
 
@@ -54,6 +59,7 @@ class ColourNet(nn.Module):
 
     shades: Tensor
     names: Tensor
+    weights: Tensor  # All layers' in a row. A buffer, since no runner's optimiser may hold them.
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,14 +68,7 @@ class ColourNet(nn.Module):
         names = F.one_hot(torch.tensor([COLOURS.index(name) for name, _ in pairs]), len(COLOURS))
         self.register_buffer("shades", _perceived(rgb), persistent=False)
         self.register_buffer("names", names.float(), persistent=False)
-        with torch.random.fork_rng(devices=[]):  # It must not change the rest of a seed's model.
-            self.layers = _layers().requires_grad_(False)
-        self.reset()
-
-    def reset(self) -> None:
-        """Correct nothing, until it is fitted."""
-        for weight in self.layers[-1].parameters():
-            nn.init.zeros_(weight)
+        self.register_buffer("weights", torch.zeros(sum(_SIZES)))  # Zeros correct nothing.
 
     def _named(self, colours: Tensor) -> Tensor:
         """Share out (..., 3) perceived colours among the (..., V) names."""
@@ -97,7 +96,12 @@ class ColourNet(nn.Module):
         roots = (shares + 1e-8).sqrt()
         own = (roots * colours).sum(dim=-1, keepdim=True)
         inputs = torch.cat([3 * prior[..., None], 3 * own, 3 * roots, colours], dim=-1)
-        return prior + 0.2 * self.layers(inputs)[..., 0]
+        layers = self.weights.split(_SIZES)
+        for number, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
+            inputs = F.linear(
+                F.gelu(inputs) if number else inputs, weight.view(len(bias), -1), bias
+            )
+        return prior + 0.2 * inputs[..., 0]
 
     @torch.enable_grad()
     def fit(
@@ -112,8 +116,9 @@ class ColourNet(nn.Module):
         """
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            self.layers.requires_grad_(True).load_state_dict(_layers().state_dict())
-            optimizer = torch.optim.AdamW(self.layers.parameters(), weight_decay=0.01)
+            layers = nn.Sequential(*(nn.Linear(*sizes) for sizes in pairwise(_WIDTHS)))
+            self.weights = parameters_to_vector(layers.parameters()).detach().requires_grad_()
+            optimizer = torch.optim.AdamW([self.weights], weight_decay=0.01)
             schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=STEPS)
             for _ in range(STEPS):
                 rows = torch.randint(len(prior), (_BATCH,))
@@ -125,7 +130,7 @@ class ColourNet(nn.Module):
                 F.mse_loss(self(*batch[:3]), batch[3]).backward()
                 optimizer.step()
                 schedule.step()
-        self.layers.requires_grad_(False).zero_grad()
+        self.weights = self.weights.detach()
 
     def _recoloured(
         self, prior: Tensor, shares: Tensor, colours: Tensor, targets: Tensor
@@ -142,8 +147,3 @@ class ColourNet(nn.Module):
         is_paint = (colours * self.names[shade]).sum(dim=1)
         targets = torch.maximum(is_paint, targets * (1 - cover))
         return prior, shares.lerp(paint, cover[:, None]), colours, targets
-
-
-def _layers() -> nn.Sequential:
-    first, second = nn.Linear(2 + 2 * len(COLOURS), _WIDTH), nn.Linear(_WIDTH, _WIDTH)
-    return nn.Sequential(first, nn.GELU(), second, nn.GELU(), nn.Linear(_WIDTH, 1))

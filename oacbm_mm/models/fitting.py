@@ -26,6 +26,8 @@ MAX_PHOTOS = 5000
 """The reader and the head are fitted on at most this many photos, taken evenly from the classes."""
 MAX_PROBE_PHOTOS = 600
 """Likewise the probes, which hold every patch in memory."""
+MAX_CONCEPTS = 4000
+"""`oacbm fit` calibrates no larger tree: time and memory grow with the square of this."""
 _NOT_THERE, _PLAINLY_THERE = 0.05, 0.5  # Shares of a part's pixels that have a colour.
 _UNLISTED = 0.25  # The weight of a concept that the class does not own, as an example of absence.
 
@@ -65,7 +67,7 @@ def calibrate(model: "ConceptModel", batches: Batches) -> None:
         targets = _doubting_the_tree(targets, ~labelled, readings, tree)
         patch = reader.cpu().fit(readings, model.grounder.vocabulary(tree), targets)
         reader.to(device)
-    if head is not None and len(tree.objects) > 1:
+    if head is not None and len(labels.unique()) > 1:
         visible = ((presence >= VISIBLE_FROM) | torch.as_tensor(tree.is_part_only)).numpy()
         doubtful = np.isin(np.array(tree.parts), model.grounder.doubtful_parts(tree))
         visible &= ~doubtful[tree.part_of]
@@ -83,6 +85,7 @@ def _read(model: "ConceptModel", batches: Batches) -> Iterator[tuple[Any, ...]]:
         targets = attribute_targets(one, samples, model.tree)
         values = one.scores.patch, one.scores.cls, presence, features, targets
         labelled = torch.tensor(["gt_attributes" in sample for sample in samples])
+        readings = readings and PartReadings.cat([readings])  # To the CPU.
         yield readings, *(x.float().cpu() for x in values), labelled, _labels(samples, model.tree)
 
 

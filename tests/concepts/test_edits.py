@@ -27,8 +27,16 @@ def test_classes_are_matched(rows, expected):
 
 
 def test_a_removed_class_leaves_its_concepts():
-    edited = edits.without_class(TREE, 0)
+    tree = ConceptTree([*TREE.rows, Row("iris", "petal", "purple", split="unseen")])
+    edited = edits.without_class(tree, 0).seen()
     assert edited.objects == ("daisy",) and set(edited.concepts) == set(TREE.concepts)
+
+
+def test_concepts_that_several_classes_have_do_not_make_a_renaming():
+    before, after = (
+        ConceptTree(Row(n, "tail") for n in ("cat", other)) for other in ("dog", "fox")
+    )
+    assert edits.match_classes(before, after) == [0, -1]
 
 
 @pytest.mark.parametrize(

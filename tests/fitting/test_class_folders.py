@@ -1,12 +1,14 @@
 """From class folders to a model whose reasons are true, and edits of it. The towers are random."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from oacbm_mm.apis import ConceptInferencer
+from oacbm_mm.apis.export import export
 from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row, read_tree, write_tree
@@ -26,10 +28,10 @@ def flower(colour, seed=0):
     return Image.fromarray((pixels + random.normal(0, 6, pixels.shape)).clip(0, 255).astype("u1"))
 
 
-def save(folder, colours):
+def save(folder, colours, seed=1):
     folder.mkdir(parents=True)
     for n, colour in enumerate(colours):
-        flower(colour, n + 1).save(folder / f"{n}.png")
+        flower(colour, seed + n).save(folder / f"{n}.png")
     return folder
 
 
@@ -40,6 +42,7 @@ def run(tmp_path_factory, tiny_towers, _short_calibration):
     for row in TREE.rows:
         odd = 4 * (row.object == "flax")
         save(root / "train" / row.object, [row.attribute] * (12 - odd) + ["yellow"] * odd)
+        save(root / "val" / row.object, [row.attribute], seed=50)
     options = {
         "model.grounder.backbone.pretrained": str(tiny_towers["siglip"]),
         "model.grounder.backbone.guidance": str(tiny_towers["dinov2"]),
@@ -49,7 +52,7 @@ def run(tmp_path_factory, tiny_towers, _short_calibration):
     with pytest.MonkeyPatch.context() as patch:
         for module, steps in _short_calibration.items():
             patch.setattr(module, "STEPS", steps)
-        fit(root / "train", root / "out", TREE, root / "train", size=56, options=options)
+        fit(root / "train", root / "out", TREE, root / "val", size=56, options=options)
     return root / "out"
 
 
@@ -62,7 +65,8 @@ def model(run, full_calibration):
 def test_a_plain_colour_scores_near_one_and_is_the_reason(model, row):
     (one,) = model(flower(row.attribute))
     assert one.scores == pytest.approx(np.eye(3)[TREE.concept_index[row.concept]], abs=0.2)
-    assert (one.prediction, one.reasons()[0].text) == (row.object, row.concept.name)
+    assert one.prediction == row.object
+    assert [reason.text for reason in one.reasons() if not reason.absent] == [row.concept.name]
     assert not one.unknown
 
 
@@ -72,14 +76,15 @@ def test_a_photo_is_not_given_its_class_s_colour_and_fit_says_so(model, run):
     assert "4 of 12 flax photos have no blue petal." in (run / "report.html").read_text()
 
 
-def test_a_blank_picture_is_unknown_whatever_is_corrected(model):
-    (one,) = model(Image.new("RGB", (56, 56), "grey"))
+def test_a_red_square_is_unknown_whatever_is_corrected(model):
+    (one,) = model(Image.new("RGB", (56, 56), PAINTS["red"]))
     assert one.to_json()["unknown"] and one.familiarity < model(flower("red"))[0].familiarity
-    assert one.set_concept("petal: red", 1).familiarity == one.familiarity
+    assert one.set_concept("petal: red", 0).familiarity == one.familiarity
 
 
 def test_a_new_colour_is_read_and_a_new_part_is_doubted(model):
-    tree = ConceptTree([*TREE.rows, Row("flax", "Petal", "yellow"), Row("flax", "stem", "thin")])
+    tree = ConceptTree([*TREE.rows, Row("flax", "petal", "yellow"), Row("flax", "stem", "thin")])
+    tree = ConceptTree(replace(row, part=row.part.replace("petal", "Petal")) for row in tree.rows)
     before, after = (model(flower("yellow"), one)[0] for one in (None, tree))
     assert after.scores[:3] == pytest.approx(before.scores, abs=1e-5) and after.scores[3] > 0.7
     assert (before.doubtful_parts, after.doubtful_parts) == ((), ("stem",))
@@ -106,6 +111,18 @@ def test_an_edit_that_fails_changes_nothing(model, tmp_path):
     with pytest.raises(UserError, match="nearest names are 'daisy'"):
         model.remove("daisies")
     assert model(flower("red"))[0].to_json() == before
+
+
+def test_an_export_with_a_new_part_agrees_with_torch(run, tmp_path):
+    more = [Row("flax", "stem", look) for look in ("thin", "green")]
+    tree = ConceptTree([*TREE.rows, *more])
+    assert max(export(run / "model.pth", tmp_path / "model.onnx", tree).values()) < 1e-3
+
+
+def test_a_renamed_concept_stays_switched_off(model):
+    model.switch_off("petal: red")
+    model.rename("petal: red", "petal: crimson")
+    assert not model(flower("red"))[0].rule.weight[:, 0].any()
 
 
 def test_the_command(run, tmp_path, capsys):

@@ -98,3 +98,14 @@ def test_no_concept_is_evidence_for_a_class_that_does_not_own_it(head):
     rule = head.rule(TREE)
     evidence = np.stack([rule.evidence(np.ones(6), label) for label in range(4)])
     assert (evidence[~TREE.ownership] <= 0).all() and (evidence[TREE.ownership] >= 0).all()
+
+
+def test_a_class_with_no_training_photo_goes_by_its_rows():
+    head, tree = ConceptBottleneckHead(), ConceptTree([*TREE.rows, *NEW])
+    head.start_training(tree)
+    head.fit(photos("acde"))
+    assert [answers(head.rule(tree), name) for name in "abcde"] == list("abcde")
+
+
+def test_one_name_in_common_does_not_make_another_tree_trained(head):
+    assert not head.rule(ConceptTree([Row("a", "door"), Row("van", "wheel")])).trained

@@ -14,6 +14,7 @@ from mmpretrain.structures import DataSample
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from oacbm_mm.concepts.edits import only_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import tensor_key
@@ -117,9 +118,17 @@ class ConceptBottleneckHead(BaseModule):
             self.trained.update(tree, off=off, findings=[])
 
     def fit(self, examples: Examples, findings: Sequence[str] = ()) -> None:
-        """Fit every layer at once, on scores of the tree's seen concepts."""
-        assert self.trained.tree is not None
-        tree = self.trained.tree.seen()
+        """Fit every layer at once, on scores of the tree's seen concepts.
+
+        A class with no photo is then added from its rows.
+        """
+        whole = self.trained.tree
+        assert whole is not None
+        shown, labels = examples.labels.unique(return_inverse=True)
+        tree, examples = (
+            only_classes(whole.seen(), shown.tolist()),
+            replace(examples, labels=labels),
+        )
         signs = torch.where(torch.as_tensor(tree.ownership), 1, -1) * self.signed
         for name, layer in self.layers.items():
             scores = examples.scores.under(name.partition("-")[0])
@@ -129,6 +138,9 @@ class ConceptBottleneckHead(BaseModule):
             layer.store(Weights(*linear, mean, variance))
         self.kept.fit(examples)
         self.familiarity.fit(examples.scores.patch, examples.features, examples.labels, tree)
+        if len(shown) < len(whole.seen().objects):
+            self.trained.update(tree)
+            self.adopt(whole)
         self.trained.update(findings=list(findings))
 
     def choose(self, source: object, **wanted: Any) -> None:
@@ -156,8 +168,10 @@ class ConceptBottleneckHead(BaseModule):
         own = self.trained.tree
         if not (own and own.seen().objects and (match := _tree_match(own.seen(), tree)).labels):
             return None
-        described = self.kept.is_fitted and (match.columns >= 0).float().mean() >= 0.5
-        return match if described or (match.rows >= 0).any() else None
+        known = (match.columns >= 0).sum()
+        if (match.rows >= 0).any():
+            return match if 4 * known >= min(len(tree.concepts), len(own.concepts)) else None
+        return match if self.kept.is_fitted and 2 * known >= len(tree.concepts) else None
 
     def _weights(self, name: str, match: TreeMatch, photos: Examples | None = None) -> Weights:
         layer, readout, shown = self.layers[name], name.partition("-")[0], {}

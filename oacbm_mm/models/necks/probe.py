@@ -76,7 +76,7 @@ class ProbeNeck(Fitted, BaseModule):
             under = F.normalize(pool_features(patches, log_probs.exp() * masks), dim=-1)
             there = (F.pad(under, (0, 1), value=1.0) * self.gate[rows]).sum(dim=-1)
             # The tree need not list every part of a class, so only a clear no closes a gate.
-            gates = torch.where(rows >= 0, (2 * there.sigmoid()).clamp(1e-6, 1), 1)
+            gates = torch.where(rows >= 0, (2 * there.sigmoid()).clamp(1e-6, 1.0), 1.0)
             log_probs = log_probs + gates.log()[..., None, None]
         maps, own = log_probs.exp() * masks, torch.arange(len(rows), device=rows.device)
         logits = F.pad(logits, (0, 0, 0, 0, 0, 1))

@@ -14,7 +14,7 @@ from oacbm_mm.models.readers.base import ZERO_SHOT_SCALE
 from oacbm_mm.structures.examples import PartReadings, Targets
 from oacbm_mm.structures.vocabulary import Vocabulary
 
-_CHUNK = 256
+_CHUNK = 16
 _IN_VIEW = 0.8
 
 
@@ -35,7 +35,7 @@ class Calibration(Fitted):
 
     def clear(self) -> None:
         super().clear()
-        self.colour_net.reset()
+        self.colour_net.weights.zero_()
 
     def margins(self, readings: PartReadings, vocabulary: Vocabulary) -> Tensor:
         """(N, K) how much better each concept's text fits its part than that part's mean text.
@@ -48,13 +48,14 @@ class Calibration(Fitted):
         texts = vocabulary.concepts.to(new) - self.centres[rows].where(known, new)[tree.part_of]
         ordinary = self.ordinary[rows].where(known, self.ordinary.mean(dim=0))
         features = F.normalize(readings.features[..., : texts.shape[1]], dim=-1) - ordinary
-        own = torch.arange(len(texts), device=texts.device)
-        return ZERO_SHOT_SCALE * (features @ texts.T)[:, tree.part_of, own]
+        return ZERO_SHOT_SCALE * (features[:, tree.part_of] * texts).sum(dim=-1)
 
     def visibility(self, readings: PartReadings, tree: ConceptTree) -> Tensor:
         """(N, R) each part's presence, scaled so that one in plain view counts in full."""
         rows = positions(tree.parts, self.about.value["parts"])
-        return (readings.presence / F.pad(self.in_view, (0, 1), value=_IN_VIEW)[rows]).clamp(max=1)
+        return (readings.presence / F.pad(self.in_view, (0, 1), value=_IN_VIEW)[rows]).clamp(
+            max=1.0
+        )
 
     def known(self, readings: PartReadings, tree: ConceptTree, targets: Targets) -> Tensor:
         """(N, K) how far each target can be learned from: it is known, and its part is visible."""
@@ -74,7 +75,7 @@ class Calibration(Fitted):
             shares = readings.colours[:, tree.part_of[among]]
             seen = self.colour_net(prior[:, among], shares, colours.to(shares).expand_as(shares))
             prior = prior.index_copy(1, torch.tensor(among, device=prior.device), seen)
-        return prior.clamp(0, 1)
+        return prior.clamp(0.0, 1.0)
 
     def fit_scales(
         self, readings: PartReadings, vocabulary: Vocabulary, targets: Targets
