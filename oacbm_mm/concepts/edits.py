@@ -81,7 +81,7 @@ def without_class(tree: ConceptTree, label: int) -> ConceptTree:
     split = "unseen" if tree.unseen_objects[label] else "seen"
     left = {row.concept for row in kept if row.split in ("seen", split)}
     owned = (tree.concepts[k] for k in tree.ownership[label].nonzero()[0])
-    orphans = [Row("", *one, split=split) for one in owned if one not in left]
+    orphans = [replace(Row("", *one), split=split) for one in owned if one not in left]
     return ConceptTree([*kept, *orphans], tree.source)
 
 

@@ -65,7 +65,7 @@ class Editing:
             edits.check_class_name(self.tree, name)
             examples = self._examples(photos, self.tree, len(self.tree.objects))
             mean, known = examples.scores.patch.mean(dim=0), self.tree.seen().concepts
-            shown = (mean >= min(PRESENT_FROM, mean.max())).nonzero()[:, 0]
+            shown = (mean >= mean.max().clamp(max=PRESENT_FROM)).nonzero()[:, 0]
             self._adopt(edits.with_class(self.tree, name, (known[k] for k in shown)), examples)
         else:
             raise UserError(f"Nothing is known of {name!r}. Give its concepts, or some photos.")

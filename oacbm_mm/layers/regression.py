@@ -68,7 +68,7 @@ def platt(cues: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     mean = cues.mean(dim=0)
     spread = (cues - mean).std(correction=0).clamp(min=1e-3)
     cues = (cues - mean) / spread
-    columns = (one.reshape(-1, 1) for one in (cues, targets, weights))
+    columns = cues.reshape(-1, 1), targets.reshape(-1, 1), weights.reshape(-1, 1)
     pooled = scale_and_offset(*columns, cues.new_tensor([2, 0]), cues.new_tensor([1, 0.1]))
     pooled[:, 0].clamp_(min=0.5)
     own = scale_and_offset(cues, targets, weights, pooled[0], cues.new_tensor([0.3, 0.2]))

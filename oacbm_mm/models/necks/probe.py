@@ -95,7 +95,7 @@ class ProbeNeck(Fitted, BaseModule):
         """
         tree, (patches, guidance) = vocabulary.tree, frozen.split(self.widths, dim=1)
         names = vocabulary.parts.float().cpu()
-        batches = zip(*(some.split(32) for some in (patches, pixels, labels)), strict=True)
+        batches = zip(patches.split(32), pixels.split(32), labels.split(32), strict=True)
         hints = zip(*(_hints(*batch, vocabulary) for batch in batches), strict=True)
         by_name, *by_looks = (torch.cat(kind).flatten(2).mT for kind in hints)
         features = guidance.flatten(2).mT.float().contiguous()
