@@ -76,8 +76,8 @@ def test_a_photo_is_not_given_its_class_s_colour_and_fit_says_so(model, run):
     assert "4 of 12 flax photos have no blue petal." in (run / "report.html").read_text()
 
 
-def test_a_red_square_is_unknown_whatever_is_corrected(model):
-    (one,) = model(Image.new("RGB", (56, 56), PAINTS["red"]))
+def test_red_stripes_are_unknown_whatever_is_corrected(model):
+    (one,) = model(np.tile(np.uint8([(255, 0, 0), (120, 0, 0)]).repeat(2, axis=0), (56, 14, 1)))
     assert one.to_json()["unknown"] and one.familiarity < model(flower("red"))[0].familiarity
     assert one.set_concept("petal: red", 0).familiarity == one.familiarity
 

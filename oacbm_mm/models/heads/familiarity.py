@@ -14,7 +14,7 @@ from oacbm_mm.layers.state import Fitted
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import Grounding
 
-REJECTED = 0.04
+REJECTED = 0.03
 """The share of the training photos that lie under the threshold, each left out in turn."""
 _PRIOR_PHOTOS = 3
 
