@@ -156,7 +156,8 @@ def test_the_commented_way_to_start_from_a_grounder(detectors, grounder_checkpoi
     model, _ = load_model(checkpoint)
     assert len(model.head.rule(model.tree).labels) == 101
     assert "wheel" in model.grounder.trained.value["queries"]
-    assert model.grounder.attributes.weight.any() if detectors else not model.grounder.attributes
+    reader = model.grounder.reader
+    assert reader.weight.any() if detectors else type(reader).__name__ == "ZeroShotReader"
 
 
 @pytest.mark.parametrize(

@@ -76,10 +76,16 @@ def test_a_photo_is_not_given_its_class_s_colour_and_fit_says_so(model, run):
     assert "4 of 12 flax photos have no blue petal." in (run / "report.html").read_text()
 
 
-def test_red_stripes_are_unknown_whatever_is_corrected(model):
-    (one,) = model(np.tile(np.uint8([(255, 0, 0), (120, 0, 0)]).repeat(2, axis=0), (56, 14, 1)))
-    assert one.to_json()["unknown"] and one.familiarity < model(flower("red"))[0].familiarity
+def test_the_stranger_a_photo_the_less_familiar_it_is(model):
+    one, typical = model([Image.new("RGB", (56, 56), "red"), flower("red")])
+    assert one.prediction == typical.prediction and one.familiarity < 0.5 < 1 < typical.familiarity
     assert one.set_concept("petal: red", 0).familiarity == one.familiarity
+
+
+def test_about_three_in_a_hundred_training_photos_are_unknown(model, run):
+    familiarity = np.array([one.familiarity for one in model(run.parent / "train")])
+    threshold = model.head.rule(model.tree).threshold
+    assert (familiarity < threshold).sum() <= 2 and threshold > familiarity.min() / 2
 
 
 def test_a_new_colour_is_read_and_a_new_part_is_doubted(model):

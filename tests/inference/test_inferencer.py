@@ -173,13 +173,15 @@ def test_a_box_or_mask_confines_the_maps(segmentor, monkeypatch, mirror):
 
 def test_switching_off_lasts_through_saving(classifier_checkpoint, tmp_path):
     inferencer = ConceptInferencer(classifier_checkpoint)
-    photo, name = inferencer.encode(RGB), inferencer.tree.concepts[1].name
-    before, head = photo.explain(), inferencer.model.head
+    photo, head = inferencer.encode(RGB), inferencer.model.head
+    before = photo.explain()
+    k = abs(before.rule.weight).sum(axis=0).argmax()
+    name = inferencer.tree.concepts[k].name
     with pytest.raises(UserError, match=f"nearest names are '{name}'"):
         inferencer.switch_off(name + "s")
     inferencer.switch_off(name.upper())
-    after, at_mean = photo.explain(), before.set_concept(name, head.layers["patch"].mean[1].item())
-    assert before.rule.weight[:, 1].any() and not after.rule.weight[:, 1].any()
+    after, at_mean = photo.explain(), before.set_concept(name, head.layers["patch"].mean[k].item())
+    assert before.rule.weight[:, k].any() and not after.rule.weight[:, k].any()
     np.testing.assert_allclose(after.logits, at_mean.logits, atol=1e-5)
     inferencer.save(tmp_path / "new.pth")
     [again] = ConceptInferencer(tmp_path / "new.pth")(RGB)

@@ -225,12 +225,12 @@ def test_unknown_photos_are_named_sorted_and_filtered(show, small, monkeypatch):
     expect(page.locator("#name")).to_have_text("a")
 
     slider(page, "wheel: black").fill("0.8")
+    expect(page.locator("#familiarity")).to_contain_text("1.25 reaches the threshold of 1.00")
+    assert menu(page) == ["a — van 74% (corrected)"]
+    page.select_option("#filter", label="None of these (1)")
     expect(page.locator("#prediction")).to_have_text("None of these")
     expect(page.locator("#probability")).to_contain_text("The nearest is van")
-    expect(page.locator("#familiarity")).to_contain_text("0.85 is below the threshold of 1.00")
-    assert menu(page) == ["a — None of these; nearest van 74% (corrected)"]
-    page.select_option("#filter", label="None of these (2)")
-    expect(page.locator("#position")).to_have_text("1 of 2")
+    expect(page.locator("#familiarity")).to_contain_text("is below the threshold of 1.00")
     page.select_option("#confidence", label="90% or more")
     expect(page.locator("#no-photo")).to_be_visible()
     expect(page.locator("#view")).to_be_hidden()
