@@ -23,7 +23,7 @@ Models:
       - Task: Image Classification
         Dataset: cub50  # 703 `test` photos of species 1 to 50
         Metrics:
-          Top 1 Accuracy: 88.6
+          Top 1 Accuracy: 86.8
           Pointing: 97.1
     Config: configs/oacbm_cub_calibrated.py
     Metadata:
