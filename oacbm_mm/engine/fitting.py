@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import progress
-from oacbm_mm.layers.classifiers import rank_in_class
+from oacbm_mm.layers.classifiers import even_sample
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.registry import register
 
@@ -58,7 +58,7 @@ def _batches(
     """Yield at most `limit` photos, as evenly from the classes as they allow, and one of each."""
     order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
     labels = torch.tensor([data.get_data_info(n).get("gt_label", -1) for n in order.tolist()])
-    chosen = order[rank_in_class(labels).argsort(stable=True)[: max(limit, len(labels.unique()))]]
+    chosen = order[even_sample(labels, max(limit, len(labels.unique())))]
     for numbers in progress(chosen.sort()[0].split(_BATCH), title, " batches"):
         batch = model.data_preprocessor(pseudo_collate([data[n] for n in numbers.tolist()]), True)
         yield batch["inputs"], batch["data_samples"]

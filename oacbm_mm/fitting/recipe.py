@@ -122,16 +122,13 @@ class Plan:
 
 def can_calibrate(plan: Plan, options: Options) -> bool:
     """False for a huge tree, or if the options say not to or set a stage that a probe replaces."""
-    changes = options if isinstance(options, Mapping) else dict(_split(options or ()))
+    pairs = (option.partition("=")[::2] for option in options or ())
+    changes = options if isinstance(options, Mapping) else dict(pairs)
     refused = str(changes.get("model.calibrate", True)).lower() in ("false", "0", "none")
     if refused or len(plan.tree.concepts) > MAX_CONCEPTS:
         return False
     stages = tuple(f"model.grounder.{stage}" for stage in ("neck", "mask_head", "adapter"))
     return plan.base != _PROBES or not any(key.startswith(stages) for key in changes)
-
-
-def _split(options: Sequence[str]) -> list[tuple[str, str]]:
-    return [(key, value) for key, _, value in (option.partition("=") for option in options)]
 
 
 def settings_for(plan: Plan) -> Settings:

@@ -31,15 +31,20 @@ class Linear(NamedTuple):
         return Linear(self.weight / scale, self.bias - (self.weight / scale) @ shift)
 
 
-def rank_in_class(labels: Tensor) -> Tensor:
+def _rank_in_class(labels: Tensor) -> Tensor:
     """(N,) how many photos of its class come before each photo."""
     order = labels.argsort(stable=True)
     return order.argsort() - torch.searchsorted(labels[order], labels)
 
 
+def even_sample(labels: Tensor, count: int) -> Tensor:
+    """Give the numbers of at most `count` photos, taken from the classes in turn."""
+    return _rank_in_class(labels).argsort(stable=True)[:count]
+
+
 def folds(labels: Tensor) -> list[Tensor]:
     """Give (N,) masks that each hold a share of every class. A class's only photo is never held."""
-    rank, spare = rank_in_class(labels), labels.bincount()[labels] > 1
+    rank, spare = _rank_in_class(labels), labels.bincount()[labels] > 1
     return [held for fold in range(_FOLDS) if (held := spare & (rank % _FOLDS == fold)).any()]
 
 

@@ -95,9 +95,12 @@ def signed_logistic(scores: Tensor, labels: Tensor, signs: Tensor, used: Tensor)
     return Linear(weight[:, :-1] / spread, weight[:, -1])
 
 
-def strongest_concepts(effects: Tensor, count: int, prefer_positive: bool) -> Tensor:
-    """Mark the `count` largest of each class's (C, K) weights times spreads."""
+def strongest_concepts(
+    effects: Tensor, count: int, prefer_positive: bool, among: Tensor | None = None
+) -> Tensor:
+    """Mark the `count` largest of each class's (C, K) weights times spreads, `among` first."""
     sizes = torch.maximum(effects, -effects * (0.01 if prefer_positive else 1))
+    sizes = sizes if among is None else sizes.where(among, -1)
     return torch.zeros_like(effects, dtype=torch.bool).scatter(1, sizes.topk(count)[1], True)
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from oacbm_mm.layers.classifiers import rank_in_class
+from oacbm_mm.layers.classifiers import even_sample
 from oacbm_mm.layers.state import Fitted
 from oacbm_mm.models.heads.edits import TreeMatch
 from oacbm_mm.structures.examples import Examples
@@ -29,7 +29,7 @@ class KeptScores(Fitted):
         return scores.under(readout), torch.tensor(self.about.value)
 
     def fit(self, examples: Examples) -> None:
-        rows = rank_in_class(examples.labels).argsort(stable=True)[:MAX_KEPT]
+        rows = even_sample(examples.labels, MAX_KEPT)
         scores, labels = examples.scores, examples.labels[rows].tolist()
         self.store(labels, patch=scores.patch[rows], cls=scores.cls[rows])
 

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from mmengine.dist import all_reduce
 from torch import Tensor, nn
 
+from oacbm_mm.layers.discriminant import strongest_concepts
 from oacbm_mm.layers.state import Resizable
 from oacbm_mm.models.heads.edits import Weights
 
@@ -72,10 +73,8 @@ class ConceptLinear(Resizable):
         if self.keep is None or self.keep >= count:
             return
         due = round(count * (self.keep / count) ** min(max(progress - 0.15, 0) / 0.55, 1))
-        effect = self.weight * self.spread.sqrt()
-        against = 0.01 if self.prefer_positive else 1.0
-        effect = torch.where(self.used, torch.maximum(effect, -against * effect), -1)
-        self.used = self.used & torch.zeros_like(self.used).scatter_(1, effect.topk(due)[1], True)
+        effects = self.weight * self.spread.sqrt()
+        self.used = self.used & strongest_concepts(effects, due, self.prefer_positive, self.used)
 
     def forward(self, scores: Tensor) -> Tensor:
         return F.linear(scores, *self.rule())
