@@ -81,6 +81,7 @@ setup(
         "onnxscript",
         "openai",
         "pillow>=11.3",
+        "pillow-heif>=1.1",
         "prettytable",
         "psutil",
         "pycocotools",

@@ -64,7 +64,7 @@ def _paths(given: str) -> list[str]:
 def stored_size(path: PathLike) -> Size:
     """(width, height) from the header alone. Refuses most of what cannot be read, and quickly."""
     if Path(path).is_dir():
-        raise UserError(f"{path} holds no photo. Give a folder with JPEG, PNG or WebP files.")
+        raise UserError(f"{path} holds no photo. Give a folder with JPEG, PNG or HEIC files.")
     with open_image(path) as image:
         return image.size
 

@@ -12,23 +12,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Frame, Size
+from oacbm_mm.io.profiles import to_srgb
 from oacbm_mm.io.storage import PathLike
 
 MAX_PIXELS = 100_000_000
-# HEIC cannot be read. It is listed so that such a photo is reported, not passed over.
-PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic"}
-)
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
+_SUFFIXES = ".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .gif .avif .heic .heif .hif"
+PHOTO_SUFFIXES = frozenset(_SUFFIXES.split())
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
 _SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini"})
+
+register_heif_opener()  # It turns a photo upright as it decodes, and resets the EXIF orientation.
 
 
 @dataclass(frozen=True)
 class Photo:
-    """An upright 8-bit RGB image, perhaps shrunk, and the frame of the full photo."""
+    """An upright 8-bit sRGB image, perhaps shrunk, and the frame of the full photo."""
 
     image: Image.Image
     frame: Frame
@@ -42,20 +44,22 @@ class Photo:
 def read_photo(source: PathLike | Image.Image | NDArray[Any], max_side: int | None = None) -> Photo:
     """Read a file, a PIL image or an (H, W[, 3 or 4]) array in RGB order.
 
-    16-bit values are scaled to 8 bits, and transparent pixels lie over white. With `max_side`,
-    a larger photo is shrunk to that long side, and a JPEG is decoded at reduced size.
+    Colours are converted to sRGB by the embedded profile, 16-bit values are scaled to 8 bits, and
+    transparent pixels lie over white. With `max_side`, a larger photo is shrunk to that long
+    side, and a JPEG is decoded at reduced size.
     """
     if isinstance(source, np.ndarray):
         source = _from_array(source)
     if isinstance(source, Image.Image):
-        with _decoding(getattr(source, "filename", "") or "The image"):
-            _check_size(source.size, "The image")
-            return _upright_rgb(source, _frame(source), max_side)
+        name = getattr(source, "filename", "") or "The image"
+        with _decoding(name):
+            _check_size(source.size, name)
+            return _upright(_to_rgb(source, name), source, _frame(source), max_side)
     with open_image(source) as image:
         frame = _frame(image)
         if max_side and image.format in ("JPEG", "MPO"):
             image.thumbnail((max_side, max_side), Image.Resampling.BICUBIC)
-        return _upright_rgb(image, frame, max_side)
+        return _upright(_to_rgb(image, source), image, frame, max_side)
 
 
 def read_frame(path: PathLike) -> Frame:
@@ -130,10 +134,12 @@ def _decoding(what: object) -> Iterator[None]:
         raise UserError(_too_large(what, "")) from None
     except UnidentifiedImageError:
         raise UserError(
-            f"{what} is not a readable image. Save it as JPEG, PNG, WebP, AVIF, TIFF, BMP or GIF."
+            f"{what} is not a readable image. "
+            "Save it as JPEG, PNG, WebP, HEIC, AVIF, TIFF, BMP or GIF."
         ) from None
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
-        raise UserError(f"{what} cannot be read: {error}. Replace or remove it.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise UserError(f"{what} cannot be read: {cause}. Replace or remove it.") from None
 
 
 def _loops(folder: Path) -> bool:
@@ -159,28 +165,28 @@ def _frame(image: Image.Image) -> Frame:
     return Frame((image.height, image.width) if turned else image.size, orientation)
 
 
-def _upright_rgb(image: Image.Image, frame: Frame, max_side: int | None) -> Photo:
-    rgb = _to_rgb(image)
+def _upright(rgb: Image.Image, image: Image.Image, frame: Frame, max_side: int | None) -> Photo:
     if max_side:
         rgb.thumbnail((max_side, max_side), Image.Resampling.BICUBIC)
-    rgb.info = {}  # or a second reading would turn it again
+    rgb.info = {}  # or a second reading would turn and convert it again
     if frame.orientation != 1 and image.format != "TIFF":
         rgb.getexif()[ExifTags.Base.Orientation] = frame.orientation
         ImageOps.exif_transpose(rgb, in_place=True)
     return Photo(rgb, frame)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    """Convert to a new RGB image; `image` is left as it is."""
+def _to_rgb(image: Image.Image, what: object) -> Image.Image:
+    """Convert to a new sRGB image; `image` is left as it is."""
     if image.mode == "F":
         raise ValueError("it holds floating-point values, not 8 or 16 bits")
     if image.mode.startswith("I"):
-        return Image.fromarray(_to_8_bits(np.asarray(image))).convert("RGB")
+        return to_srgb(Image.fromarray(_to_8_bits(np.asarray(image))), image.info, what)
+    mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if not image.has_transparency_data:
-        return image.convert("RGB")
+        return to_srgb(image.convert(mode), image.info, what)
     rgba = image.convert("RGBA")
     page = Image.new("RGB", image.size, "white")
-    page.paste(rgba, mask=rgba)
+    page.paste(to_srgb(rgba.convert(mode), image.info, what), mask=rgba)
     return page
 
 
