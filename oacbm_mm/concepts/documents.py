@@ -11,6 +11,7 @@ from yaml.composer import Composer
 from oacbm_mm.errors import UserError
 
 from .names import name_key
+from .phrases import holds_phrases, phrase_rows
 from .records import FORMAT_VERSION, VERSION, RawRow, check_version, column_of, resolve_headings
 from .text import MAX_ROWS
 
@@ -146,6 +147,10 @@ def _mapping(pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
 def _raw_rows(document: Any, source: str) -> Iterator[RawRow]:
     if document is None:
         raise UserError(f"{source} is empty. Add 'rows', each with object, part and attribute.")
+    lists = document if isinstance(document, dict) else {"phrases": document}
+    if holds_phrases(lists) and not {"rows", "objects"} & set(map(name_key, lists)):
+        yield from phrase_rows(lists, source)
+        return
     pairs = document.items() if isinstance(document, dict) else [("rows", document)]
     top = _mapping(((name_key(key), value) for key, value in pairs), source)
     for key, value in top.items():
@@ -154,7 +159,8 @@ def _raw_rows(document: Any, source: str) -> Iterator[RawRow]:
     if not top.keys() & {"rows", "objects"}:
         raise UserError(
             f"{source} has the keys {', '.join(list(top)[:5])[:100] or '(none)'}, so it is not a "
-            "concept tree. Put the tree under 'rows' or 'objects'."
+            "concept tree. Put the tree under 'rows' or 'objects', or give each class a list of "
+            "phrases."
         )
     for key, value in top.items():
         if key == "rows" or (key == "objects" and isinstance(value, list)):

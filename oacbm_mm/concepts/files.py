@@ -1,7 +1,6 @@
 """Reading and writing concept trees as CSV, YAML and JSON."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from oacbm_mm.io.storage import PathLike, write_text
 from oacbm_mm.shipped import tree_path
 
 from .documents import format_json, format_yaml, parse_json, parse_yaml
-from .names import name_key
+from .names import distinct_ids
+from .phrases import parse_text
 from .records import UNFILLED, RawRow, check_size, to_cells, to_rows
 from .table import format_table, parse_table
 from .text import MAX_BYTES, clean_name, read_text
@@ -19,7 +19,8 @@ from .tree import Concept, ConceptTree, Row
 
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _PARSERS: dict[str, Callable[[str, str], Iterable[RawRow]]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ""), parse_table),
+    **dict.fromkeys((".csv", ".tsv"), parse_table),
+    **dict.fromkeys((".txt", ""), parse_text),
     ".yaml": parse_yaml,
     ".yml": parse_yaml,
     ".json": parse_json,
@@ -35,6 +36,7 @@ _FORMATTERS: dict[str, Callable[[Sequence[Mapping[str, Any]]], str]] = {
 def read_tree(path: PathLike) -> ConceptTree:
     """Read a CSV, YAML or JSON tree, or a shipped one named as `oacbm_mm::NAME`.
 
+    A list of phrases, by class or one a line, gives attributes of the part `whole`.
     Rows keep their order. Stray spaces go, and a name that differs from an earlier one only in
     case or Unicode normal form takes the earlier spelling.
     """
@@ -86,16 +88,6 @@ def write_template(
     if Path(path).exists() and Path(path).read_bytes() != text.encode():
         raise UserError(f"{path} exists and is not this blank template. Use it, or remove it.")
     _write(path, text)
-
-
-def distinct_ids(objects: Sequence[str], ids: Sequence[str] | None = None) -> list[str]:
-    """Fill the gaps in `ids`: nothing for a unique name, and `NAME#2` for a repeated one."""
-    totals, met = Counter(map(name_key, objects)), Counter[str]()
-    result = []
-    for name, given in zip(objects, ids or [""] * len(objects), strict=True):
-        met[key := name_key(name)] += 1
-        result.append(given or (f"{name}#{met[key]}" if totals[key] > 1 else ""))
-    return result
 
 
 def parse_concept(text: str) -> Concept:

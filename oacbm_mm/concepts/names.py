@@ -2,7 +2,8 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 Id = TypeVar("Id")
@@ -28,6 +29,16 @@ def nearest_names(name: str, choices: Iterable[str], n: int = 3) -> list[str]:
     for choice in choices:
         by_key.setdefault(name_key(choice), choice)
     return [by_key[key] for key in difflib.get_close_matches(name_key(name), by_key, n, cutoff=0)]
+
+
+def distinct_ids(objects: Sequence[str], ids: Sequence[str] | None = None) -> list[str]:
+    """Fill the gaps in `ids`: nothing for a unique name, and `NAME#2` for a repeated one."""
+    totals, met = Counter(map(name_key, objects)), Counter[str]()
+    result = []
+    for name, given in zip(objects, ids or [""] * len(objects), strict=True):
+        met[key := name_key(name)] += 1
+        result.append(given or (f"{name}#{met[key]}" if totals[key] > 1 else ""))
+    return result
 
 
 def part_owners(categories: Mapping[Id, tuple[str, str]]) -> dict[Id, str]:

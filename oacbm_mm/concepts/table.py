@@ -1,20 +1,23 @@
-"""Trees as CSV, the way spreadsheets save and open it."""
+"""Trees and other tables as CSV, the way spreadsheets save and open it."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from oacbm_mm.errors import UserError
 
 from .records import COLUMNS, FORMAT_VERSION, VERSION, RawRow, column_of, resolve_headings
 from .text import MAX_ROWS, tidy
 
+TITLE_LINES = 3
+"""The most lines above a header that might also be an item of a plain list."""
 _HEADER_WITHIN = 50
 _MAX_LINES = 2**20 + MAX_ROWS  # A spreadsheet may save every empty row of its sheet.
 _MAX_COLUMNS = 2**14
+_CELLS = re.compile(r"[,;|\t][^\s,;|]")
 _RULE = re.compile(r"[-=_:\s]*")
 _SHEET_ERROR = re.compile(r"#(NAME\?|N/A|REF!|VALUE!|DIV/0!|NUM!|NULL!|ERROR!)")
 # What a spreadsheet would run as a formula, or turn into a number, date or truth value.
@@ -24,20 +27,69 @@ _NOT_TEXT = re.compile(
 )
 
 
+class Header(NamedTuple):
+    """A table's headings, and the number of the line that its rows follow."""
+
+    line: int
+    delimiter: str
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """How many headings are not empty."""
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def has_cells(lines: Iterable[str]) -> bool:
+    """Tell whether every line has a separator as a table has it, with no space after it."""
+    return all(map(_CELLS.search, lines))
+
+
+def find_header(text: str, fits: Callable[[list[str]], bool]) -> Header | None:
+    """Find the first line whose filled cells fit. It may follow a title, and use `,;|` or tabs."""
+    for number, line in enumerate(islice(_lines(text), _HEADER_WITHIN), 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+            if fits([cell for cell in cells[:_MAX_COLUMNS] if cell.strip()]):
+                return Header(number, delimiter, cells)
+    return None
+
+
+def find_tree_header(text: str) -> Header | None:
+    def fits(cells: list[str]) -> bool:
+        named = [column_of(cell) for cell in cells]
+        return "part" in named and (len(named) == 1 or len(set(named) - {None}) > 1)
+
+    return find_header(text, fits)
+
+
 def parse_table(text: str, source: str) -> Iterator[RawRow]:
-    """Read the rows below the header, which may follow a title and use `,`, `;`, tab or `|`."""
+    """Read the rows of a tree."""
+    if (header := find_tree_header(text)) is None:
+        first = text.strip().partition("\n")[0]
+        raise UserError(
+            f"{source} starts with {first[:60]!r} and has no header with a 'part' column. "
+            "Begin it with the line: object,part,attribute. Save a list of phrases as .txt."
+        )
+    columns = resolve_headings(header.cells, f"{source}, line {header.line}")
+    return read_rows(text, source, header, columns)
+
+
+def read_rows(
+    text: str, source: str, header: Header, columns: Sequence[str | None]
+) -> Iterator[RawRow]:
+    """Read the rows below the header. `columns` names each cell to keep."""
     if text.count("\n") > _MAX_LINES:
-        raise UserError(f"{source} is over the limit of {MAX_ROWS:,} rows. Split the tree.")
-    lines = (line.rstrip(" \n") + "\n" for line in io.StringIO(text))
-    start, delimiter, header = _find_header(lines, source)
-    columns = resolve_headings(header, f"{source}, line {start}")
-    width = max(index for index, heading in enumerate(header) if heading.strip()) + 1
+        raise UserError(f"{source} is over the limit of {MAX_ROWS:,} rows. Split it.")
+    start, delimiter, headings = header
+    end = max(index for index, heading in enumerate(headings) if heading.strip()) + 1
+    lines = islice(_lines(text), start, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
     try:
         for cells in reader:
-            if not _is_decoration(cells) and [cell.lstrip("\ufeff") for cell in cells] != header:
-                yield _raw_row(cells, columns[:width], f"{source}, line {line}")
+            if not _is_decoration(cells) and [cell.lstrip("\ufeff") for cell in cells] != headings:
+                yield _raw_row(cells, columns[:end], f"{source}, line {line}")
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise UserError(
@@ -61,19 +113,8 @@ def format_table(rows: Sequence[Mapping[str, Any]]) -> str:
     return table if table.isascii() else "\ufeff" + table  # Excel needs the mark to read UTF-8.
 
 
-def _find_header(lines: Iterator[str], source: str) -> tuple[int, str, list[str]]:
-    first = ""
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
-        first = first or line.strip()
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
-            named = [column_of(cell) for cell in cells[:_MAX_COLUMNS] if cell.strip()]
-            if "part" in named and (len(named) == 1 or len(set(named) - {None}) > 1):
-                return number, delimiter, cells
-    raise UserError(
-        f"{source} starts with {first[:60]!r} and has no header with a 'part' column. "
-        "Begin it with the line: object,part,attribute"
-    )
+def _lines(text: str) -> Iterator[str]:
+    return (line.rstrip(" \n") + "\n" for line in io.StringIO(text))
 
 
 def _is_decoration(cells: Sequence[str]) -> bool:

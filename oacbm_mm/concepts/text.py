@@ -16,6 +16,7 @@ log = logging.getLogger("oacbm_mm.concepts")
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_NO_CONTENT = re.compile(r'[-=_,;|"\s]*|#(\s.*)?|"?sep=.?"?')
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
@@ -38,6 +39,12 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         name = encoding.removeprefix("sloppy-")
         log.warning(f"{path} was read as {name}. If letters look wrong, save it as UTF-8.")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def filled_lines(text: str) -> dict[int, str]:
+    """Give the stripped lines by their numbers, but no empty row, rule, comment or `sep=` line."""
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    return {number: line for number, line in lines if not _NO_CONTENT.fullmatch(line)}
 
 
 def tidy(text: str) -> str:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from oacbm_mm.errors import UserError
 
 SPLITS = ("seen", "unseen", "unused")
+WHOLE = "whole"
+"""The part that stands for the whole object."""
 
 
 class Concept(NamedTuple):
