@@ -27,7 +27,11 @@ def add_llm_arguments(parser: argparse.ArgumentParser) -> None:
     add("--llm-model", metavar="NAME", help="the model on that server ($OACBM_LLM_MODEL)")
     add("--llm-local", metavar="MODEL", help="or a transformers model to run ($OACBM_LLM_LOCAL)")
     for flag, default, meaning in (
-        ("--llm-max-tokens", 2048, "the longest reply"),
+        (
+            "--llm-max-tokens",
+            2048,
+            "tokens for a reply; a server gets up to 16 times more if cut off",
+        ),
         ("--llm-workers", 4, "requests to a server at once"),
         ("--llm-timeout", 300, "seconds to wait for a server's reply"),
     ):

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oacbm_mm.concepts import ConceptTree, Row, read_tree, write_template, write_tree
-from oacbm_mm.concepts.files import check_writable, distinct_ids
+from oacbm_mm.concepts.files import check_writable
 from oacbm_mm.concepts.lint import lint
+from oacbm_mm.concepts.names import distinct_ids
+from oacbm_mm.concepts.tree import WHOLE
 from oacbm_mm.errors import UserError
 
 from ._llm import add_llm_arguments, llm_from_args, positive
 
 if TYPE_CHECKING:
+    from oacbm_mm.concepts.draft import LLM
     from oacbm_mm.concepts.draft.sources import Subject
 
 HELP = "Show and check a concept tree, or draft one with a language model."
@@ -24,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     about = "Print a tree, and warn of its weak spots on stderr."
     show = actions.add_parser("show", help=about, description=about)
-    show.add_argument("file", metavar="FILE", help="CSV, YAML or JSON, or oacbm_mm::NAME")
+    show.add_argument("file", metavar="FILE", help="a tree, a list of phrases, or oacbm_mm::NAME")
     show.add_argument("--json", action="store_true", help="print the rows as JSON")
     show.add_argument("--out", type=Path, help="also save it as this .csv, .yaml or .json file")
     about = "Ask a language model for the parts and attributes of some objects."
@@ -34,9 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_draft_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("objects").add_mutually_exclusive_group().add_argument
     add("--objects", nargs="+", metavar="NAME", help="the names themselves")
-    add("--names", type=Path, metavar="FILE", help="one name a line, or a list of synsets")
+    add("--names", type=Path, metavar="FILE", help="one name a line, synsets, or a table")
     add("--folders", type=Path, metavar="DIR", help="a folder with one subfolder a class")
     add("--tree", metavar="FILE", help="a tree whose objects, parts, ids and splits are kept")
+    add("--phrases", metavar="FILE", help="a concept list to split into parts and attributes")
     add("--imagenet", action="store_true", help="the 1,000 ImageNet classes")
     add = parser.add_argument
     add("--coco", type=Path, metavar="JSON", help="take the parts that this data set labels")
@@ -109,6 +113,8 @@ def _draft(args: argparse.Namespace) -> int:
     check_writable(args.out)
     if args.out.exists() and not args.force:
         raise UserError(f"{args.out} exists. Choose another --out, or add --force to replace it.")
+    if args.phrases:
+        return _split(args)
     subjects, unclaimed = _subjects(args)
     names = [subject.name for subject in subjects]
     ids = distinct_ids(names, [subject.id for subject in subjects])
@@ -118,17 +124,45 @@ def _draft(args: argparse.Namespace) -> int:
         write_template(names, args.out, parts, ids=ids)
         print(f"Wrote {args.out}. Replace each <fill in>, then check it with `oacbm tree show`.")
         return _list_left_over(unclaimed)
-    llm = llm_from_args(args)
-    if llm is None:
+    skipped: list[str] = []
+    tree = draft_tree(
+        names, _llm(args), parts, ids=ids, skipped=skipped, **_options(args, subjects)
+    )
+    return max(_save(tree, args.out, skipped), _list_left_over([*leftovers(tree), *unclaimed]))
+
+
+def _split(args: argparse.Namespace) -> int:
+    from oacbm_mm.concepts.draft.asking import Asker
+    from oacbm_mm.concepts.draft.splitting import split_phrases
+
+    if args.coco or args.template or args.per_part:
+        raise UserError("--phrases only splits. Leave out --coco, --template and --per-part.")
+    tree = read_tree(args.phrases)
+    asker = Asker(_llm(args), args.cache, args.attempts, args.replay)
+    return _save(split_phrases(tree, asker), args.out, asker.skipped)
+
+
+def _llm(args: argparse.Namespace) -> "LLM":
+    if (llm := llm_from_args(args)) is None:
+        by_hand = "" if args.phrases else "; or add --template to write the tree yourself"
         raise UserError(
-            "No language model is configured. Give --llm-url and --llm-model, or --llm-local; "
-            "or add --template to write the tree yourself."
+            "No language model is configured. Give --llm-url and --llm-model, or --llm-local"
+            f"{by_hand}."
         )
-    tree = draft_tree(names, llm, parts, ids=ids, **_options(args, subjects))
-    write_tree(tree, args.out)
+    return llm
+
+
+def _save(tree: ConceptTree, out: Path, skipped: Sequence[str]) -> int:
+    write_tree(tree, out)
     _warn(tree)
-    print(f"Wrote {args.out}. {_summary(tree)} It is model-labelled: read it before you train.")
-    return _list_left_over([*leftovers(tree), *unclaimed])
+    print(f"Wrote {out}. {_summary(tree)} It is model-labelled: read it before you train.")
+    if skipped:
+        print(
+            f"Steps skipped for want of a usable reply: {len(skipped)}, such as {skipped[0]}. "
+            "Run this again with --force to ask only those.",
+            file=sys.stderr,
+        )
+    return 1 if skipped else 0
 
 
 def _options(args: argparse.Namespace, subjects: Sequence["Subject"]) -> dict[str, Any]:
@@ -152,7 +186,9 @@ def _subjects(args: argparse.Namespace) -> tuple[list["Subject"], list[tuple[str
     elif args.folders:
         subjects = sources.from_folders(args.folders)
     elif args.tree:
-        subjects = sources.from_tree(read_tree(args.tree))
+        subjects = sources.from_tree(tree := read_tree(args.tree))
+        if tree.parts == (WHOLE,):
+            print("warning: --tree drafts anew. To split a list, use --phrases.", file=sys.stderr)
     elif args.imagenet:
         subjects = sources.from_imagenet()
     elif args.objects or args.coco:

@@ -11,7 +11,7 @@ from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import read_tree
 from oacbm_mm.concepts.draft import LocalLLM
 from oacbm_mm.errors import UserError
-from tests.concepts.draft.mocks import completion, serving
+from tests.concepts.draft.mocks import completion, piece, serving
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +90,41 @@ def test_draft_lists_what_is_left_over(server, capsys):
     server.plan = [completion("I cannot say.")] * 3
     assert draft(server, "--tree", "tree.csv") == 1
     assert "Give each an attribute:\n  van: door\n" in capsys.readouterr().err
+
+
+def test_a_skipped_step_is_a_failure_that_the_next_run_mends(server, capsys):
+    empty = completion("", "length")
+    server.rule = lambda request: empty if "Group" in request["messages"][0]["content"] else None
+    assert draft(server, "--tree", "tree.csv") == 1
+    assert "such as grouping the attributes of the 'door'" in capsys.readouterr().err
+    server.rule, server.requests = lambda request: None, []
+    assert draft(server, "--tree", "tree.csv", "--force") == 0
+    assert len(server.requests) == 1
+
+
+def test_draft_splits_phrases(server, tmp_path):
+    lists = {"jay": ["blue wings and tail", "a nest"], "crow": ['black "wing"', "a beak", "a nest"]}
+    (tmp_path / "list.json").write_text(json.dumps(lists))
+    pieces = [piece(1, "wings", "blue"), piece(1, "tail", "Blue"), piece(2)]
+    pieces += [piece(3, "wing", "black"), piece(4, "beak")]
+    server.plan = [completion(json.dumps({"pieces": some})) for some in (pieces[:-1], pieces)]
+    assert draft(server, "--phrases", "list.json") == 0
+    assert [f"{row.object} {row.concept.name}" for row in read_tree("new.yaml").rows] == [
+        *("jay wings: blue", "jay tail: blue", "jay whole: a nest"),
+        *("crow wings: black", "crow beak", "crow whole: a nest"),
+    ]
+    assert (
+        json.loads(server.requests[0]["messages"][-1]["content"])["phrases"]["3"] == 'black "wing"'
+    )
+
+
+def test_phrases_that_were_not_split_stay(server, tmp_path):
+    (tmp_path / "list.txt").write_text("".join(f"shade {n} lid\n" for n in range(21)))
+    server.plan = [None, *[completion("No.")] * 3]
+    assert draft(server, "--phrases", "list.txt") == 1
+    names = [concept.name for concept in read_tree("new.yaml").concepts]
+    assert names == [*(f"lid: shade {n}" for n in range(20)), "whole: shade 20 lid"]
+    assert draft(server, "--phrases", "tree.csv", "--force") == 2
 
 
 def test_a_bad_output_path_costs_no_request(server):

@@ -1,6 +1,7 @@
 """Putting questions to a model: replies are checked, retried with the reason, and cached."""
 
 import hashlib
+import inspect
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -13,10 +14,10 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.storage import write_text
+from oacbm_mm.io.storage import PathLike, cache_root, write_text
 
 from ..text import log
-from .llm import LLM, Message
+from .llm import LLM, Message, Reply, Schema
 
 T = TypeVar("T")
 _CACHE_VERSION = 1
@@ -24,21 +25,30 @@ _CACHE_VERSION = 1
 
 @dataclass(frozen=True)
 class Question(Generic[T]):
-    """`read` turns the reply's JSON into the answer, or raises ValueError with the reason."""
+    """`read` turns the reply's JSON into the answer, or raises ValueError with the reason.
+
+    `schema` is that JSON's form, for a model that can be held to one.
+    """
 
     about: str
     messages: list[Message]
     read: Callable[[Any], T]
+    schema: Schema
 
 
-@dataclass(frozen=True)
 class Asker:
-    """Keeps one file for each question. A failure is kept for replay, and otherwise asked again."""
+    """Keeps one file for each question. A failure is kept for replay, and otherwise asked again.
 
-    llm: LLM
-    cache: Path
-    attempts: int = 3
-    replay: bool = False
+    Attributes:
+        skipped: Gathers what each question that had no usable reply was about.
+    """
+
+    def __init__(
+        self, llm: LLM, cache: PathLike | None = None, attempts: int = 3, replay: bool = False
+    ) -> None:
+        self.llm, self.attempts, self.replay = llm, attempts, replay
+        self.cache = Path(cache) if cache else cache_root() / "drafts"
+        self.skipped: list[str] = []
 
     def ask_all(self, questions: Sequence[Question[T]], title: str) -> list[T | None]:
         """Return the answers in order, with None, and a warning, where no reply was usable."""
@@ -52,6 +62,7 @@ class Asker:
                     answers.append(answer)
                     if problem:
                         log.warning(f"No usable reply on {question.about}: {problem}")
+                        self.skipped.append(question.about)
                     if done % (len(questions) // 50 + 1) == 0 or done == len(questions):
                         print(f"{title}: {done}/{len(questions)}", file=sys.stderr, flush=True)
             finally:
@@ -81,7 +92,7 @@ class Asker:
         messages = list(question.messages)
         attempts: list[dict[str, str]] = []
         for _ in range(self.attempts):
-            reply = self.llm.chat(messages)
+            reply = self._chat(messages, question.schema)
             try:
                 answer = _read(question, reply.text)
             except ValueError as error:
@@ -98,6 +109,11 @@ class Asker:
                 {"role": "user", "content": retry},
             ]
         return None, attempts
+
+    def _chat(self, messages: list[Message], schema: Schema) -> Reply:
+        chat: Callable[..., Reply] = self.llm.chat
+        takes_schema = "schema" in inspect.signature(chat).parameters
+        return chat(messages, schema=schema) if takes_schema else chat(messages)
 
 
 def _read(question: Question[T], text: str) -> T:

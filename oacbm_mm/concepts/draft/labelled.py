@@ -97,17 +97,20 @@ def _owners(coco: _Coco, path: Path) -> tuple[dict[int | str, str], dict[str, tu
     owner_of: dict[int | str, str] = {}
     groups: dict[str, list[str]] = defaultdict(list)
     named: dict[int | str, tuple[str, str]] = {}
+    spellings: dict[str, str] = {}
     for category in coco.categories:
         name = clean_name(category.name, str(path))
         if (used and category.id not in used) or name_key(name) in ("background", ""):
             log.warning(f"{path}: the category {name!r} labels nothing, and is left out.")
         elif category.keypoints:
-            owner_of[category.id] = name
-            groups[name] += [name_key(clean_name(point, str(path))) for point in category.keypoints]
+            owner_of[category.id] = owner = spellings.setdefault(name_key(name), name)
+            groups[owner] += [
+                name_key(clean_name(point, str(path))) for point in category.keypoints
+            ]
         else:
             named[category.id] = name, clean_name(category.supercategory or "", str(path))
     for key, owner in part_owners(named).items():
-        owner_of[key] = owner
+        owner_of[key] = owner = spellings.setdefault(name_key(owner), owner)
         groups[owner].append(name_key(part_name(named[key][0], owner)))
     if not groups:
         raise UserError(f"{path} labels no part. Export it with its categories.")

@@ -9,6 +9,12 @@ from urllib.parse import urlsplit
 from oacbm_mm.errors import UserError
 
 Message = dict[str, str]
+Schema = dict[str, Any]
+
+_GROWTH, _MOST_GROWTH = 4, 16
+_FORMATS = ("json_schema", "json_object", "")
+_REFUSALS = (400, 422, 500, 501)  # How servers answer a `response_format` that they lack.
+_NO_QUOTA = "insufficient_quota"
 
 
 class Reply(NamedTuple):
@@ -17,7 +23,7 @@ class Reply(NamedTuple):
 
 
 class LLM(Protocol):
-    """What drafting needs of a model.
+    """What drafting needs of a model. A `chat` that takes `schema` is given the reply's.
 
     Attributes:
         identity: Tells this model's cached replies from another's. Only its hash is stored.
@@ -31,7 +37,12 @@ class LLM(Protocol):
 
 
 class ServerLLM:
-    """A chat model on a server. The `openai` client waits out rate limits and passing faults."""
+    """A chat model on a server. The `openai` client waits out rate limits and passing faults.
+
+    Args:
+        max_tokens: The first budget for a reply and its reasoning. Cut replies raise it to at
+            most 16 times this.
+    """
 
     def __init__(
         self,
@@ -50,50 +61,80 @@ class ServerLLM:
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError("The LLM key holds a line break or a non-ASCII letter. Copy it again.")
         self._model, self._timeout, self._retries = model, timeout, retries
-        self._options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": 0}
+        self._budget, self._most_tokens = max_tokens, _MOST_GROWTH * max_tokens
+        self._refused: set[str] = set()  # Options and formats that the server does not take.
         self.identity = f"{self._shown} {model}"
         self.workers = workers
 
     @cached_property
     def _client(self) -> Any:
-        from openai import OpenAI
+        from openai import DefaultHttpxClient, OpenAI
 
-        # An empty key would make the client look for OPENAI_API_KEY, which may be another host's.
-        key = self._key or "none"
         return OpenAI(
-            base_url=self._url, api_key=key, timeout=self._timeout, max_retries=self._retries
+            base_url=self._url,
+            # With an empty key the client looks for OPENAI_API_KEY, which may be another host's.
+            api_key=self._key or "none",
+            timeout=self._timeout,
+            max_retries=self._retries,
+            http_client=DefaultHttpxClient(event_hooks={"response": [_stop_without_quota]}),
         )
 
-    def chat(self, messages: Sequence[Message]) -> Reply:
+    def chat(self, messages: Sequence[Message], schema: Schema | None = None) -> Reply:
+        """Ask for a reply in the form of `schema`, again with more tokens while it is cut off."""
         import openai
 
-        options = self._options
+        budget, reply = self._budget, None
+        while True:
+            options = self._options(budget, schema)
+            try:
+                reply = self._complete(messages, options)
+            except openai.APIError as error:
+                too_much = isinstance(error, openai.BadRequestError | openai.APITimeoutError)
+                if reply and too_much:  # The raised budget is more than the server can give.
+                    self._most_tokens = self._budget
+                    return reply
+                if not (refused := _refused_option(error, options)):
+                    raise self._as_user_error(error) from None
+                self._refused.add(refused)
+                continue
+            self._budget = max(self._budget, budget)
+            if not reply.cut_off or budget >= self._most_tokens:
+                return reply
+            budget = min(_GROWTH * budget, self._most_tokens)
+
+    def _options(self, budget: int, schema: Schema | None) -> dict[str, Any]:
+        """Ask for all that was not refused. Reasoning models refuse the first two options."""
+        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        if limit in self._refused and limit != "max_tokens":
+            raise UserError(f"{self._shown} refuses {budget} tokens. Lower --llm-max-tokens.")
+        options: dict[str, Any] = {limit: budget}
+        if "temperature" not in self._refused:
+            options["temperature"] = 0
+        if schema and (kind := next(one for one in _FORMATS if one not in self._refused)):
+            strict = {kind: {"name": "answer", "strict": True, "schema": schema}}
+            options["response_format"] = {"type": kind, **(strict if kind == "json_schema" else {})}
+        return options
+
+    def _complete(self, messages: Sequence[Message], options: dict[str, Any]) -> Reply:
+        import openai
+
         try:
             completion = self._client.chat.completions.create(
                 model=self._model, messages=messages, **options
             )
             choice = completion.choices[0]
-            text = choice.message.content or ""
-            return Reply(self._redact(text), choice.finish_reason == "length")
-        except openai.APIError as error:
-            if isinstance(error, openai.BadRequestError) and error.param in options:
-                return self._chat_without(str(error.param), options, messages)
-            raise self._as_user_error(error) from None
+            return Reply(
+                self._redact(choice.message.content or ""), choice.finish_reason == "length"
+            )
+        except openai.BadRequestError as error:
+            if "output limit was reached" in error.message:  # OpenAI's other way to cut a reply.
+                return Reply("", cut_off=True)
+            raise
         except (AttributeError, IndexError, TypeError, ValueError):
             raise UserError(
                 f"{self._shown} answered, but not with a chat completion. "
                 "Give the root of its API, which usually ends in /v1."
             ) from None
-
-    def _chat_without(self, name: str, old: dict[str, Any], messages: Sequence[Message]) -> Reply:
-        """Retry without an option. Reasoning models refuse `temperature` and `max_tokens`."""
-        options = {key: value for key, value in old.items() if key != name}
-        if name == "max_tokens":
-            options["max_completion_tokens"] = old[name]
-        if name == "max_completion_tokens":
-            raise UserError(f"{self._shown} refuses {old[name]} tokens. Lower --llm-max-tokens.")
-        self._options = options
-        return self.chat(messages)
 
     def _redact(self, text: str) -> str:
         return text.replace(self._key, "***") if len(self._key) >= 8 else text
@@ -107,8 +148,24 @@ class ServerLLM:
             404: f"Check the model name {self._model!r}, and that the URL ends in /v1.",
             429: "Wait, or lower --llm-workers.",
         }.get(status, "See the server's log.")
+        if _NO_QUOTA in str(getattr(error, "body", "")):
+            fix = "The account is out of credit: add some, or put another key in OACBM_LLM_KEY."
         said = " ".join(self._redact(str(error)).split())[:300].rstrip(".")
         return UserError(f"{self._shown}: {said}. {fix} A new run resumes from the cached replies.")
+
+
+def _stop_without_quota(response: Any) -> None:
+    """Tell the client not to retry a spent quota, which has the status of a rate limit."""
+    if response.status_code == 429 and _NO_QUOTA.encode() in response.read():
+        response.headers["x-should-retry"] = "false"
+
+
+def _refused_option(error: Any, options: dict[str, Any]) -> str:
+    """Name the option or format to do without, if any. Few servers say which is at fault."""
+    status = getattr(error, "status_code", 0)
+    if status == 400 and error.param in options.keys() - {"response_format"}:
+        return str(error.param)
+    return options.get("response_format", {}).get("type", "") if status in _REFUSALS else ""
 
 
 class LocalLLM:

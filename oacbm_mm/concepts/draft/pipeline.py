@@ -1,15 +1,13 @@
 """The paper's pipeline: collection and decomposition, integration, and mask alignment."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.storage import PathLike, cache_root
+from oacbm_mm.io.storage import PathLike
 
-from ..files import distinct_ids
-from ..names import name_key, nearest_names
+from ..names import distinct_ids, name_key, nearest_names
 from ..text import clean_name
-from ..tree import ConceptTree, Row
+from ..tree import WHOLE, ConceptTree, Row
 from ..words import ClassNames, words
 from . import questions
 from .asking import Asker
@@ -18,7 +16,6 @@ from .llm import LLM
 from .similar import DEFAULT_ENCODER, Encoder, MeanPoolEncoder
 
 MAX_OBJECTS = 25_000
-_NO_PART = "whole"
 
 
 def draft_tree(
@@ -35,6 +32,7 @@ def draft_tree(
     cache: PathLike | None = None,
     attempts: int = 3,
     replay: bool = False,
+    skipped: list[str] | None = None,
 ) -> ConceptTree:
     """Draft a tree that has every object, in order, and every part given in `parts`.
 
@@ -54,10 +52,11 @@ def draft_tree(
         cache: The folder of replies; by default `drafts` in the cache root.
         attempts: How often a question is put before it is given up.
         replay: Use cached replies only.
+        skipped: A list to extend with each step that was left out for want of a usable reply.
     """
     names = _clean_names(objects)
     keys = distinct_ids(names, ids)
-    asker = Asker(llm, Path(cache) if cache else cache_root() / "drafts", attempts, replay)
+    asker = Asker(llm, cache, attempts, replay)
     labelled = _labelled_parts(names, keys, parts or {})
     table = _collect(names, descriptions or names, labelled, asker, (per_part or 2) + 1)
     model = MeanPoolEncoder(encoder) if isinstance(encoder, str) else encoder
@@ -67,6 +66,8 @@ def draft_tree(
             f"The model gave no usable attribute; its replies are in {asker.cache}. "
             "Use a larger model, or raise --llm-max-tokens if they were cut off."
         )
+    if skipped is not None:
+        skipped += asker.skipped
     rows = [
         Row(names[n], part, attribute, split=splits[n] if splits else "seen", id=keys[n])
         for (n, part), attributes in table.items()
@@ -116,7 +117,7 @@ def _collect(
     table: Table = {}
     owners, asked = [], []
     for n, parts in enumerate(_decompose(names, descriptions, labelled, asker)):
-        table.update({(n, part): [] for part in parts or [_NO_PART]})
+        table.update({(n, part): [] for part in parts or [WHOLE]})
         # Class lists such as ImageNet's keep look-alikes next to each other.
         rivals = [name for name in names[max(0, n - 4) : n + 5] if name != names[n]]
         for start in range(0, len(parts), questions.MAX_PARTS):

@@ -1,4 +1,4 @@
-"""The four prompts, and what makes a reply to each valid.
+"""The prompts, and what makes a reply to each valid.
 
 Names reach the model only as JSON data, after the instruction and one worked example.
 """
@@ -7,14 +7,15 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from ..names import name_key
 from ..records import UNFILLED
 from ..text import clean_name
+from ..tree import WHOLE
 from ..words import ClassNames, words
 from .asking import Question
-from .llm import Message
+from .llm import Message, Schema
 
 MAX_PARTS = 8
 _MAX_WORDS = 12
@@ -35,22 +36,38 @@ _Phrases = Annotated[list[_Phrase], Field(min_length=1)]
 _ATTRIBUTES: TypeAdapter[dict[str, list[str]]] = TypeAdapter(dict[str, _Phrases])
 
 
-class _Parts(BaseModel):
+class _Answer(BaseModel):
+    """Its schema allows no other key, as strict structured output demands. Reading ignores them."""
+
+    model_config = ConfigDict(json_schema_extra={"additionalProperties": False})
+
+
+class _Parts(_Answer):
     parts: _Phrases
 
 
-class _Rewrite(BaseModel):
+class _Rewrite(_Answer):
     attribute: _Phrase | None
 
 
-class _Group(BaseModel):
+class _Group(_Answer):
     attribute: _Phrase
     members: Annotated[list[int], Field(min_length=1)]
     informative: bool
 
 
-class _Groups(BaseModel):
+class _Groups(_Answer):
     groups: list[_Group]
+
+
+class _Piece(_Answer):
+    phrase: int
+    part: _Phrase | None
+    attribute: str | None
+
+
+class _Pieces(_Answer):
+    pieces: list[_Piece]
 
 
 def parts_of(name: str, description: str) -> Question[list[str]]:
@@ -69,7 +86,7 @@ def parts_of(name: str, description: str) -> Question[list[str]]:
         {"parts": ["body", "spout", "handle", "lid"]},
         {"object": description},
     )
-    return Question(f"the parts of {name!r}", messages, read)
+    return Question(f"the parts of {name!r}", messages, read, _Parts.model_json_schema())
 
 
 def attributes_of(
@@ -94,7 +111,9 @@ def attributes_of(
         _EXAMPLE,
         {"object": description, "parts": list(parts), "other objects": list(rivals)},
     )
-    return Question(f"the attributes of {name!r}", messages, read)
+    schema: Schema = dict(type="object", required=list(parts), additionalProperties=False)
+    schema["properties"] = {part: dict(type="array", items={"type": "string"}) for part in parts}
+    return Question(f"the attributes of {name!r}", messages, read, schema)
 
 
 def rewording(part: str, attribute: str, classes: ClassNames) -> Question[str]:
@@ -110,7 +129,7 @@ def rewording(part: str, attribute: str, classes: ClassNames) -> Question[str]:
         {"attribute": "very long and flexible"},
         {"part": part, "attribute": attribute, "avoid": classes.within(attribute)},
     )
-    return Question(f"rewording {attribute!r}", messages, read)
+    return Question(f"rewording {attribute!r}", messages, read, _Rewrite.model_json_schema())
 
 
 def clusters_of(part: str, phrases: Sequence[str], classes: ClassNames) -> Question[dict[str, str]]:
@@ -143,7 +162,43 @@ def clusters_of(part: str, phrases: Sequence[str], classes: ClassNames) -> Quest
         },
         {"part": part, "attributes": dict(enumerate(phrases, 1))},
     )
-    return Question(f"grouping the attributes of the {part!r}, which stay apart", messages, read)
+    about = f"grouping the attributes of the {part!r}, which stay apart"
+    return Question(about, messages, read, _Groups.model_json_schema())
+
+
+def splitting(phrases: Sequence[str]) -> Question[dict[str, list[tuple[str, str]]]]:
+    """Ask for each phrase's (part, attribute) pairs. One that names no part keeps its words."""
+
+    def read(value: Any) -> dict[str, list[tuple[str, str]]]:
+        pieces = _Pieces.model_validate(value).pieces
+        if (numbers := sorted({one.phrase for one in pieces})) != list(range(1, len(phrases) + 1)):
+            raise ValueError(f"the pieces must cover phrases 1 to {len(phrases)}, not {numbers}")
+        pairs: dict[str, list[tuple[str, str]]] = {phrase: [] for phrase in phrases}
+        for one in pieces:
+            phrase, look = phrases[one.phrase - 1], clean_name(one.attribute or "", "an attribute")
+            named = one.part not in (None, WHOLE)
+            pairs[phrase].append((str(one.part), look.lower()) if named else (WHOLE, phrase))
+        return pairs
+
+    example = ("a long, curved spout", "a black lid and knob", "handles", "used for tea")
+    answer = (
+        (1, "spout", "long and curved"),
+        (2, "lid", "black"),
+        (2, "knob", "black"),
+        (3, "handle", None),
+        (4, None, None),
+    )
+    messages = _messages(
+        "Split each numbered phrase into a visible part of an object, as a short singular noun, "
+        "and an attribute: how that part looks, in the phrase's own words. Give one piece for each "
+        "part that a phrase names. The attribute is null if the phrase only names the part. Both "
+        "are null if it names no part of the object.",
+        {"phrases": dict(enumerate(example, 1))},
+        {"pieces": [dict(zip(_Piece.model_fields, piece, strict=True)) for piece in answer]},
+        {"phrases": dict(enumerate(phrases, 1))},
+    )
+    about = f"splitting the phrases from {phrases[0]!r} to {phrases[-1]!r}, which stay whole"
+    return Question(about, messages, read, _Pieces.model_json_schema())
 
 
 def _without_classes(phrase: str, classes: ClassNames) -> str:

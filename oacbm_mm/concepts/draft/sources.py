@@ -1,10 +1,9 @@
 """Where the objects to draft come from: lists of names, class folders and existing trees."""
 
-import csv
 import re
 import runpy
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -14,11 +13,11 @@ from oacbm_mm.errors import UserError
 from ..names import name_key
 from ..text import clean_name, read_text
 from ..tree import ConceptTree
+from .class_lists import parse_class_list
 
 _MAX_BYTES = 8 * 2**20
 _SYNSET = re.compile(r"(n\d{8})(?:[\s:,;]+(.*))?")
 _NUMBERED = re.compile(r"(?:\d+ )?(\d{3}\.([^\d\s].*))")
-_NAME_HEADINGS = ("name", "object", "class", "class name", "label")
 
 
 class Subject(NamedTuple):
@@ -40,22 +39,12 @@ def from_words(names: Sequence[str]) -> list[Subject]:
 
 def from_names_file(path: Path) -> list[Subject]:
     """Read one name a line, ImageNet's or CUB's class list, or a table with a `name` column."""
-    lines = [
-        (f"{path}, line {number}", line)
-        for number, line in enumerate(read_text(path, _MAX_BYTES).split("\n"), 1)
-        if line.strip() and not line.lstrip().startswith("# ")
-    ]
-    if not lines:
-        raise UserError(f"{path} is empty. Write one object name a line.")
-    if lines[0][1].lstrip().startswith(("{", "[")):
-        raise UserError(f"{path} looks like JSON. Write one name a line, or use --coco or --tree.")
-    for delimiter in "\t,;":
-        header = [name_key(cell) for cell in _cells(lines[0], delimiter)]
-        if set(header) & set(_NAME_HEADINGS) and (len(header) > 1 or path.suffix.lower() == ".csv"):
-            if "part" in header:
-                raise UserError(f"{path} is a concept tree. Pass it as --tree.")
-            return _distinct(list(_from_table(header, lines[1:], delimiter)), path)
-    return _distinct([_subject(line, where) for where, line in lines], path)
+    text, subjects = read_text(path, _MAX_BYTES), []
+    for where, cells in parse_class_list(text, str(path), path.suffix.lower() == ".csv"):
+        key, name = clean_name(cells.get("id", ""), where), cells.get("name", "")
+        subject = _subject(f"{key} {name}" if _SYNSET.fullmatch(key) else name, where)
+        subjects.append(subject._replace(id=key or subject.id))
+    return _distinct(subjects, path)
 
 
 def from_folders(root: Path) -> list[Subject]:
@@ -113,26 +102,6 @@ def _subject(text: str, where: str) -> Subject:
     if not any(map(str.isalpha, text)):
         raise UserError(f"{where}: {text!r} is not a name. Write what the object is, in words.")
     return Subject(" ".join(text.replace("_", " ").split()))
-
-
-def _cells(line: tuple[str, str], delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line[1]], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise UserError(f"{line[0]}: {error}. Write one object a line.") from None
-
-
-def _from_table(
-    header: Sequence[str], lines: Sequence[tuple[str, str]], delimiter: str
-) -> Iterator[Subject]:
-    heading = next(heading for heading in _NAME_HEADINGS if heading in header)
-    for where, line in lines:
-        cells = dict(zip(header, _cells((where, line), delimiter), strict=False))
-        if "".join(cells.values()).strip():
-            key = clean_name(cells.get("synset") or cells.get("id", ""), where)
-            name = cells.get(heading, "")
-            subject = _subject(f"{key} {name}" if _SYNSET.fullmatch(key) else name, where)
-            yield subject._replace(id=key or subject.id)
 
 
 def _distinct(subjects: list[Subject], path: Path) -> list[Subject]:

@@ -10,6 +10,9 @@ from oacbm_mm.concepts.draft import Reply
 
 def plain_answer(data):
     """A valid answer to any question, in which every attribute is the object's own."""
+    if "phrases" in data:
+        split = {int(n): text.rpartition(" ") for n, text in data["phrases"].items()}
+        return {"pieces": [piece(n, part, look) for n, (look, _, part) in split.items()]}
     if "avoid" in data:
         return {"attribute": None}
     if "attributes" in data:
@@ -18,6 +21,10 @@ def plain_answer(data):
     if "parts" in data:
         return {part: [f"shade {sum(data['object'].encode())}"] for part in data["parts"]}
     return {"parts": ["head", "tail"]}
+
+
+def piece(number, part=None, attribute=None):
+    return {"phrase": number, "part": part, "attribute": attribute}
 
 
 def group(attribute, *members, informative=True):
@@ -50,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         self.server.keys.add(self.headers["Authorization"])
-        planned = self.server.plan.pop(0) if self.server.plan else None
+        planned = self.server.plan.pop(0) if self.server.plan else self.server.rule(request)
         status, body = planned or completion(Scripted().chat(request["messages"]).text)
         if not status:
             return
@@ -68,9 +75,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    """`.plan` holds the next (status, body) pairs; None answers well, and status 0 hangs up."""
+    """`.plan` holds the next (status, body) pairs; None answers well, and status 0 hangs up.
+
+    Once they are used, `.rule(request)` gives the pair.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.plan, server.requests, server.keys = [], [], set()
+        server.rule = lambda request: None
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -35,6 +35,30 @@ def test_lists_of_names(tmp_path):
     assert listed(tmp_path, table) == [("tench", "n01440764")]
 
 
+@pytest.mark.parametrize("top", ["", "sep=;\n", "Species;;\n;;\n", "Our vehicles, by name\n\n"])
+@pytest.mark.parametrize("header", ["id;name", "ID;species", "Class_ID;Typ", "Nr;Typ", ";0", ""])
+def test_a_table_of_names_under_any_title_and_header(tmp_path, top, header):
+    table = f'{top}{header}\n1;bus\n;\n7;"van, small"\n'
+    for delimiter in ";,\t|":
+        found = listed(tmp_path, table.replace(";", delimiter))
+        assert found == [("bus", "1"), ("van, small", "7")]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Vehicles\nname\nbus\nvan", [("bus", ""), ("van", "")]),
+        ('sep=,\n"bus",,\n,,\nvan,,', [("bus", ""), ("van", "")]),
+        ("Vehicles\nspecies,count\nbus,3\nvan,4", [("bus", ""), ("van", "")]),
+        ("Vehicles\n0 bus\n1 van", [("bus", "0"), ("van", "1")]),
+        ("label\n3 wheeler\n4 wheeler", [("label", ""), ("3 wheeler", ""), ("4 wheeler", "")]),
+        ("1\t001.Auk\n2\t002.Ani", [("Auk", "001.Auk"), ("Ani", "002.Ani")]),
+    ],
+)
+def test_lists_with_titles_and_numbers(tmp_path, content, expected):
+    assert listed(tmp_path, content) == expected
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -42,6 +66,9 @@ def test_lists_of_names(tmp_path):
         ("cat\nn01440764\n", "line 2: n01440764 is a synset with no name"),
         ("n01440764 a\nn01440764 b\n", "twice"),
         ("object,part\ncat,ear\n", "--tree"),
+        ("id,Typ,Farbe\n1,bus,rot\n", "line 1.*Rename that column to 'name'"),
+        ("bus,road\nvan,road\n", "no 'name' column"),
+        ("id,name\n", "no names"),
         ('{"0": "cat"}', "looks like JSON"),
     ],
 )
@@ -102,6 +129,14 @@ def test_a_category_that_others_belong_to_is_the_object(tmp_path):
     categories = [{"name": name, "supercategory": "car"} for name in ("car", "wheel")]
     file = coco(tmp_path, categories, [("a.jpg", 0), ("a.jpg", 1)])
     assert with_labelled_parts([], file) == ([Subject("car", parts=("wheel",))], [])
+
+
+def test_a_supercategory_in_two_spellings_is_one_object(tmp_path):
+    categories = [dict(name="door", supercategory="VAN"), dict(name="roof", supercategory="van")]
+    file = coco(tmp_path, categories, [("a.jpg", 0), ("a.jpg", 1)])
+    assert with_labelled_parts([], file) == ([Subject("VAN", parts=("door", "roof"))], [])
+    van = Subject("Van", parts=("door", "roof"))
+    assert with_labelled_parts([Subject("Van")], file) == ([van], [])
 
 
 def test_keypoints_are_parts(tmp_path):
