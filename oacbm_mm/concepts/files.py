@@ -17,7 +17,6 @@ from .table import format_table, parse_table
 from .text import MAX_BYTES, clean_name, read_text
 from .tree import Concept, ConceptTree, Row
 
-_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _PARSERS: dict[str, Callable[[str, str], Iterable[RawRow]]] = {
     **dict.fromkeys((".csv", ".tsv"), parse_table),
     **dict.fromkeys((".txt", ""), parse_text),
@@ -46,8 +45,7 @@ def read_tree(path: PathLike) -> ConceptTree:
     parse = _PARSERS.get(file.suffix.lower())
     if parse is None:
         raise UserError(f"{source}: {file.suffix} is not a tree format. Use CSV, YAML or JSON.")
-    # Text pasted from a chat or a web page comes with code fences and no-break spaces.
-    text = _FENCE.sub("", read_text(file)).replace("\u00a0", " ")
+    text = read_text(file)
     if not text.strip():
         raise UserError(f"{source} is empty. Add rows, each with an object, part and attribute.")
     return ConceptTree(to_rows(parse(text, source), source), source)

@@ -14,6 +14,7 @@ MAX_NAME = 1_000
 
 log = logging.getLogger("oacbm_mm.concepts")
 
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _NO_CONTENT = re.compile(r'[-=_,;|"\s]*|#(\s.*)?|"?sep=.?"?')
@@ -38,7 +39,9 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     if not encoding.startswith("utf"):
         name = encoding.removeprefix("sloppy-")
         log.warning(f"{path} was read as {name}. If letters look wrong, save it as UTF-8.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # Text pasted from a chat or a web page comes with code fences and no-break spaces.
+    return _FENCE.sub("", text).replace("\u00a0", " ")
 
 
 def filled_lines(text: str) -> dict[int, str]:

@@ -47,6 +47,7 @@ def test_a_table_of_names_under_any_title_and_header(tmp_path, top, header):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
+        ("```csv\nid,name\n1,bus\n```", [("bus", "1")]),
         ("Vehicles\nname\nbus\nvan", [("bus", ""), ("van", "")]),
         ('sep=,\n"bus",,\n,,\nvan,,', [("bus", ""), ("van", "")]),
         ("Vehicles\nspecies,count\nbus,3\nvan,4", [("bus", ""), ("van", "")]),
