@@ -44,11 +44,14 @@ def distinct_ids(objects: Sequence[str], ids: Sequence[str] | None = None) -> li
 def part_owners(categories: Mapping[Id, tuple[str, str]]) -> dict[Id, str]:
     """Find the parts among COCO's (name, supercategory) pairs, each with its object or "".
 
+    An object takes its first spelling.
+
     >>> part_owners({1: ("car", "car"), 2: ("wheel", "car"), 3: ("sign", "none")})
     {2: 'car', 3: ''}
     """
+    first = {name_key(owner): owner.strip() for _, owner in [*categories.values()][::-1]}
     owners = {
-        key: "" if name_key(owner) in ("none", name_key(name)) else owner.strip()
+        key: "" if name_key(owner) in ("none", name_key(name)) else first[name_key(owner)]
         for key, (name, owner) in categories.items()
     }
     objects = {name_key(owner) for owner in owners.values() if owner}

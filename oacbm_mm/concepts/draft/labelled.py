@@ -4,8 +4,9 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
+from typing import Annotated
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from oacbm_mm.errors import UserError
 
@@ -14,23 +15,24 @@ from ..text import clean_name, log, read_text
 from .sources import Subject
 
 _MAX_BYTES = 512 * 2**20
+_Id = Annotated[int | str, Field(union_mode="left_to_right")]  # 7, 7.0 and "7" are one id.
 
 
 class _Category(BaseModel):
-    id: int | str
+    id: _Id
     name: str
     supercategory: str | None = None
     keypoints: list[str] | None = None
 
 
 class _Image(BaseModel):
-    id: int | str
+    id: _Id
     file_name: str = ""
 
 
 class _Annotation(BaseModel):
-    image_id: int | str
-    category_id: int | str
+    image_id: _Id
+    category_id: _Id
 
 
 class _Coco(BaseModel):

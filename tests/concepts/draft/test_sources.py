@@ -6,6 +6,7 @@ from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.concepts.draft import sources
 from oacbm_mm.concepts.draft.labelled import with_labelled_parts
 from oacbm_mm.concepts.draft.sources import Subject
+from oacbm_mm.concepts.names import part_owners
 from oacbm_mm.errors import UserError
 
 
@@ -134,7 +135,8 @@ def test_a_category_that_others_belong_to_is_the_object(tmp_path):
 
 def test_a_supercategory_in_two_spellings_is_one_object(tmp_path):
     categories = [dict(name="door", supercategory="VAN"), dict(name="roof", supercategory="van")]
-    file = coco(tmp_path, categories, [("a.jpg", 0), ("a.jpg", 1)])
+    assert part_owners({1: ("door", "VAN"), 2: ("roof", " van")}) == {1: "VAN", 2: "VAN"}
+    file = coco(tmp_path, categories, [("a.jpg", 0), ("a.jpg", "1")])
     assert with_labelled_parts([], file) == ([Subject("VAN", parts=("door", "roof"))], [])
     van = Subject("Van", parts=("door", "roof"))
     assert with_labelled_parts([Subject("Van")], file) == ([van], [])
