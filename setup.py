@@ -73,6 +73,7 @@ setup(
         "open_clip_torch>=4.3,<5",
         "numpy>=2",
         "einops",
+        "filelock>=3.25",
         "huggingface_hub",
         "jinja2",
         "matplotlib",

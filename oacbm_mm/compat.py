@@ -17,10 +17,12 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from urllib.parse import urlparse
 
 from wrapt import register_post_import_hook
 
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import UserError, raise_if_shortage
+from oacbm_mm.io.storage import refuse_damaged
 
 
 def install() -> None:
@@ -82,20 +84,25 @@ def _turn_off_multimodal(dependency: Any) -> None:
 
 
 # MMEngine's checkpoints hold log buffers and arrays, which torch's safe loader does not know,
-# and it reads those behind a URL with the loader that runs code.
+# and it reads those behind a URL with the loader that runs code. Torch checks no CRC.
 
 
 def _load_checkpoints_safely(checkpoint: Any) -> None:
     import torch
 
     def load_from_local(filename: str, map_location: Any = None) -> Any:
-        with open(os.path.expanduser(filename), "rb") as file, _only_data(filename):
+        refuse_damaged(path := os.path.expanduser(filename))
+        with open(path, "rb") as file, _only_data(filename):
             return _without_program(torch.load(file, map_location=map_location, weights_only=True))
 
-    def load_url(url: str, *args: Any, **kwargs: Any) -> Any:
-        kwargs["weights_only"] = True
+    def load_url(url: str, model_dir: str | None = None, **kwargs: Any) -> Any:
+        folder = model_dir or os.path.join(torch.hub.get_dir(), "checkpoints")
+        name = kwargs.get("file_name") or os.path.basename(urlparse(url).path)
+        kwargs |= dict(weights_only=True, progress=kwargs.get("progress") and sys.stderr.isatty())
         with _only_data(url):
-            return _without_program(torch.hub.load_state_dict_from_url(url, *args, **kwargs))
+            saved = torch.hub.load_state_dict_from_url(url, folder, **kwargs)
+        refuse_damaged(os.path.join(folder, name))
+        return _without_program(saved)
 
     checkpoint.CheckpointLoader.register_scheme("", load_from_local, force=True)
     checkpoint.load_url = load_url
@@ -122,6 +129,7 @@ def _only_data(source: str) -> Iterator[None]:
             "anything else could run code. Give a .pth file that training wrote."
         ) from error
     except (RuntimeError, EOFError, LookupError, ValueError, OSError) as error:
+        raise_if_shortage(error)
         if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek past either end
             raise
         raise UserError(

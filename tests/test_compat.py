@@ -17,6 +17,7 @@ from mmengine.utils.dl_utils import setup_env
 from oacbm_mm import compat
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.errors import UserError
+from tests.damage import flip_a_weight
 
 ROOT = Path(__file__).parents[1]
 
@@ -146,6 +147,30 @@ def test_a_checkpoint_cut_short_is_named(tmp_path, length):
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(UserError, match=r"a\.pth is not a checkpoint"):
         load(path)
+
+
+@pytest.mark.parametrize("source", ["file", "url"])
+def test_a_checkpoint_with_one_wrong_bit_is_refused(tmp_path, monkeypatch, source):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    torch.save({"weight": torch.rand(9)}, path := tmp_path / "a.pth")
+    flip_a_weight(path)
+    from_url = sys.modules["mmengine.runner.checkpoint"].load_from_http
+    with pytest.raises(UserError, match=r"a\.pth is damaged"):
+        load(path) if source == "file" else from_url(path.as_uri())
+
+
+def test_a_checkpoint_with_no_checksums_loads(tmp_path):
+    torch.save([1], tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        torch.save([1], tmp_path / "quick.pth")
+    assert load(tmp_path / "old.pth") == load(tmp_path / "quick.pth") == [1]
+
+
+def test_a_checkpoint_is_not_blamed_for_a_lack_of_memory(tmp_path, monkeypatch):
+    torch.save([1], tmp_path / "a.pth")
+    monkeypatch.setattr(torch, "load", lambda *_, **__: torch.empty(2**60))
+    with pytest.raises(UserError, match="ran out of memory"):
+        load(tmp_path / "a.pth")
 
 
 @pytest.mark.parametrize("package", ["mmseg", "mmpretrain", "oacbm_mm"])

@@ -1,11 +1,13 @@
 """`oacbm edit`."""
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import locked_file
 from oacbm_mm.shipped import model_path
 
 if TYPE_CHECKING:
@@ -42,16 +44,19 @@ def run(args: argparse.Namespace) -> int:
 
     from oacbm_mm.inference.inferencer import ConceptInferencer
 
-    model = ConceptInferencer(args.checkpoint, device=args.device, options=head_options(args))
-    before = model.tree
-    _edit(model, tree, folders, args)
-    print(_changes(before, model.tree))
-    if args.out:
-        model.save(args.out)
-        print(f"Written: {args.out}")
-    if args.save_tree:
-        write_tree(model.tree, args.save_tree)
-        print(f"Written: {args.save_tree}")
+    with ExitStack() as stack:
+        for file in filter(None, (args.out, args.save_tree)):
+            stack.enter_context(locked_file(file))
+        model = ConceptInferencer(args.checkpoint, device=args.device, options=head_options(args))
+        before = model.tree
+        _edit(model, tree, folders, args)
+        print(_changes(before, model.tree))
+        if args.out:
+            model.save(args.out)
+            print(f"Written: {args.out}")
+        if args.save_tree:
+            write_tree(model.tree, args.save_tree)
+            print(f"Written: {args.save_tree}")
     return 0
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, report
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.shipped import CLASSIFIER
 
 if TYPE_CHECKING:
@@ -45,14 +46,15 @@ def run(args: argparse.Namespace) -> int:
         check_has_objects(tree)
     photos = check_inputs(args)
 
-    from oacbm_mm.inference.inferencer import ConceptInferencer
+    with locked_folder(args.out):
+        from oacbm_mm.inference.inferencer import ConceptInferencer
 
-    inferencer = ConceptInferencer(args.model, tree, args.device, options, args.fast)
-    for name, _ in settings:
-        find_concept(inferencer.tree, name)
-    for name in args.off:
-        inferencer.switch_off(name)
-    return report(inferencer, photos, args, True, lambda one: reduce(_set, settings, one))
+        inferencer = ConceptInferencer(args.model, tree, args.device, options, args.fast)
+        for name, _ in settings:
+            find_concept(inferencer.tree, name)
+        for name in args.off:
+            inferencer.switch_off(name)
+        return report(inferencer, photos, args, True, lambda one: reduce(_set, settings, one))
 
 
 def _set(explanation: "Explanation", setting: tuple[str, float]) -> "Explanation":

@@ -4,6 +4,7 @@ import argparse
 
 from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, report
 from oacbm_mm.cli._heads import add_head_arguments, head_options
+from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.shipped import GROUNDER
 
 HELP = "Map concepts on photos: those of a tree, or ones typed on the spot."
@@ -28,9 +29,10 @@ def run(args: argparse.Namespace) -> int:
     typed = typed_tree(args.concept, base=tree) if args.concept else None
     photos = check_inputs(args)
 
-    from oacbm_mm.inference.inferencer import ConceptInferencer
+    with locked_folder(args.out):
+        from oacbm_mm.inference.inferencer import ConceptInferencer
 
-    inferencer = ConceptInferencer(args.model, tree, args.device, head_options(args), args.fast)
-    if typed is not None:  # Again, now that the model's own spellings are known.
-        inferencer.tree = typed_tree(args.concept, inferencer.model.grounder.saved_tree, tree)
-    return report(inferencer, photos, args, classify=False)
+        inferencer = ConceptInferencer(args.model, tree, args.device, head_options(args), args.fast)
+        if typed is not None:  # Again, now that the model's own spellings are known.
+            inferencer.tree = typed_tree(args.concept, inferencer.model.grounder.saved_tree, tree)
+        return report(inferencer, photos, args, classify=False)

@@ -1,15 +1,14 @@
 """Finds the subcommands, runs one, and turns a user's mistake into one line and exit status 2."""
 
 import argparse
-import io
-import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from oacbm_mm import __version__, cli
-from oacbm_mm.errors import UserError
+from oacbm_mm.cli._console import console
+from oacbm_mm.errors import UserError, shortage
 
 
 def _commands() -> list[str]:
@@ -32,30 +31,31 @@ def _parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 on success, 1 if some inputs failed, 2 for a user's mistake."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
     commands = _commands()
     chosen = [name for name in words[:1] if name in commands]
     try:
-        args = _parser(chosen or commands).parse_args(words)
-        return import_module(f"{cli.__name__}.{args._command}").run(args)
-    except UserError as error:
-        return _refuse(str(error))
-    except BrokenPipeError:  # As in `oacbm tree show | head`. Keep the last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except OSError as error:
-        if error.filename is None:
-            raise
-        return _refuse(f"{error.filename2 or error.filename}: {error.strerror}.")
+        with console():
+            args = _parser(chosen or commands).parse_args(words)
+            return import_module(f"{cli.__name__}.{args._command}").run(args)
     except KeyboardInterrupt:
-        print("oacbm: interrupted", file=sys.stderr)
-        return 130
+        message, status = "interrupted", 130
+    except Exception as error:
+        if not (cause := _cause(error)):
+            raise
+        message, status = f"error: {cause}", 2
+    with console():
+        print(f"oacbm: {message}", file=sys.stderr)
+    return status
 
 
-def _refuse(message: str) -> int:
-    print(f"oacbm: error: {message}", file=sys.stderr)
-    return 2
+def _cause(error: Exception) -> str | None:
+    """Word an error that the user can mend. Any other is a bug, and keeps its traceback."""
+    if message := shortage(error):  # First, for a reader may have blamed its file.
+        return message
+    if isinstance(error, OSError) and error.strerror:
+        file = error.filename2 or error.filename
+        return f"{file}: {error.strerror}." if file else f"{error.strerror}."
+    return str(error) if isinstance(error, UserError) else None
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """Checkpoints that survive a kill at any moment."""
 
+import math
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +15,7 @@ from mmengine.hooks import CheckpointHook
 from mmengine.runner import IterBasedTrainLoop, Runner
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.storage import replacing, write_text
+from oacbm_mm.io.storage import is_whole, replacing, write_text
 from oacbm_mm.registry import register
 
 
@@ -77,6 +80,44 @@ class AtomicCheckpointHook(CheckpointHook):
             # A run resumed into a new folder leaves the old run's files alone.
             if is_main_process() and path.is_relative_to(self.out_dir):
                 path.unlink(missing_ok=True)
+
+
+def latest_checkpoint(work_dir: Path) -> str | None:
+    """Find the checkpoint to resume from: the last one, or else the latest whole one before it."""
+    if not (pointer := work_dir / "last_checkpoint").is_file():
+        return None
+    text = pointer.read_bytes().decode(errors="replace").strip("\0 \r\n")
+    if "://" in text:
+        return text
+    last = Path(text)
+    if (work_dir / last.name).is_file() or not last.parent.is_dir():  # It may have been moved.
+        last = work_dir / last.name
+    if last.is_file() and is_whole(last):
+        return str(last)
+    if step := re.fullmatch(r"(.*?)(\d+)(\D*\.pth)", last.name):
+        folder, limit = last.parent, float(step[2])
+        pattern = rf"{re.escape(step[1])}(\d+){re.escape(step[3])}"
+    else:  # The pointer itself is cut short.
+        last, folder, limit, pattern = pointer, work_dir, math.inf, r"(?:epoch|iter)_(\d+)\.pth"
+    found = filter(None, (re.fullmatch(pattern, file.name) for file in folder.iterdir()))
+    earlier = sorted((int(one[1]), folder / one[0]) for one in found if int(one[1]) < limit)
+    whole = next((file for _, file in reversed(earlier) if is_whole(file)), None)
+    outcome = f"goes on from {whole.name}" if whole else "starts afresh"
+    warnings.warn(f"{last} is missing or damaged, so training {outcome}.", stacklevel=1)
+    return str(whole) if whole else None
+
+
+def trained_checkpoint(runner: Runner) -> Path | None:
+    """Find the best checkpoint of a run that has ended, or else its last."""
+    info = runner.message_hub.runtime_info
+    for key in (*(key for key in info if key.startswith("best_ckpt")), "last_ckpt"):
+        if path := info.get(key):
+            beside = Path(runner.work_dir, Path(path).name)
+            for file in filter(Path.is_file, dict.fromkeys((Path(path), beside))):
+                if is_whole(file):
+                    return file
+                warnings.warn(f"{file} is damaged, and is passed over.", stacklevel=1)
+    return None
 
 
 def _validation_is_owed(runner: Runner) -> bool:

@@ -3,6 +3,7 @@
 import os
 import textwrap
 import uuid
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,13 @@ class _CheckedRunner(Runner):
         return super().wrap_model(model_wrapper_cfg, model)
 
     def dump_config(self) -> None:
-        """Overwrite neither the user's own file nor, when scoring, the training run's copy."""
-        source = Path(self.cfg.filename or "run.py").resolve()
-        if self._train_loop is not None and source.parent != Path(self.work_dir).resolve():
+        """Overwrite neither a user's own file nor, when scoring, the training run's copy."""
+        source, folder = Path(self.cfg.filename or "run.py"), Path(self.work_dir).resolve()
+        if self._train_loop is None or source.resolve().parent == folder or self.rank:
+            return
+        # Each run leaves the same text beside its log, which tells an earlier copy.
+        copies = (file.read_bytes() for file in folder.glob("*/vis_data/config.py"))
+        if (target := folder / source.name).is_file() and target.read_bytes() not in copies:
+            warnings.warn(f"{target} is left as it is. The log has this config.", stacklevel=1)
+        else:
             super().dump_config()

@@ -2,9 +2,10 @@
 
 import copy
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,14 @@ import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import barrier, broadcast_object_list, is_main_process
-from mmengine.runner import Runner, find_latest_checkpoint
+from mmengine.runner import Runner
 
 from oacbm_mm.engine import build_runner
+from oacbm_mm.engine.checkpoints import latest_checkpoint, trained_checkpoint
 from oacbm_mm.engine.configs import load_config
+from oacbm_mm.engine.progress_hook import TimeLeftHook
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json
 from oacbm_mm.models.checkpoints import read_saved
 from oacbm_mm.shipped import is_shipped, model_path
@@ -27,6 +31,7 @@ __all__ = ["load_config", "test", "train"]
 _TRAIN = ("train_dataloader", "train_cfg", "optim_wrapper")
 _VAL = ("val_dataloader", "val_cfg", "val_evaluator")
 _TEST = ("test_dataloader", "test_cfg", "test_evaluator")
+_RANK_VARIABLES = {"pytorch": "RANK", "slurm": "SLURM_PROCID", "mpi": "OMPI_COMM_WORLD_RANK"}
 
 
 def train(
@@ -56,12 +61,13 @@ def train(
                 "Add --cfg-options auto_scale_lr.base_batch_size=N."
             )
         cfg.auto_scale_lr.enable = True
-    _choose_start(cfg, resume)
-    with plain_errors(cfg):
+    with _locked(cfg, cfg.work_dir), plain_errors(cfg):
+        _choose_start(cfg, resume)
         runner = build_runner(cfg)
+        runner.register_hook(TimeLeftHook())
         runner.train()
     # Only the first process writes it, and the others can get here before it has.
-    saved = [_trained_checkpoint(runner)]
+    saved = [trained_checkpoint(runner) if is_main_process() else None]
     broadcast_object_list(saved)
     barrier()  # A process that exits straight after a broadcast can abort in gloo's threads.
     if saved[0] is None:
@@ -100,16 +106,17 @@ def test(
     if show or show_dir is not None:
         _draw(cfg, show, show_dir, wait_time)
     if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
+        refuse_foreign(out, "metrics.json", "concepts.json", "per_concept.csv")
         _save_label_maps(cfg.test_evaluator, str(out))
-    with plain_errors(cfg):
+    # Not `work_dir`: scoring adds only a log to it, and may run beside the training.
+    with _locked(cfg, out, show_dir), plain_errors(cfg):
         runner = build_runner(cfg)
         if checkpoint is None:
             runner.model.init_weights()
         metrics = _scores(runner.test())
-    barrier()  # As in `train`: MMEngine's last step is to broadcast the metrics.
-    if out is not None and is_main_process():
-        _write_results(runner, metrics, Path(out))
+        barrier()  # As in `train`: MMEngine's last step is to broadcast the metrics.
+        if out is not None and is_main_process():
+            _write_results(runner, metrics, Path(out))
     return metrics
 
 
@@ -137,6 +144,18 @@ def _prepared(
     return cfg
 
 
+@contextmanager
+def _locked(cfg: Config, *folders: PathLike | None) -> Iterator[None]:
+    """Lock each folder once, in the first process. The others wait for it as they start."""
+    rank = os.environ.get(_RANK_VARIABLES.get(cfg.launcher, ""), "0")
+    distinct = {Path(folder).resolve(): folder for folder in folders if folder is not None}
+    with ExitStack() as stack:
+        if rank == "0" and is_main_process():
+            for folder in distinct.values():
+                stack.enter_context(locked_folder(folder))
+        yield
+
+
 def _use_amp(cfg: Config) -> None:
     kind = cfg.optim_wrapper.get("type", "OptimWrapper")
     if kind == "OptimWrapper":
@@ -151,11 +170,10 @@ def _choose_start(cfg: Config, resume: bool | PathLike) -> None:
     if not isinstance(resume, bool):
         cfg.resume, cfg.load_from = True, str(resume)
     elif resume or (cfg.get("resume") and not cfg.get("load_from")):
-        latest = find_latest_checkpoint(cfg.work_dir)
+        latest = latest_checkpoint(Path(cfg.work_dir))
         cfg.resume = bool(latest)
         if latest:
-            beside = Path(cfg.work_dir, Path(latest).name)  # The folder may have been moved.
-            cfg.load_from = str(beside) if beside.is_file() else latest
+            cfg.load_from = latest
     if cfg.get("load_from"):
         saved = _read_checkpoint(cfg.load_from)
         if cfg.get("resume") and not {"meta", "message_hub", "optimizer"} <= saved.keys():
@@ -184,17 +202,6 @@ def _read_checkpoint(source: str) -> Mapping[str, Any]:
     if not isinstance(weights, Mapping) or not any(map(torch.is_tensor, weights.values())):
         raise UserError(f"{source} holds no model weights. Give a .pth file that training wrote.")
     return saved
-
-
-def _trained_checkpoint(runner: Runner) -> Path | None:
-    info = runner.message_hub.runtime_info
-    for key in (*(key for key in info if key.startswith("best_ckpt")), "last_ckpt"):
-        if path := info.get(key):
-            beside = Path(runner.work_dir, Path(path).name)
-            for candidate in (Path(path), beside):
-                if candidate.is_file():
-                    return candidate
-    return None
 
 
 def _draw(cfg: Config, show: bool, show_dir: PathLike | None, wait_time: float) -> None:

@@ -18,6 +18,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.faithfulness import CHECKS, on_colours, on_decisions, on_pixels, on_scores
 from oacbm_mm.evaluation.faithfulness.scenes import Scene, scene_of
 from oacbm_mm.evaluation.faithfulness.subject import ModelSubject, Subject
+from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json
 from oacbm_mm.shipped import model_path
 from oacbm_mm.visualization.audit_page import write_audit_page
@@ -50,23 +51,24 @@ def audit(
     if photos is not None and photos < 2:
         raise UserError(f"--photos is {photos}. Give 2 or more.")
     path = model_path(checkpoint)
-    Path(out).mkdir(parents=True, exist_ok=True)
-    test = _Scenes(cfg, "test_dataloader")
-    train = _Scenes(cfg, "train_dataloader") if "sparsity" in checks else []
-    attributes = test.attributes() if "within_species" in checks else None
-    model = build_model(cfg, path)
-    model.set_vocabulary(test.tree)
-    edited = test if photos is None else test.sample(photos, seed)
-    subject = ModelSubject(model, repr(cfg.model), seed)
-    results = {
-        "format_version": FORMAT_VERSION,
-        "photos": len(test),
-        "edited_photos": len(edited),
-        "seed": seed,
-        "checks": run_checks(subject, train, test, edited, checks, seed, attributes),
-    }
-    write_json(Path(out, "audit.json"), results)
-    write_audit_page(results, Path(out, "audit.html"), f"Audit of {path.name}")
+    with locked_folder(out):
+        refuse_foreign(out, "audit.json", "audit.html")
+        test = _Scenes(cfg, "test_dataloader")
+        train = _Scenes(cfg, "train_dataloader") if "sparsity" in checks else []
+        attributes = test.attributes() if "within_species" in checks else None
+        model = build_model(cfg, path)
+        model.set_vocabulary(test.tree)
+        edited = test if photos is None else test.sample(photos, seed)
+        subject = ModelSubject(model, repr(cfg.model), seed)
+        results = {
+            "format_version": FORMAT_VERSION,
+            "photos": len(test),
+            "edited_photos": len(edited),
+            "seed": seed,
+            "checks": run_checks(subject, train, test, edited, checks, seed, attributes),
+        }
+        write_json(Path(out, "audit.json"), results)
+        write_audit_page(results, Path(out, "audit.html"), f"Audit of {path.name}")
     return results
 
 

@@ -22,8 +22,15 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
-from oacbm_mm.fitting.train_and_report import began_uncalibrated, finish_run, results_in, start_run
-from oacbm_mm.io.run_dir import recorded_inputs
+from oacbm_mm.fitting.train_and_report import (
+    OUTPUTS,
+    began_uncalibrated,
+    finish_run,
+    results_in,
+    start_run,
+)
+from oacbm_mm.io.outputs import refuse_foreign
+from oacbm_mm.io.run_dir import occupied, recorded_inputs
 from oacbm_mm.io.storage import PathLike, absolute
 from oacbm_mm.shipped import model_path
 
@@ -61,26 +68,27 @@ def fit(
     if untrained and (epochs or start_from is not None):
         raise UserError("--untrained trains nothing. Leave out --epochs and --start-from.")
     folder = absolute(out)
-    tree, sources = _checked_data(data, val, concepts, folder, llm)
-    start = None if start_from is None else absolute(model_path(start_from))
-    datasets = _dataset_settings(sources, tree, folder, seed)
-    plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained)
-    if began_uncalibrated(folder) or not recipe.can_calibrate(plan, options):
-        plan = replace(plan, calibrate=False)
-    if epochs and plan.fitted_at_once:
-        print("note: class labels are fitted at once, so --epochs changes nothing.")
-    if plan.kind == "class labels" and not plan.has_classes:
-        raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
-    settings = recipe.settings_for(plan)
-    tuned_on = []
-    if untrained and plan.kind == "masks":
-        cfg = recipe.compose(settings, options)[1]
-        changes = dict(plan.train, concepts=tree, test_mode=False)
-        tuned_on.append(build_data(cfg, "test_dataloader", **changes))
-        settings["model"]["background_threshold"] = _threshold(cfg, tuned_on[0], folder)
-    cfg = start_run(folder, settings, options, tree, sources, tuned_on)
-    _keep_copy(tree, folder / "concepts.csv", sources[0])
-    return finish_run(cfg, folder)
+    with occupied(folder, OUTPUTS):
+        tree, sources = _checked_data(data, val, concepts, folder, llm)
+        start = None if start_from is None else absolute(model_path(start_from))
+        datasets = _dataset_settings(sources, tree, folder, seed)
+        plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained)
+        if began_uncalibrated(folder) or not recipe.can_calibrate(plan, options):
+            plan = replace(plan, calibrate=False)
+        if epochs and plan.fitted_at_once:
+            print("note: class labels are fitted at once, so --epochs changes nothing.")
+        if plan.kind == "class labels" and not plan.has_classes:
+            raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
+        settings = recipe.settings_for(plan)
+        tuned_on = []
+        if untrained and plan.kind == "masks":
+            cfg = recipe.compose(settings, options)[1]
+            changes = dict(plan.train, concepts=tree, test_mode=False)
+            tuned_on.append(build_data(cfg, "test_dataloader", **changes))
+            settings["model"]["background_threshold"] = _threshold(cfg, tuned_on[0], folder)
+        cfg = start_run(folder, settings, options, tree, sources, tuned_on)
+        _keep_copy(tree, folder / "concepts.csv", sources[0])
+        return finish_run(cfg, folder)
 
 
 def _checked_data(
@@ -99,6 +107,8 @@ def _checked_data(
     tree = tree or _own_tree(sources)
     if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
         tree = read_tree(file)
+    if not results_in(out):
+        refuse_foreign(out, "contact_sheet.png")
     report = check_data(data, val, tree, None if results_in(out) else out)
     report.print()
     if report.errors:

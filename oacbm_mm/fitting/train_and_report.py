@@ -27,10 +27,18 @@ from oacbm_mm.fitting.recipe import Options, Settings
 from oacbm_mm.fitting.scored_report import report_scored, scorecard_lines
 from oacbm_mm.io import migrate_v1, run_dir
 from oacbm_mm.io.cache import tensor_key
-from oacbm_mm.io.storage import PathLike, digest, replacing
+from oacbm_mm.io.storage import PathLike, digest, is_whole, replacing
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
+from oacbm_mm.visualization.report import is_written
 
 OVERLAYS = 50
+
+OUTPUTS = (
+    *("model.pth", "metrics.json", "report.html", "explanations.json", "per_class.json"),
+    *("per_concept.csv", "overlays/**/*.overlay.jpg"),
+    *("training/config.py", "training/last_checkpoint", "training/*.pth"),
+)
+"""What a run writes in its folder once it has claimed it."""
 
 _RESULTS = ("model.pth", "metrics.json", "report.html", "training/last_checkpoint")
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
@@ -103,7 +111,9 @@ def finish_run(cfg: Config, out: Path) -> dict[str, float]:
     return run_dir.once(
         out / "metrics.json",
         lambda: _train_and_report(cfg, out),
-        is_done=lambda _: {"model.pth", "report.html"} <= {*results_in(out)},
+        is_done=lambda old: (
+            isinstance(old, dict) and is_whole(out / "model.pth") and is_written(out)
+        ),
     )
 
 
@@ -113,7 +123,7 @@ def _train_and_report(cfg: Config, out: Path) -> dict[str, float]:
     cfg.default_hooks.visualization.interval = -(-len(scored) // OVERLAYS)
     print(f"The logs are in {work_dir}.", flush=True)
     with redirect_stdout(io.StringIO()):  # MMEngine writes the same to its log file.
-        if not model.exists():
+        if not is_whole(model):
             save_model(*_train(cfg, scored.tree, work_dir), model)
         metrics = _score(_with_bar(cfg), model, work_dir, out)
     report_scored(cfg, model, scored, out)
@@ -121,7 +131,7 @@ def _train_and_report(cfg: Config, out: Path) -> dict[str, float]:
 
 
 def train_quietly(cfg: Config, work_dir: Path) -> Path:
-    """Train or resume, with a progress bar in place of the log."""
+    """Train or resume, showing progress in place of the log."""
     with redirect_stdout(io.StringIO()):
         fitted = cfg.train_cfg.get("type") == "FittingLoop"  # That shows its own progress.
         return runs.train(cfg if fitted else _with_bar(cfg), work_dir=work_dir, resume=True)

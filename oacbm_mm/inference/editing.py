@@ -109,8 +109,8 @@ class Editing:
         about = {**self._about, "format_version": FORMAT_VERSION, "model": config}
         try:
             save_model(self._model.state_dict(), about, path)
-        except (OSError, RuntimeError) as error:  # torch.save reports a bad place as the latter.
-            cause = getattr(error, "strerror", None) or error
+        except OSError as error:
+            cause = error.strerror
             raise UserError(f"{path} cannot be written: {cause}. Choose another file.") from None
 
     def _switch(self, name: str, on: bool) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from oacbm_mm.errors import UserError
 from oacbm_mm.inference.inferencer import ConceptInferencer
 from oacbm_mm.inference.vocabularies import Concepts
+from oacbm_mm.io.outputs import locked_file
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.models.heads.bottleneck import rule_logits
@@ -77,8 +78,7 @@ def export(
     """
     if Path(out).is_dir() or Path(out).suffix != ".onnx":
         raise UserError(f"{out} cannot hold the export. Name a file that ends in .onnx.")
-    with replacing(out) as temporary:
-        temporary.touch()
+    with locked_file(out), replacing(out) as temporary:
         inferencer = ConceptInferencer(checkpoint, concepts, "cpu", options)
         answers, (width, height) = _Answers(inferencer).eval(), inferencer.input_size
         if answers.rule and not answers.rule.trained:

@@ -9,7 +9,6 @@ import torch
 from mmengine.device import get_device
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import tqdm
 
 from oacbm_mm import shipped
 from oacbm_mm.concepts.tree import ConceptTree
@@ -18,6 +17,7 @@ from oacbm_mm.inference.editing import Editing
 from oacbm_mm.inference.inputs import Inputs, Picture, Source, named_sources, read_picture
 from oacbm_mm.inference.regions import Box, Mask, mask_cover, unit_box, upright_mask
 from oacbm_mm.inference.vocabularies import Concepts, as_tree, check_has_objects
+from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.layers.losses import box_cover
 from oacbm_mm.models.base import ConceptModel
@@ -91,7 +91,7 @@ class ConceptInferencer(Editing):
         failures: list[tuple[str, str]] | None = None,
         classify: bool = True,
     ) -> Iterator[Explanation]:
-        """Explain photos in order, a few at a time, with a progress bar once it takes long.
+        """Explain photos in order, a few at a time, showing progress once it takes long.
 
         Args:
             failures: Receives (photo, message) for each photo that cannot be read, and the rest
@@ -124,7 +124,7 @@ class ConceptInferencer(Editing):
     def _pictures(
         self, sources: Iterable[tuple[str, Source]], failures: list[tuple[str, str]] | None
     ) -> Iterator[Picture]:
-        for name, source in tqdm(sources, unit=" photos", delay=3, mininterval=1, leave=False):
+        for name, source in progress(sources, "Processing", " photos"):
             try:
                 picture = read_picture(name, source, self.input_size, self._fast)
             except UserError as error:

@@ -4,6 +4,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import monotonic
 
 import torch
 from safetensors import SafetensorError
@@ -28,7 +29,12 @@ class TensorCache:
 
     Entries appear by rename, so any number of processes may share the folder and be killed at any
     time. An unreadable entry is computed again. The folder may be deleted whenever nothing runs.
+
+    Attributes:
+        seconds_filling: What this process has spent on entries that it need not compute again.
     """
+
+    seconds_filling = 0.0
 
     def __init__(self, fingerprint: str) -> None:
         self.folder = cache_root() / f"v{FORMAT_VERSION}" / digest(fingerprint)
@@ -42,7 +48,7 @@ class TensorCache:
         except (OSError, SafetensorError):
             return None
 
-    def _write(self, key: str, entry: Entry) -> None:
+    def _write(self, key: str, entry: Entry) -> bool:
         try:
             with replacing(self._path(key)) as temporary:
                 if shutil.disk_usage(self.folder).free < RESERVE_BYTES:
@@ -54,15 +60,19 @@ class TensorCache:
                 "full. Work goes on, more slowly. Set OACBM_CACHE to another folder.",
                 stacklevel=1,
             )
+            return False
+        return True
 
     def fetch(self, keys: Sequence[str], compute: Callable[[list[int]], Entry]) -> Entry:
         """Stack the entries of `keys` on the CPU. `compute` gives the missing ones, by position."""
         entries = {index: entry for index, key in enumerate(keys) if (entry := self._read(key))}
         missing = [index for index in range(len(keys)) if index not in entries]
         if missing:
+            start, kept = monotonic(), True
             batch = compute(missing)
             for row, index in enumerate(missing):
                 entries[index] = {name: x[row].contiguous().cpu() for name, x in batch.items()}
-                self._write(keys[index], entries[index])
+                kept &= self._write(keys[index], entries[index])
+            TensorCache.seconds_filling += kept * (monotonic() - start)
         ordered = [entries[index] for index in range(len(keys))]
         return {name: torch.stack([entry[name] for entry in ordered]) for name in ordered[0]}

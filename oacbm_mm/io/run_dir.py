@@ -1,16 +1,18 @@
 """Telling one run from another, and going on with a run that was stopped.
 
 A run is known by its inputs. Where we name the folder, `run_id` goes into the name. Where the user
-names it, `claim` records the inputs there. Either way, `once` skips the steps that are done.
+names it, `claim` records the inputs there, inside `occupied`. Either way, `once` skips the steps
+that are done.
 """
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from oacbm_mm.errors import UserError, listed
+from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.io.storage import digest, write_json, write_text
 
 FORMAT_VERSION = 2
@@ -22,6 +24,16 @@ RunRecord = dict[str, Any]
 def run_id(*inputs: Any, weights: bytes = b"") -> str:
     """Digest a run's inputs, which are plain data. Folders on users' disks are named by this."""
     return digest(json.dumps(inputs, sort_keys=True, default=repr), weights)[:10]
+
+
+@contextmanager
+def occupied(folder: Path, outputs: Sequence[str]) -> Iterator[None]:
+    """Lock `folder` for a run. Until one has claimed it, no file may match the globs `outputs`."""
+    with locked_folder(folder):
+        found = (file for pattern in ("config.py", *outputs) for file in folder.glob(pattern))
+        if not recorded_inputs(folder) and (taken := [f.relative_to(folder) for f in found]):
+            raise UserError(f"{folder} already holds {listed(taken)}. Choose another --out.")
+        yield
 
 
 def claim(
@@ -43,7 +55,8 @@ def claim(
     if record_file.exists():
         record = _read_record(record_file)
         record = upgrade(record) if record["format_version"] == 1 else record
-        if config_file.exists() and digest(config_file.read_bytes()) != record["config"]:
+        written = config_file.read_bytes() if config_file.exists() else b""
+        if written and digest(written) != record["config"]:
             raise UserError(
                 f"{config_file} was edited. Run it with `oacbm train`, or choose another --out."
             )
@@ -53,8 +66,6 @@ def claim(
                 f"{folder} holds another run, which differs in {listed(changed, 3)}. "
                 "Choose another --out, or remove that folder."
             )
-    elif taken := [name for name in (*results, config_file.name) if (folder / name).exists()]:
-        raise UserError(f"{folder} already holds {listed(taken)}. Choose another --out.")
     config_file.unlink(missing_ok=True)  # A kill must not leave it beside another's digest.
     write_json(
         record_file, dict(format_version=FORMAT_VERSION, config=digest(config), inputs=inputs)

@@ -1,12 +1,17 @@
-"""Writes that a kill cannot leave half done, digests, and the folder for caches."""
+"""Writes that a kill cannot leave half done, checksums, and the folder for caches."""
 
+import errno
 import hashlib
 import json
 import os
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from oacbm_mm.errors import NO_ROOM, UserError
 
 PathLike = str | os.PathLike[str]
 
@@ -17,13 +22,25 @@ def absolute(path: PathLike) -> Path:
 
 
 @contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Say where a full disk stopped a write. Python names a file only when opening it fails."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and error.filename is None:
+            error.filename = os.fspath(path)
+        raise
+
+
+@contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a hidden temporary path, with the same suffix, that becomes `path` on success."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp{target.suffix}")
     try:
-        yield temporary
+        with naming(target):
+            yield temporary
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -36,6 +53,28 @@ def write_text(path: PathLike, text: str) -> None:
 
 def write_json(path: PathLike, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def is_whole(checkpoint: PathLike) -> bool:
+    """Whether this is a zip archive, as torch saves, with every CRC right. Torch checks none."""
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            unchecked = not any(one.CRC for one in archive.infolist())  # Torch can leave them out.
+            return unchecked or archive.testzip() is None
+    except OSError as error:
+        if error.errno not in (None, errno.ENOENT, errno.EINVAL):  # The last is a wild seek.
+            raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError):
+        pass
+    return False
+
+
+def refuse_damaged(checkpoint: PathLike) -> None:
+    """Refuse a zip archive that is not whole. Older formats have no checksum."""
+    if zipfile.is_zipfile(checkpoint) and not is_whole(checkpoint):
+        raise UserError(
+            f"{checkpoint} is damaged: it does not match its checksums. Download or copy it again."
+        )
 
 
 def digest(*parts: bytes | str) -> str:

@@ -1,6 +1,7 @@
 """What a checkpoint says about its model, and models built from that alone."""
 
 import copy
+import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import CheckpointLoader
 
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import UserError, raise_if_shortage
 from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
@@ -116,6 +117,7 @@ def read_saved(path: PathLike) -> Any:
     try:
         return CheckpointLoader._get_checkpoint_loader(str(path))(str(path), "cpu")
     except OSError as error:
+        raise_if_shortage(error)
         raise UserError(f"{path} cannot be read ({error}). Check the address.") from error
 
 
@@ -150,6 +152,7 @@ def load_model(
     try:
         model.load_state_dict(checkpoint["state_dict"])
     except RuntimeError as error:
+        raise_if_shortage(error)
         raise UserError(
             f"{path} does not fit its model with the options {dict(options or {})}: "
             f"{' '.join(str(error).split())[:300]}. Choose a head that it was trained with."
@@ -190,5 +193,7 @@ def save_model(
         name: (x.half() if half and x.dtype == torch.float32 else x).cpu().clone()
         for name, x in state_dict.items()
     }
+    # Torch's own writer does not say why a write failed.
+    torch.save({"meta": {"oacbm": about}, "state_dict": weights}, saved := io.BytesIO())
     with replacing(path) as temporary:
-        torch.save({"meta": {"oacbm": about}, "state_dict": weights}, temporary)
+        temporary.write_bytes(saved.getbuffer())

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.progress import progress
 
 
 class VisionTower(nn.Module):
@@ -98,7 +98,7 @@ class TextTower(nn.Module):
         starts = range(0, len(tokens), self.batch_size)
         # The result is cached, so it must not depend on the caller's mixed precision.
         with torch.autocast(self.device.type, enabled=False):
-            for start in tqdm(starts, "Encoding text", unit="batch", delay=2, leave=False):
+            for start in progress(starts, "Encoding text", " batches"):
                 batch = slice(start, start + self.batch_size)
                 encoded[batch] = self.embed(tokens[batch])
         return encoded

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 from transformers.utils import logging
 
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import UserError, raise_if_shortage
+from oacbm_mm.io.storage import refuse_damaged
 
 from .weights import Weights
 
@@ -39,6 +40,7 @@ def reading(weights: Weights) -> Iterator[None]:
             "run. Use a safetensors copy of these weights."
         ) from None
     except (SafetensorError, OSError, RuntimeError, EOFError, ValueError) as error:
+        raise_if_shortage(error)
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
             f"{weights.name} could not be loaded from {weights.folder} ({cause}). "
@@ -62,7 +64,9 @@ def load_model(
     model_class: Any, weights: Weights, config: Any, dtype: torch.dtype = torch.float32
 ) -> Any:
     """Load the part of the checkpoint that `model_class` needs, in evaluation mode."""
-    weights.tensor_files()
+    for path in weights.tensor_files():
+        if path.suffix != ".safetensors":
+            refuse_damaged(path)
     with reading(weights):
         model, report = model_class.from_pretrained(
             weights.folder,
@@ -86,6 +90,7 @@ def read_tensors(weights: Weights, files: Iterable[Path]) -> dict[str, Tensor]:
             if path.suffix == ".safetensors":
                 tensors.update(load_file(path))
             else:
+                refuse_damaged(path)
                 saved = torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
                 tensors.update(saved.get("state_dict", saved))
     return {key.removeprefix("module."): value for key, value in tensors.items()}

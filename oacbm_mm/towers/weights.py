@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -10,11 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError
-from tqdm import tqdm
 
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import UserError, raise_if_shortage
+from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike, cache_root, write_text
 
 OPEN_CLIP = "open_clip:"
@@ -83,6 +84,8 @@ class Weights:
             if (self.folder / choice).is_file():
                 return self.folder / choice
         if self.repo:
+            if choices[0].endswith((".safetensors", ".bin")) and not constants.HF_HUB_OFFLINE:
+                print(f"Downloading the weights of {self.repo}, once.", file=sys.stderr)
             return _download(self.repo, self.revision, choices)
         raise _missing_file_error(self.name, choices)
 
@@ -209,6 +212,13 @@ def _downloading(repo: str) -> Iterator[None]:
             "run `hf auth login`, and try again."
         ) from None
     except Exception as error:  # The HTTP client's own errors share no base with the hub's.
+        raise_if_shortage(error)
+        if constants.HF_HUB_OFFLINE:
+            raise UserError(
+                f"{repo} is no folder here and is not in the cache {constants.HF_HUB_CACHE}, and "
+                f"HF_HUB_OFFLINE forbids downloads. Unset it, or run `hf download {repo}` where "
+                "the hub can be reached and copy that cache."
+            ) from None
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
             f"{repo} is no folder here and could not be downloaded ({cause}). Check the name, "
@@ -226,13 +236,9 @@ def _hash_file(path: Path) -> str:
     if large and memo.is_file():
         return memo.read_text()
     digest = hashlib.sha256()
-    progress = {"desc": f"Hashing {path.name}", "disable": not large, "leave": False}
-    with (
-        path.open("rb") as raw,
-        tqdm.wrapattr(raw, "read", total=status.st_size, **progress) as stream,
-    ):
-        while block := stream.read(1 << 20):
-            digest.update(block)
+    with path.open("rb") as stream:
+        for _ in progress(range(0, status.st_size, 1 << 20), f"Hashing {path.name}", " MB"):
+            digest.update(stream.read(1 << 20))
     if large:
         with suppress(OSError):  # A read-only cache costs only time.
             write_text(memo, digest.hexdigest())

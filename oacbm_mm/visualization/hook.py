@@ -66,8 +66,14 @@ class ConceptVisualizationHook(Hook):
                 sample = output.to_dict()
                 name = sample.get("name", str(sample.get("sample_idx", self._position)))
                 photo = _photo(sample, data_batch, number)
+                self._spare_photo(sample, name)
                 self._emit(runner, ConceptVisualizer.draw_sample(photo, sample, meta), name, mode)
             self._position += 1
+
+    def _spare_photo(self, sample: Sample, name: str) -> None:
+        photo = Path(sample.get("img_path") or "")
+        if self.out_dir and (self.out_dir / f"{name}.jpg").resolve() == photo.resolve():
+            raise UserError(f"An overlay would replace {photo}. Choose another --show-dir.")
 
     def _emit(self, runner: Runner, picture: Image.Image, name: str, mode: str) -> None:
         if self.out_dir is None:

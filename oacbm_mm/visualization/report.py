@@ -3,8 +3,9 @@
 import base64
 import hashlib
 import json
+import os
 import pickle
-import shutil
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +17,7 @@ from typing import IO, Any
 import jinja2
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, replacing, write_json
 from oacbm_mm.structures.explanation import Explanation
 from oacbm_mm.visualization.page_data import Block, PageData, json_block
@@ -30,6 +32,7 @@ SCORECARD = "per_class.json"
 """The file in which `write_scored` leaves the scorecard."""
 
 _JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
+_SPOOL_FILES = r"entries|blocks|failures|state\.json|\.[0-9a-f]{32}\.tmp\.json"
 _SCRIPTS = "data wording search picture concepts sliders photos answer scorecard report"
 
 
@@ -70,13 +73,14 @@ def write_outputs(
 
     The JSON lists every explanation, also those past the page's limits.
     """
-    spool = Spool(out_dir, uuid.uuid4().hex)
-    try:
-        for explanation in explanations:
-            spool.add(explanation)
-        spool.publish(failures, title)
-    finally:
-        spool.remove()
+    with locked_folder(out_dir):
+        spool = Spool(out_dir, uuid.uuid4().hex)
+        try:
+            for explanation in explanations:
+                spool.add(explanation)
+            spool.publish(failures, title)
+        finally:
+            spool.remove()
     return spool.count
 
 
@@ -114,10 +118,25 @@ def write_scored(
         _write(Path(out_dir, _PAGE), _page(blocks, data, (), TITLE, card))
 
 
+def is_written(out_dir: PathLike) -> bool:
+    """Whether the report's files are there, and none is cut short."""
+
+    def ends(name: str, ending: bytes) -> bool:
+        with suppress(FileNotFoundError), Path(out_dir, name).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 16))
+            return file.read().rstrip().endswith(ending)
+        return False
+
+    # The first release wrote no scorecard.
+    card = ends(SCORECARD, b"\n}") or not Path(out_dir, SCORECARD).exists()
+    return card and ends(_JSON, b"\n]") and ends(_PAGE, b"</html>")
+
+
 class Spool:
     """A report in the making, on disk: memory stays flat, and a kill loses one photo.
 
     It is a hidden folder with three files that only grow, and a note of how much of each is whole.
+    The caller locks `out_dir`.
 
     Args:
         run_ids: The names that this run may have. The first that an earlier process left in
@@ -165,6 +184,8 @@ class Spool:
 
     def add(self, explanation: Explanation, failures: Sequence[tuple[str, str]] = ()) -> None:
         """Record one photo, and those that failed since the one before."""
+        if not self.count:  # Before the work, and again before the files are replaced.
+            refuse_foreign(self.folder.parent, _JSON, _PAGE)
         entry = _json_text(explanation.to_json())
         texts = (
             "," * bool(self.count) + f"\n{entry}",
@@ -180,15 +201,28 @@ class Spool:
     def publish(self, failures: Sequence[tuple[str, str]], title: str = TITLE) -> None:
         """Write both files. The spool is then of no use, nor are those of earlier runs."""
         out_dir = self.folder.parent
+        refuse_foreign(out_dir, _JSON, _PAGE)
         with _open(self.folder / "entries") as entries, _open(self.folder / "blocks") as lines:
             _write(out_dir / _JSON, chain(["["], entries, ["\n]\n"]))
             blocks = (Block(*line.rstrip("\n").split(" ", 1)) for line in lines)
             _write(out_dir / _PAGE, _page(blocks, self._page, failures, title))
         for unfinished in out_dir.glob(f"{_SPOOL}*"):
-            shutil.rmtree(unfinished, ignore_errors=True)
+            _remove_spool(unfinished)
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        _remove_spool(self.folder)
+
+
+def _remove_spool(folder: Path) -> None:
+    """Remove `folder` if it has a spool's name and holds nothing but a spool's files."""
+    if folder.is_symlink() or not re.fullmatch("[0-9a-f]{10,32}", folder.name.removeprefix(_SPOOL)):
+        return
+    with suppress(OSError):
+        files = list(folder.iterdir())
+        if all(re.fullmatch(_SPOOL_FILES, file.name) for file in files):
+            for file in files:
+                file.unlink()
+            folder.rmdir()
 
 
 def _json_text(entry: dict[str, Any]) -> str:

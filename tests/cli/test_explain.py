@@ -13,6 +13,7 @@ from oacbm_mm import shipped
 from oacbm_mm.cli.main import main
 from oacbm_mm.structures.explanation import Explanation
 from oacbm_mm.visualization.report import Spool
+from tests.damage import room_for
 from tests.datasets.miniatures import save
 
 RGB = np.random.default_rng(0).integers(0, 256, (48, 80, 3), dtype=np.uint8)
@@ -197,3 +198,24 @@ def test_a_changed_run_starts_afresh(change, monkeypatch, capsys):
     assert oacbm("explain", "a.jpg", *["--readout", "cls"] * (change == "flag")) == 0
     assert "Resuming" not in capsys.readouterr().out and len(os.listdir("out")) == 2
     assert written()[0]["readout"] == "cls" or written()[0]["height"] == 30
+
+
+def test_a_second_run_replaces_our_files_and_removes_only_our_folders():
+    Path("out/.unfinished-thesis").mkdir(parents=True)
+    mine = [Path("out", name) for name in (".unfinished-0123456789/a", ".unfinished-a/entries")]
+    for file in (*mine, stale := Path("out/.unfinished-abcdef0123/entries")):
+        file.parent.mkdir()
+        file.touch()
+    assert oacbm("explain", "a.jpg") == oacbm("ground", "a.jpg") == 0
+    assert "prediction" not in written()[0] and not stale.parent.exists()
+    assert Path("out/.unfinished-thesis").exists() and all(map(Path.exists, mine))
+
+
+def test_a_full_disk_is_one_line_and_the_run_goes_on_afterwards(capsys):
+    with room_for(20_000):
+        assert oacbm("explain", "a.jpg") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Cannot write out/report.html: File too large" in line
+    assert oacbm("explain", "a.jpg") == 0
+    printed, errors = capsys.readouterr()
+    assert "Resuming after 1" in printed and not errors

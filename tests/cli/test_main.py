@@ -1,11 +1,15 @@
+import errno
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from oacbm_mm import __version__, cli
 from oacbm_mm.cli.main import main
+from oacbm_mm.errors import UserError
 
 ROOT = Path(__file__).parents[2]
 COMMAND = """
@@ -73,3 +77,73 @@ def test_without_a_command(hello, capsys, words, status, text):
         main(words)
     assert stopped.value.code == status
     assert text in "".join(capsys.readouterr())
+
+
+def blamed(cause):
+    error = UserError("a.pth is damaged.")
+    error.__context__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "line"),
+    [
+        (OSError(errno.ENOSPC, "", "a.json"), "Cannot write a.json: No space left on device. Free"),
+        (blamed(OSError(errno.EDQUOT, "")), "quota exceeded"),
+        (OSError("Caught OSError in a worker.\n[Errno 28] No space left on device"), "Free some"),
+        (MemoryError(), "This process ran out of memory"),
+        (blamed(OSError(errno.ENOMEM, "")), "This process ran out of memory"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "ran out of memory"),
+        (RuntimeError("CUDA out of memory. Tried to allocate"), "The GPU ran out of memory"),
+        (blamed(OSError(errno.ENOENT, "", "out of memory.pth")), "a.pth is damaged"),
+    ],
+)
+def test_a_shortage_is_one_true_line(monkeypatch, capsys, error, line):
+    monkeypatch.setattr("oacbm_mm.cli.demo.run", Mock(side_effect=error))
+    assert main(["demo"]) == 2
+    (said,) = capsys.readouterr().err.splitlines()
+    assert line in said
+
+
+def test_a_bug_keeps_its_traceback(monkeypatch):
+    monkeypatch.setattr("oacbm_mm.cli.demo.run", Mock(side_effect=RuntimeError("shapes differ")))
+    with pytest.raises(RuntimeError):
+        main(["demo"])
+
+
+CHATTY = """
+import sys, warnings
+from oacbm_mm.cli import demo, main
+def run(args):
+    from tqdm import tqdm
+    for _ in tqdm(range(3)):
+        print("a line", flush=True)
+    warnings.warn("Two\\n  lines.")
+    open(args.out, "w").close()
+    print("the end")
+    return 0
+demo.run = run
+sys.exit(main.main(["demo", "--out", sys.argv[1]]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("streams", "status", "said"),
+    [
+        ("", 0, "note: Two lines.\n"),  # and no bar
+        (">&0", 0, "note: Two lines.\n"),
+        (">&0 2>&0", 0, ""),
+        (">&- 2>&-", 0, ""),
+        (">/dev/full", 2, "note: Two lines.\noacbm: error: Cannot write the standard output: No"),
+    ],
+)
+def test_a_command_finishes_whatever_becomes_of_its_output(tmp_path, streams, status, said):
+    if "/dev/full" in streams and not os.path.exists("/dev/full"):
+        pytest.skip("This system has no /dev/full.")
+    reader, unread = os.pipe()  # The shell gets it as descriptor 0.
+    os.close(reader)
+    command = ["sh", "-c", f'"$@" {streams}', "sh", sys.executable, "-c", CHATTY, tmp_path / "done"]
+    done = subprocess.run(command, stdin=unread, cwd=ROOT, capture_output=True, text=True)
+    os.close(unread)
+    assert (done.returncode, done.stderr.partition(" space left")[0]) == (status, said)
+    assert (tmp_path / "done").exists()

@@ -2,9 +2,13 @@ from pathlib import Path
 
 import mmengine.runner.runner
 import pytest
+import torch
 
+from oacbm_mm.cli.main import main
+from oacbm_mm.engine.checkpoints import latest_checkpoint
 from oacbm_mm.engine.runs import train
 from oacbm_mm.errors import UserError
+from tests.damage import cut, flip_a_weight, room_for
 from tests.engine import toy
 
 
@@ -62,3 +66,41 @@ def test_resuming_into_a_new_folder_leaves_the_old_run_alone(tmp_path, improving
 def test_an_unknown_best_key_lists_the_known_ones(tmp_path):
     with pytest.raises(UserError, match=r"'toy/hIoU'.*toy/error"):
         train(keeping_best(tmp_path, default_hooks__checkpoint__save_best="toy/hIoU"))
+
+
+@pytest.mark.parametrize(
+    ("damaged", "damage", "found"),
+    [
+        ("epoch_10.pth", cut, "epoch_9.pth"),
+        ("epoch_10.pth", flip_a_weight, "epoch_9.pth"),
+        ("epoch_10.pth", Path.unlink, "epoch_9.pth"),
+        ("epoch_9.pth epoch_10.pth", cut, "epoch_8.pth"),
+        ("epoch_8.pth epoch_9.pth epoch_10.pth", cut, None),  # Epoch 11 is an older run's.
+        ("last_checkpoint", cut, "epoch_11.pth"),
+        ("last_checkpoint", lambda file: file.write_text(""), "epoch_11.pth"),
+    ],
+)
+def test_a_damaged_last_checkpoint_gives_way_to_an_earlier_one(tmp_path, damaged, damage, found):
+    for epoch in range(8, 12):
+        torch.save(torch.rand(9), tmp_path / f"epoch_{epoch}.pth")
+    (tmp_path / "last_checkpoint").write_text("/since/moved/epoch_10.pth")
+    for name in damaged.split():
+        damage(tmp_path / name)
+    with pytest.warns(UserWarning, match=found or "starts afresh"):
+        assert latest_checkpoint(tmp_path) == (found and str(tmp_path / found))
+
+
+def test_a_damaged_best_checkpoint_gives_way_to_the_last(tmp_path):
+    cut(train(keeping_best(tmp_path)))
+    with pytest.warns(UserWarning, match="best_toy.* is damaged"):
+        assert train(keeping_best(tmp_path), resume=True).name == "epoch_2.pth"
+
+
+@pytest.mark.parametrize("room", [100, 5000])  # The log, or the first checkpoint.
+def test_a_full_disk_is_one_line(tmp_path, capsys, room):
+    toy.config(tmp_path / "run", log_level="INFO").dump(config := tmp_path / "toy.py")
+    with room_for(room):
+        assert main(["train", str(config)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "File too large. Free some disk space" in line
+    assert not list(tmp_path.rglob("*.pth"))

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from oacbm_mm.cli.main import main
-from oacbm_mm.engine import runs
+from oacbm_mm.engine import progress_hook, runs
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.cache import TensorCache
 from tests.engine import toy
 
 
@@ -37,6 +38,7 @@ def test_train_then_test_from_the_command_line(config, tmp_path, capsys):
         {"part": "door", "attribute": "sliding", "facet": ""},
     ]
     assert (tmp_path / "run" / "toy.py").read_text() == dumped
+    assert main(["test", config, str(checkpoint), "--out", str(out)]) == 0
 
 
 def test_scoring_uses_the_weights_and_no_other_split(checkpoint, tmp_path):
@@ -126,3 +128,33 @@ def test_files_that_cannot_serve(tmp_path):
     torch.save({"state_dict": toy.ToyModel().state_dict()}, path)
     with pytest.raises(UserError, match="cannot be resumed"):
         runs.train(toy.config(tmp_path), resume=path)
+
+
+def test_the_copy_of_the_config_replaces_only_an_earlier_copy(config, tmp_path):
+    copy, cfg = tmp_path / "run" / "toy.py", runs.load_config(config)
+    for cfg.train_cfg.max_epochs in (2, 1):
+        runs.train(cfg, validate=False)
+    assert "max_epochs=1" in copy.read_text()
+    copy.write_text(edited := copy.read_text() + "# Mine.\n")
+    with pytest.warns(UserWarning, match="left as it is"):
+        runs.train(cfg, validate=False)
+    assert copy.read_text() == edited
+
+
+def test_the_time_left_counts_filling_the_cache_once(tmp_path, monkeypatch):
+    clock, told = [0], []
+
+    def fill(rows):
+        clock[0] += 30
+        return {"x": torch.zeros(1)}
+
+    def step(hook, runner, batch_idx, data_batch):
+        told.append((runner.message_hub.get_info("eta"), clock[0]))
+        TensorCache(str(tmp_path)).fetch([f"batch{batch_idx}"], fill)
+        clock[0] += 1 + 60 * (runner.iter == 0)
+
+    for name in (progress_hook.__name__, TensorCache.__module__):
+        monkeypatch.setattr(f"{name}.monotonic", lambda: clock[0])
+    monkeypatch.setattr(toy.ToyKillHook, "before_train_iter", step)
+    runs.train(toy.config(tmp_path, train_cfg__max_epochs=3), validate=False)
+    assert [eta for eta, _ in told[2:5]] == pytest.approx([clock[0] - t for _, t in told[2:5]])

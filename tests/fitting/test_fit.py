@@ -17,7 +17,10 @@ from oacbm_mm.fitting.fit import fit
 from oacbm_mm.models.backbones.tower import PretrainedTower
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from tests.concepts.draft.mocks import Scripted
+from tests.damage import cut, flip_a_weight
 from tests.datasets.miniatures import square, write_coco, write_photo
+
+pytestmark = pytest.mark.usefixtures("quick_runner")
 
 DOORS = ("left_door", "right_door", "hood")
 
@@ -121,12 +124,35 @@ def test_other_settings_or_labels_leave_the_results_alone(cars):
     assert contents() == before
 
 
-@pytest.mark.parametrize("name", ["config.py", "model.pth", "run.json"])
-def test_someone_elses_files_are_kept(cars, tmp_path, name):
-    (tmp_path / name).write_text("mine")
-    with pytest.raises(UserError, match=name):
+def test_someone_elses_record_is_kept(cars, tmp_path):
+    (tmp_path / "run.json").write_text("mine")
+    with pytest.raises(UserError, match=r"run\.json"):
         fit(**cars | dict(out=tmp_path))
-    assert (tmp_path / name).read_text() == "mine"
+    assert (tmp_path / "run.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "name", ["model.pth", "metrics.json", "report.html", "explanations.json", "per_class.json"]
+)
+def test_a_run_with_a_cut_result_is_not_finished(cars, tmp_path, monkeypatch, name):
+    out = shutil.copytree(cars["out"], tmp_path / "copy")
+    monkeypatch.setattr(train_and_report, "_train_and_report", lambda *_: {"again": 1})
+    assert "again" not in train_and_report.finish_run(None, out)
+    cut(out / name)
+    assert "again" in train_and_report.finish_run(None, out)
+
+
+def test_damaged_files_are_written_again(cars):
+    out = cars["out"]
+    before = weights(out), load(out / "metrics.json"), (out / "config.py").read_text()
+    flip_a_weight(out / "model.pth")
+    cut(out / "training" / "epoch_2.pth")
+    for name in ("metrics.json", "config.py"):
+        (out / name).write_text("")
+    with pytest.warns(UserWarning, match="goes on from epoch_1.pth"):
+        fit(**cars)
+    torch.testing.assert_close(weights(out), before[0], rtol=0, atol=0)
+    assert (load(out / "metrics.json"), (out / "config.py").read_text()) == before[1:]
 
 
 def test_an_edited_config_is_kept(cars, tmp_path):

@@ -16,6 +16,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.towers import load_text_tower, load_vision_tower, resolve
 from oacbm_mm.towers import weights as module
 from tests import tiny
+from tests.damage import flip_a_weight
 
 COMMIT = "1234567890" * 4
 PIXELS = torch.linspace(0, 1, 3 * 32 * 32).view(1, 3, 32, 32)
@@ -74,7 +75,7 @@ def test_a_large_file_is_hashed_again_only_when_it_changes(folder, monkeypatch):
     monkeypatch.setattr(module, "_LARGE", 0)
     first = resolve(folder).fingerprint
     with monkeypatch.context() as patch:
-        patch.setattr(module, "tqdm", None)  # Hashing would now fail.
+        patch.setattr(module, "progress", None)  # Hashing would now fail.
         assert resolve(folder).fingerprint == first
     tiny.save_siglip(folder, seed=1)
     assert resolve(folder).fingerprint != first
@@ -98,7 +99,7 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(hub, folder):
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("maker/absent", "hf download maker/absent"),
+        ("maker/absent", "HF_HUB_OFFLINE.*hf download maker/absent"),
         ("./no/such/folder", "Check the path"),
         ("open_clip:local-dir:absent", "no folder absent"),
         ("open_clip:ViT-Z/openai", "no architecture 'ViT-Z'"),
@@ -143,6 +144,19 @@ def test_a_truncated_file_is_named(folder, filename):
         load_vision_tower(resolve(folder))
 
 
+def test_weights_are_not_blamed_for_a_lack_of_memory(folder, monkeypatch):
+    load = classmethod(lambda *_, **__: torch.empty(2**60))
+    monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", load)
+    with pytest.raises(UserError, match="ran out of memory"):
+        load_vision_tower(resolve(folder))
+
+
+def test_a_hub_that_cannot_be_reached_is_not_called_offline(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    with pytest.raises(UserError, match=r"could not be downloaded \(no connection"):
+        resolve("maker/absent")
+
+
 def test_shards_load(checkpoint, hub, folder):
     (folder / "model.safetensors").unlink()
     model = transformers.SiglipModel.from_pretrained(checkpoint("siglip").folder)
@@ -157,8 +171,13 @@ def test_a_pickle_loads_only_if_it_holds_nothing_but_tensors(checkpoint, folder)
     (folder / "model.safetensors").unlink()
     torch.save(tensors, folder / "pytorch_model.bin")
     assert_same_tower(resolve(folder), checkpoint("siglip"))
+    flip_a_weight(folder / "pytorch_model.bin")
+    names = folder, f"open_clip:ViT-B-16/{folder}/pytorch_model.bin"
+    for name in names:
+        with pytest.raises(UserError, match="does not match its checksums"):
+            load_vision_tower(resolve(name))
     torch.save(tensors | {"extra": SimpleNamespace()}, folder / "pytorch_model.bin")
-    for name in (folder, f"open_clip:ViT-B-16/{folder}/pytorch_model.bin"):
+    for name in names:
         with pytest.raises(UserError, match="pickled code is never run"):
             load_vision_tower(resolve(name))
 

@@ -8,6 +8,7 @@ from mmengine.visualization import Visualizer
 from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.errors import UserError
 from oacbm_mm.visualization import visualizer
 from oacbm_mm.visualization.hook import ConceptVisualizationHook
 
@@ -45,6 +46,13 @@ def test_every_second_photo_is_saved_under_its_name(runner, segmented, tmp_path,
     assert saved == ["out/x/a.1.jpg", "out/y/a.1.jpg"]
     assert list(visualizer.draw_overlay.call_args.args[1]) == ["truth", *visualizer._SHOWN]
     assert not runner.visualizer.mock_calls
+
+
+def test_no_overlay_replaces_its_photo(runner, segmented, tmp_path):
+    sample, drawer = segmented("photo"), ConceptVisualizationHook(draw=True, out_dir=tmp_path)
+    sample.set_metainfo({"img_path": str((tmp_path / "photo.png").rename(tmp_path / "photo.jpg"))})
+    with pytest.raises(UserError, match="another --show-dir"):
+        drawer.after_test_iter(runner, 0, None, [sample])
 
 
 def test_without_a_folder_pictures_reach_the_backends(runner, segmented, tmp_path):

@@ -26,6 +26,7 @@ from oacbm_mm.experiments.benchmark.distractors import with_distractors
 from oacbm_mm.experiments.benchmark.timing import Job, interleaved, ratio
 from oacbm_mm.inference.inferencer import ConceptInferencer
 from oacbm_mm.inference.inputs import named_sources, read_picture
+from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import load_model
@@ -60,7 +61,17 @@ def benchmark(
     """
     if rounds < 1:
         raise UserError(f"--rounds is {rounds}. Give 1 or more.")
-    Path(out).mkdir(parents=True, exist_ok=True)
+    with locked_folder(out):
+        refuse_foreign(out, "benchmark.json", "benchmark.png")
+        results = _measure(model, photos, rounds, joint, fast)
+        write_json(Path(out, "benchmark.json"), results)
+        write_cost_plot(results["timings"], Path(out, "benchmark.png"))
+    return results
+
+
+def _measure(
+    model: PathLike, photos: PathLike | None, rounds: int, joint: bool, fast: bool
+) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         files = _eight(photos or draw_dataset(Path(folder, "drawn"), BATCH, BATCH, 320) / "images")
         ours, about = load_model(shipped.model_path(model))
@@ -70,7 +81,7 @@ def benchmark(
         if fast and frozen and find_spec("openvino"):
             whole = _end_to_end(model, files, Path(folder), rounds)
             results = {**results, **whole, "timings": results["timings"] | whole["timings"]}
-    results = {
+    return {
         "format_version": FORMAT_VERSION,
         "machine": platform.machine(),
         "torch": str(torch.__version__),
@@ -78,9 +89,6 @@ def benchmark(
         "precision": "float32",
         **dict(sorted(results.items())),
     }
-    write_json(Path(out, "benchmark.json"), results)
-    write_cost_plot(results["timings"], Path(out, "benchmark.png"))
-    return results
 
 
 def _eight(folder: PathLike) -> list[str]:

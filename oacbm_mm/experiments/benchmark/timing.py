@@ -3,12 +3,11 @@
 import io
 import time
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stderr
+from contextlib import closing, redirect_stderr
 from statistics import median
 from typing import Any
 
-from tqdm import tqdm
-
+from oacbm_mm.io.progress import Progress
 from oacbm_mm.memory import peak_memory
 
 Job = tuple[Callable[[], Any], int]
@@ -18,8 +17,8 @@ Job = tuple[Callable[[], Any], int]
 def interleaved(jobs: Mapping[str, Job], rounds: int, title: str) -> dict[str, dict[str, Any]]:
     """Each job's seconds a photo in each round. A first, untimed round measures the memory."""
     peaks, seconds = {}, {name: list[float]() for name in jobs}
-    bar = tqdm(desc=title, total=len(jobs) * (rounds + 1), unit=" runs", mininterval=5)
-    with bar, redirect_stderr(io.StringIO()):  # A job's own bar would break into this one.
+    bar = Progress(title, len(jobs) * (rounds + 1), " runs")
+    with closing(bar), redirect_stderr(io.StringIO()):  # A job's own bar would break into this one.
         for name, (work, _) in jobs.items():
             peaks[name] = peak_memory(work)
             bar.update()

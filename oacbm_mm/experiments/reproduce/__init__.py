@@ -8,6 +8,7 @@ from mmengine.config import Config
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.iou import PROTOCOLS
 from oacbm_mm.experiments.reproduce import tables
+from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.shipped import model_path
 from oacbm_mm.visualization.comparison import write_comparison
@@ -68,10 +69,11 @@ def reproduce(
         raise UserError(f"{cfg.filename} trains no model of ours. Give one such as oacbm_cub.py.")
     given = None if checkpoint is None else model_path(checkpoint).resolve()
     folder = Path(out).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    study = tables.Study(cfg, folder, only or methods, seeds, epochs, subset, llama, given)
-    if given:
-        study.check_checkpoint()
-    if not (entries := list(rows(study))):
-        raise UserError(f"Under {cfg.filename} that row is the same as `full`. Ask for `full`.")
-    return write_comparison(entries, keys, folder / table)
+    with locked_folder(folder):
+        refuse_foreign(folder, f"{table}.md", f"{table}.csv", f"{table}.png")
+        study = tables.Study(cfg, folder, only or methods, seeds, epochs, subset, llama, given)
+        if given:
+            study.check_checkpoint()
+        if not (entries := list(rows(study))):
+            raise UserError(f"Under {cfg.filename} that row is the same as `full`. Ask for `full`.")
+        return write_comparison(entries, keys, folder / table)

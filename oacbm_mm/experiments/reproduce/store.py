@@ -10,6 +10,7 @@ from mmengine.config import Config
 from oacbm_mm.engine.building import build_model
 from oacbm_mm.fitting.train_and_report import train_quietly
 from oacbm_mm.io.run_dir import once, run_id
+from oacbm_mm.io.storage import is_whole
 
 _FORMAT_VERSION = 1
 
@@ -42,7 +43,8 @@ class Run:
         if self._given or self.cfg.get("training_free"):
             return self._given
         work_dir = self.folder / "training"
-        return work_dir / self._once("training", lambda: train_quietly(self.cfg, work_dir).name)
+        trained = work_dir / self._once("training", lambda: train_quietly(self.cfg, work_dir).name)
+        return trained if is_whole(trained) else train_quietly(self.cfg, work_dir)
 
     def model(self) -> Any:
         return build_model(self.cfg, self.checkpoint)
