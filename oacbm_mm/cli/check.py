@@ -2,15 +2,13 @@
 
 import argparse
 
+from oacbm_mm.cli._data import add_data_arguments
+
 HELP = "Read a data set without training: count it, name its faults, draw a contact sheet."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        help="class folders, a COCO file, a LabelMe folder, the mask layout or CUB",
-    )
+    add_data_arguments(parser)
     parser.add_argument("--val", metavar="DATA", help="the data to score on, checked beside it")
     parser.add_argument("--concepts", metavar="TREE", help="the tree that the labels must fit")
     parser.add_argument(
@@ -24,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from oacbm_mm.datasets.checks import check_data
 
-    report = check_data(args.data, args.val, args.concepts, args.out)
+    report = check_data(
+        args.data, args.val, args.concepts, args.out, format=args.format, split=args.split
+    )
     report.print()
     return 1 if report.errors else 0

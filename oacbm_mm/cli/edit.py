@@ -2,7 +2,6 @@
 
 import argparse
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oacbm_mm.cli._heads import add_head_arguments, head_options
@@ -78,12 +77,12 @@ def _check(args: argparse.Namespace) -> None:
 def _folders(root: str | None) -> dict[str, list[str]]:
     """Read class folders as each class's photos."""
     from oacbm_mm.datasets.grouping import group_by
-    from oacbm_mm.datasets.layouts.folders import read_folders
+    from oacbm_mm.datasets.layouts import read_source
     from oacbm_mm.datasets.layouts.source import UNNAMED
 
     if root is None:
         return {}
-    source = read_folders(Path(root).expanduser())
+    source = read_source(root, format="folders")
     if source.objects == (UNNAMED,):
         raise UserError(f"{root} has no class folders. For one class, use --add-class --photos.")
     for note in source.notes:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from oacbm_mm.cli._data import add_data_arguments
 from oacbm_mm.cli._llm import add_llm_arguments, llm_from_args, positive
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
@@ -10,12 +11,8 @@ HELP = "Train on your own photos, with whichever labels they have; then score an
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
     add = parser.add_argument
-    add(
-        "data",
-        metavar="DATA",
-        help="class folders, a COCO file, a LabelMe folder, the mask layout or CUB",
-    )
     add("--out", metavar="DIR", required=True, help="the folder for the model and its results")
     add("--concepts", metavar="TREE", help="the tree (default: the data's own, or its part names)")
     add("--val", metavar="DATA", help="the data to score on (default: a held-out fifth)")
@@ -51,6 +48,8 @@ def run(args: argparse.Namespace) -> int:
         untrained=args.untrained,
         options=args.cfg_options,
         llm=llm,
+        format=args.format,
+        split=args.split,
     )
     print(summary(metrics, args.out))
     return 0

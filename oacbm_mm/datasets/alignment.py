@@ -12,6 +12,8 @@ from oacbm_mm.datasets.matching import match_objects, unmatched_object
 from oacbm_mm.errors import listed
 from oacbm_mm.io.frames import Frame
 
+_NAMED_CLASSES = ("folders", "table", "partimagenet", "cub", "cub70")
+
 
 class Alignment:
     """The labels of one source in the numbers of one tree. `errors` lists what does not fit."""
@@ -72,7 +74,7 @@ class Alignment:
             return dict.fromkeys(names, "")
         matches = match_objects(names, self.tree)
         # A labelling tool's class names are often a project's or a batch's.
-        guessed = names == [UNNAMED] or source.kind in ("coco", "labelme")
+        guessed = names == [UNNAMED] or source.kind not in _NAMED_CLASSES
         if guessed and len(self.tree.objects) == 1 and not any(matches):
             if names != [UNNAMED]:
                 self.notes.append(f"Taken as {self.tree.objects[0]!r}: {listed(names)}.")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,23 +10,28 @@ from rich.console import Console
 from rich.table import Table
 
 from oacbm_mm.concepts.files import read_tree
-from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts import Source, read_source
+from oacbm_mm.datasets.layouts import Source, open_layout, scoring_split
 from oacbm_mm.datasets.layouts.source import Sample, collecting
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 
-_SCORING_SPLITS = ("val", "valid", "validation", "test")
-
 
 @dataclass
 class CheckReport:
-    """What `check_data` found. The counts are of photos, by split and then by class or part."""
+    """What `check_data` found.
+
+    Attributes:
+        summaries: How the data was understood, and a line on each split.
+        classes: The number of photos, by split and then by class. Data without splits has "all".
+        parts: The number of photos that label a part, by split and then by part.
+    """
 
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -53,19 +58,26 @@ def check_data(
     val: PathLike | None = None,
     tree: PathLike | ConceptTree | None = None,
     out: PathLike | None = None,
+    *,
+    format: str | None = None,
+    split: str | None = None,
 ) -> CheckReport:
-    """Check every split of `data`, or else its default split and `val`.
+    """Check every split of `data`, or else one of them and perhaps `val`.
 
     Args:
         tree: The concept tree. By default the data's own, or its part names.
-        out: The folder for `contact_sheet.png`. Without it, nothing is written.
+        out: The folder for `contact_sheet.png`. Without it, nothing is drawn.
+        format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
+        split: The only split of `data` to read.
     """
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
-    sources = _read_splits(data, val, tree)
-    tree = tree or next(iter(sources.values())).default_tree()
     report, sound = CheckReport(), {}
-    for split, source in sources.items():
-        sound[split] = _check_split(split, source, tree, report)
+    sources = _read_splits(data, val, tree, format, split, report)
+    if tree is None:
+        tree = default_tree(list(sources.values()))
+        _check_parts(sources, report)
+    for name, source in sources.items():
+        sound[name] = _check_split(name, source, tree, report)
     _check_classes(sources, tree, report)
     _check_copies(sound, report)
     if out is not None and any(sound.values()):
@@ -74,22 +86,52 @@ def check_data(
     return report
 
 
-def scoring_split(source: Source) -> str | None:
-    """Choose the split to score on: `val` or `test` if the layout has one, else the one read."""
-    return next((name for name in _SCORING_SPLITS if name in source.splits), source.split)
+def default_tree(sources: Sequence[Source]) -> ConceptTree | None:
+    """Take the first source's own tree, or the part names. Those of later sources count too."""
+    tree, *others = (source.default_tree() for source in sources)
+    if tree is None or any(source.own_tree for source in sources):
+        return tree
+    more = [
+        row for other in filter(None, others) for row in other.rows if row.object in tree.objects
+    ]
+    return ConceptTree(dict.fromkeys([*tree.rows, *more]), tree.source)
 
 
 def _read_splits(
-    data: PathLike, val: PathLike | None, tree: ConceptTree | None
+    data: PathLike,
+    val: PathLike | None,
+    tree: ConceptTree | None,
+    format: str | None,
+    split: str | None,
+    report: CheckReport,
 ) -> dict[str, Source]:
-    first = read_source(data, tree=tree)
+    layout = open_layout(data, format, split)
+    report.summaries.append(layout.describe())
+    whole = val is None and split is None
+    first = layout.read(next(iter(layout.splits), None) if whole else split, tree)
+    # The labels that are objects in the first split are objects in all.
+    named = [Row(name, "whole") for name in first.objects if first.has_boxes and not first.parts]
+    tree = tree or (ConceptTree(named) if named else first.default_tree())
     if val is None:
-        others = {s: read_source(data, s, tree) for s in first.splits if s != first.split}
+        others = {name: layout.read(name, tree) for name in layout.splits[1:] if whole}
         return {first.split or "all": first, **others}
-    second = read_source(val, tree=tree)
-    if scoring_split(second) != second.split:
-        second = read_source(val, scoring_split(second), tree)
-    return {"train": first, "val": second}
+    if Path(val) != Path(data):
+        layout = open_layout(val, format)
+        report.summaries.append(layout.describe())
+    return {"train": first, "val": layout.read(scoring_split(layout.splits), tree)}
+
+
+def _check_parts(sources: Mapping[str, Source], report: CheckReport) -> None:
+    """Warn of parts that the first split lacks, which may be misspelt."""
+    labelled = {
+        split: {source.parts[part] for sample in source.samples for part in sample.parts}
+        for split, source in sources.items()
+    }
+    first, *others = labelled
+    known = set(map(name_key, labelled[first]))
+    for split in others:
+        if new := sorted(name for name in labelled[split] if name_key(name) not in known):
+            report.warnings.append(f"{split}: parts that {first} never labels: {listed(new, 20)}.")
 
 
 def _check_split(
@@ -118,9 +160,9 @@ def _check_split(
         "boxes": source.has_boxes,
     }
     found = ", ".join(name for name, present in labels.items() if present) or "class labels only"
-    report.summaries.append(
-        f"{split}: {len(source.samples)} photos in {source.path} ({source.kind}; {found})"
-    )
+    objects = sum(len(sample.instances) for sample in source.samples)
+    found += f"; {objects} objects" if objects > len(source.samples) else ""
+    report.summaries.append(f"{split}: {len(source.samples)} photos in {source.path} ({found})")
     return sound
 
 

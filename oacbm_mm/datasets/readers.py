@@ -1,6 +1,6 @@
 """The registered data sets. `ConceptDataset` describes the arguments that they share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,8 @@ from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.base import ConceptDataset
+from oacbm_mm.datasets.base import ConceptDataset, Record
+from oacbm_mm.datasets.holdout import HoldoutConfig
 from oacbm_mm.datasets.layouts import Source, read_source
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.datasets.layouts.cub70 import read_cub70
@@ -21,10 +22,31 @@ _CUB70_TREE = "oacbm_mm::partattrcub"
 
 @register("DATASETS")
 class UserDataset(ConceptDataset):
-    """Class folders, a COCO file, a LabelMe folder, the mask layout or CUB: whichever is there."""
+    """A folder or label file in any format that `oacbm check` reads.
+
+    Args:
+        format: The format, as `--format` names it. By default it is recognised.
+    """
+
+    def __init__(
+        self,
+        data_root: PathLike,
+        split: str | None = None,
+        concepts: PathLike | ConceptTree | None = None,
+        pipeline: Sequence[Record | Callable[..., Any]] = (),
+        test_mode: bool = False,
+        holdout: HoldoutConfig = None,
+        unseen_objects: Sequence[str] = (),
+        indices: int | Sequence[int] | None = None,
+        format: str | None = None,
+    ) -> None:
+        self.format = format
+        super().__init__(
+            data_root, split, concepts, pipeline, test_mode, holdout, unseen_objects, indices
+        )
 
     def read_source(self, tree: ConceptTree | None) -> Source:
-        return read_source(self.root, self.split, tree)
+        return read_source(self.root, self.split, tree, self.format)
 
 
 @register("DATASETS")

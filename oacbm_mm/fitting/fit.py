@@ -15,8 +15,8 @@ from oacbm_mm.concepts.draft import LLM, draft_tree
 from oacbm_mm.concepts.draft.sources import from_words
 from oacbm_mm.concepts.lint import lint
 from oacbm_mm.datasets.alignment import Alignment
-from oacbm_mm.datasets.checks import check_data, scoring_split
-from oacbm_mm.datasets.layouts import Source, read_source
+from oacbm_mm.datasets.checks import check_data, default_tree
+from oacbm_mm.datasets.layouts import Source, open_layout, read_source, scoring_split
 from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
@@ -50,6 +50,8 @@ def fit(
     untrained: bool = False,
     options: Options = None,
     llm: LLM | None = None,
+    format: str | None = None,
+    split: str | None = None,
 ) -> dict[str, float]:
     """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
 
@@ -60,6 +62,8 @@ def fit(
         untrained: Train nothing, and score the tower alone on the same photos.
         options: Changes to the config, as `load_config` takes them.
         llm: Drafts the tree, where neither `concepts` nor the data gives one.
+        format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
+        split: The split of `data` to train on.
     """
     for name, value in (("epochs", epochs), ("size", size), ("seed", seed)):
         low, high = _BOUNDS[name]
@@ -69,9 +73,9 @@ def fit(
         raise UserError("--untrained trains nothing. Leave out --epochs and --start-from.")
     folder = absolute(out)
     with occupied(folder, OUTPUTS):
-        tree, sources = _checked_data(data, val, concepts, folder, llm)
+        tree, sources = _checked_data(data, val, concepts, folder, llm, format, split)
         start = None if start_from is None else absolute(model_path(start_from))
-        datasets = _dataset_settings(sources, tree, folder, seed)
+        datasets = _dataset_settings(sources, tree, folder, seed, format)
         plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained)
         if began_uncalibrated(folder) or not recipe.can_calibrate(plan, options):
             plan = replace(plan, calibrate=False)
@@ -97,19 +101,23 @@ def _checked_data(
     concepts: PathLike | ConceptTree | None,
     out: Path,
     llm: LLM | None,
+    format: str | None,
+    split: str | None,
 ) -> tuple[ConceptTree, list[Source]]:
     """Check the data. Return its tree, and the training data followed by that of `val`."""
     tree = read_tree(concepts) if isinstance(concepts, str | os.PathLike) else concepts
-    sources, file = _read(data, val, tree), out / "concepts.csv"
+    sources, file = _read(data, val, tree, format, split), out / "concepts.csv"
     for source in sources:
-        if source.kind in ("folders", "labelme") and out.is_relative_to(source.path):
+        if source.kind not in ("coco", "partimagenet", "cub") and out.is_relative_to(source.path):
             raise UserError(f"{out} would be read as a part of {source.path}. Put --out elsewhere.")
-    tree = tree or _own_tree(sources)
+    own = None if tree else default_tree(sources)
+    tree = tree or own
     if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
         tree = read_tree(file)
     if not results_in(out):
         refuse_foreign(out, "contact_sheet.png")
-    report = check_data(data, val, tree, None if results_in(out) else out)
+    given, sheet = None if own else tree, None if results_in(out) else out
+    report = check_data(data, val, given, sheet, format=format, split=split)
     report.print()
     if report.errors:
         raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
@@ -117,24 +125,22 @@ def _checked_data(
         tree = _new_tree(sources[0], file, llm)
     for warning in lint(tree):
         print(f"warning: {warning}")
-    return tree, _read(data, val, tree)
+    return tree, _read(data, val, tree, format, split)
 
 
-def _read(data: PathLike, val: PathLike | None, tree: ConceptTree | None) -> list[Source]:
+def _read(
+    data: PathLike,
+    val: PathLike | None,
+    tree: ConceptTree | None,
+    format: str | None,
+    split: str | None,
+) -> list[Source]:
     """Read the sources. Each keeps the `path` that was given, which its `split` goes with."""
-    wanted: list[tuple[Path, str | None]] = [(absolute(data), None)]
+    sources = [replace(read_source(absolute(data), split, tree, format), path=absolute(data))]
     if val is not None:
-        wanted.append((absolute(val), scoring_split(read_source(absolute(val), tree=tree))))
-    return [replace(read_source(path, split, tree), path=path) for path, split in wanted]
-
-
-def _own_tree(sources: Sequence[Source]) -> ConceptTree | None:
-    """The layout's tree, or the part names. A part that only `val` labels is a concept too."""
-    tree, scored = sources[0].default_tree(), sources[-1].default_tree()
-    if tree is None or scored is None or sources[0].own_tree or sources[-1].own_tree:
-        return tree
-    more = [row for row in scored.rows if row.object in tree.objects]
-    return ConceptTree(dict.fromkeys([*tree.rows, *more]), tree.source)
+        layout = open_layout(absolute(val), format)
+        sources.append(replace(layout.read(scoring_split(layout.splits), tree), path=layout.path))
+    return sources
 
 
 def _classes(source: Source) -> tuple[list[str], list[str]]:
@@ -183,11 +189,12 @@ def _keep_copy(tree: ConceptTree, file: Path, source: Source) -> None:
 
 
 def _dataset_settings(
-    sources: Sequence[Source], tree: ConceptTree, out: Path, seed: int
+    sources: Sequence[Source], tree: ConceptTree, out: Path, seed: int, format: str | None
 ) -> tuple[Settings, Settings, int]:
     """Give the arguments of the training and the scored data set, and count the former."""
     train, test = (
         dict(data_root=str(one.path), split=one.split, concepts=str(out / "concepts.csv"))
+        | ({"format": format} if format else {})
         for one in (sources[0], sources[-1])
     )
     alignment = Alignment(sources[0], tree)
@@ -195,7 +202,7 @@ def _dataset_settings(
     photos = max(1, sum(label is None or not tree.unseen_objects[label] for label in labels))
     if len(sources) > 1:
         return train, test, photos
-    if (own := scoring_split(sources[0])) != sources[0].split:
+    if (own := scoring_split(sources[0].splits)) not in (None, sources[0].split):
         print(f"note: a fifth of the photos is held out. To score {own!r}, give DATA to --val too.")
     rest, held = (dict(fraction=recipe.HELD_OUT, seed=seed, take=t) for t in ("rest", "held"))
     photos = round((1 - recipe.HELD_OUT) * photos)

@@ -22,3 +22,13 @@ def test_exit_status_and_output(tmp_path, capsys):
 def test_checking_needs_no_torch():
     code = "import sys, oacbm_mm.datasets.checks; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_it_says_how_it_read_the_data_and_can_be_overruled(tmp_path, capsys):
+    for name in ("north/pie/1.jpg", "south/pie/2.jpg", "south/tart/3.jpg"):
+        write_photo(tmp_path / "data" / name)
+    flags = ["--format", "folders", "--split", "south", "--out", str(tmp_path)]
+    assert main(["check", str(tmp_path / "data"), *flags]) == 0
+    said = capsys.readouterr().out
+    assert "as class folders (--format folders), with the splits south." in said
+    assert "south: 2 photos" in said

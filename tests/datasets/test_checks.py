@@ -57,12 +57,12 @@ def test_empty_classes_and_duplicates_are_warnings(tmp_path):
         assert message in warning
 
 
-def test_val_is_held_to_the_parts_of_train(tmp_path):
+def test_a_part_that_only_val_labels_is_a_warning(tmp_path):
     door = {"segmentation": [square(2, 2, 12, 10)]}
     train = write_coco(tmp_path / "train", [door], ["door"])
     val = write_coco(tmp_path / "val", [door], ["dor"])
-    (error,) = check_data(train, val).errors
-    assert "labels the part 'dor'" in error
+    report = check_data(train, val)
+    assert (report.errors, report.warnings) == ([], ["val: parts that train never labels: dor."])
 
 
 def test_a_layout_given_as_val_is_read_at_its_scoring_split(tmp_path):

@@ -275,3 +275,15 @@ def test_faults_of_the_data_stop_it_before_any_model(tmp_path):
 def test_mistakes_are_named(tmp_path, classes, out, choices, message):
     with pytest.raises(UserError, match=message):
         fit(write_folders(tmp_path / "food", classes), tmp_path / out, **choices)
+
+
+def test_format_and_split_reach_the_config(tmp_path, monkeypatch):
+    def stop(out, settings, *_):
+        raise UserError(repr(settings["train_dataloader"]["dataset"]))
+
+    monkeypatch.setattr(fitting, "start_run", stop)
+    for split in ("north", "south"):
+        write_folders(tmp_path / "food" / split)
+    tree = ConceptTree(Row(name, "crust") for name in ("apple pie", "waffles"))
+    with pytest.raises(UserError, match=r"'split': 'south'.*'format': 'folders'"):
+        fit(tmp_path / "food", tmp_path / "out", tree, format="folders", split="south")

@@ -1,6 +1,6 @@
 """Parsers of data layouts. None of them needs torch."""
 
-from oacbm_mm.datasets.layouts.recognise import read_source
+from oacbm_mm.datasets.layouts.recognise import open_layout, read_source, scoring_split
 from oacbm_mm.datasets.layouts.source import Source
 
-__all__ = ["Source", "read_source"]
+__all__ = ["Source", "open_layout", "read_source", "scoring_split"]

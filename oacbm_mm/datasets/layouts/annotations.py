@@ -1,36 +1,32 @@
-"""From what a labelling tool drew to samples.
+"""What a labelling tool drew on a photo, in one form for every tool."""
 
-A layout of polygons, boxes or keypoints lists each photo's `Annotation`s and calls `fill_source`.
-"""
-
-from collections import Counter
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from oacbm_mm.concepts.names import name_key, part_name
-from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.layouts.regions import RLE, WHOLE, RLEMasks
-from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNNAMED, Box, Sample, Source
-from oacbm_mm.datasets.matching import class_in_path, object_names
+from oacbm_mm.datasets.layouts.regions import RLE
+from oacbm_mm.datasets.layouts.source import Box
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import MAX_PIXELS, read_frame
 
-_SPECIAL = {"background": BACKGROUND, "ignore": IGNORE}
+Point = tuple[float, float]
+Keypoint = tuple[str, float, float]
 
 
-@dataclass
+@dataclass(eq=False)
 class Annotation:
     """What was drawn for the part `label`, or for a whole object of the class `label`.
 
     Attributes:
-        owner: The object that a part belongs to, if the file says.
+        owner: The class of the object that a part belongs to, if the file says.
         is_object: Whether the file says that `label` is an object.
-        points: Keypoints as (part name, x, y).
+        box: Gives a part without masks its pixels, and an object only its box.
+        corners: Those of a turned box, around which `box` lies.
+        points: Visible keypoints as (part name, x, y), and `hidden` those marked as covered.
+        group: What one object's annotations share, if the file says.
+        is_crowd: Whether it covers several objects.
     """
 
     label: str
@@ -38,7 +34,15 @@ class Annotation:
     is_object: bool = False
     masks: list[RLE] = field(default_factory=list)
     box: Box | None = None
-    points: list[tuple[str, float, float]] = field(default_factory=list)
+    corners: Sequence[Point] = ()
+    points: list[Keypoint] = field(default_factory=list)
+    hidden: list[Keypoint] = field(default_factory=list)
+    group: str = ""
+    is_crowd: bool = False
+
+    @property
+    def is_drawn(self) -> bool:
+        return bool(self.masks or self.box or self.points)
 
     @property
     def area(self) -> float:
@@ -47,22 +51,45 @@ class Annotation:
 
     def bounds(self) -> Box | None:
         """Return the stated box, or else measure the masks' own."""
-        if self.box or not self.masks:
-            return self.box
-        box = Image.fromarray(reduce(np.logical_or, map(RLE.decode, self.masks))).getbbox()
-        return box and (float(box[0]), float(box[1]), float(box[2]), float(box[3]))
+        return self.box or union(mask.box for mask in self.masks if mask.area)
+
+    def extent(self) -> Box | None:
+        """Return the bounds, or else the box around the keypoints."""
+        return self.bounds() or union((x, y, x, y) for _, x, y in self.points)
+
+    def set_box(self, corners: Sequence[Point]) -> None:
+        """Take two opposite corners of an upright box, or the four of a turned one."""
+        self.box = union((x, y, x, y) for x, y in corners)
+        self.corners = corners if len(corners) == 4 else ()
+
+    def add_keypoints(self, rows: Iterable[tuple[str, float, float, float]]) -> None:
+        """Take rows of name, x, y and COCO's visibility: 0 not labelled, 1 covered, 2 visible."""
+        for name, x, y, visibility in rows:
+            if visibility in (1, 2):
+                (self.points if visibility == 2 else self.hidden).append((name, x, y))
+
+    def add_polygon(self, corners: Sequence[Point], canvas: Size, where: str) -> None:
+        flat = [value for corner in corners for value in corner]
+        self.masks += [RLE.from_polygon(flat, canvas, where)] if len(corners) > 2 else []
 
 
 @dataclass
 class AnnotatedPhoto:
-    """A photo, its annotations on a canvas of this size, and its class if the layout tells."""
+    """A photo, and its annotations on a canvas of this size.
 
-    name: str
+    Attributes:
+        object: Its class, if the layout tells.
+        tags: The labels of the whole photo, which may be its class.
+        name: By default, its path below the folder of all photos.
+    """
+
     photo: Path
     origin: Path
-    canvas: Size
-    annotations: list[Annotation]
+    canvas: Size | None = None
+    annotations: list[Annotation] = field(default_factory=list)
     object: str = ""
+    tags: list[str] = field(default_factory=list)
+    name: str = ""
 
 
 def canvas_of(photo: Path, width: float | None, height: float | None, origin: Path) -> Size:
@@ -77,99 +104,31 @@ def canvas_of(photo: Path, width: float | None, height: float | None, origin: Pa
     return round(width), round(height)
 
 
-def fill_source(source: Source, photos: list[AnnotatedPhoto], tree: ConceptTree | None) -> Source:
-    """Turn annotations into samples. A label that names an object of `tree` is no part."""
-    builder = _Builder(tree)
-    _drop_groupings(source, photos, builder.known)
-    source.samples = [builder.sample(photo) for photo in photos if photo.annotations]
-    source.objects = tuple(sorted({sample.object for sample in source.samples}))
-    source.parts = tuple(name for name, _ in builder.parts.values())
-    source.note("Skipped, as they have no labels", [p.photo for p in photos if not p.annotations])
-    source.note("Several objects, of which the largest gives class, box and points", builder.mixed)
-    return source
+def union(boxes: Iterable[Box | None]) -> Box | None:
+    """Fit one box around these. None if there are none."""
+    if not (some := list(filter(None, boxes))):
+        return None
+    x0, y0, x1, y1 = zip(*some, strict=True)
+    return min(x0), min(y0), max(x1), max(y1)
 
 
-def _drop_groupings(source: Source, photos: list[AnnotatedPhoto], known: dict[str, str]) -> None:
-    """Clear super-categories that share most photos: they group parts, as "lights" does."""
-    owners = [{ann.owner for ann in photo.annotations if ann.owner} for photo in photos]
-    names = sorted(set().union(*owners))
-    mixed = sum(len(found) > 1 for found in owners)
-    if 2 * mixed > len(photos) and not any(name_key(name) in known for name in names):
-        source.note("Not taken as classes, since most photos mix them", names)
-        for ann in (ann for photo in photos for ann in photo.annotations):
-            ann.owner = ""
+def turned_box(box: Box, degrees: float, about: Point | None = None) -> list[Point]:
+    """Give the corners of a box that is turned clockwise, by default about its centre."""
+    x0, y0, x1, y1 = box
+    if not degrees:
+        return [(x0, y0), (x1, y1)]
+    corners = [(x0, y0), (x1, y0), (x1, y1), (x0, y1)]
+    return _turned(corners, degrees, about or ((x0 + x1) / 2, (y0 + y1) / 2))
 
 
-class _Builder:
-    """Makes samples, numbering the parts and keeping each class's first spelling as it goes."""
+def ellipse(x: float, y: float, rx: float, ry: float, degrees: float = 0) -> list[Point]:
+    """Give the outline of an ellipse about (x, y), turned clockwise."""
+    angles = (n * math.tau / 90 for n in range(90))
+    outline = [(x + rx * math.cos(angle), y + ry * math.sin(angle)) for angle in angles]
+    return _turned(outline, degrees, (x, y)) if degrees else outline
 
-    def __init__(self, tree: ConceptTree | None) -> None:
-        self.known = object_names(tree)
-        self.tree_parts = {name_key(part) for part in tree.parts} if tree else set()
-        self.parts: dict[str, tuple[str, int]] = {}
-        self.mixed: list[Path] = []  # photos of several objects
-        self.spellings: dict[str, str] = {}
 
-    def sample(self, photo: AnnotatedPhoto) -> Sample:
-        for ann in photo.annotations:
-            key = name_key(ann.label)
-            named = key in self.known or key in (UNNAMED, name_key(photo.object))
-            ann.is_object |= named and key not in self.tree_parts
-        name = self._class_of(photo)
-        own = [ann for ann in photo.annotations if self._owner(ann) in ("", name)]
-        layers = [
-            (IGNORE if self._owner(ann) not in ("", name) else self._layer(ann), mask)
-            for ann in photo.annotations
-            for mask in self._masks(ann, photo)
-            if mask.area
-        ]
-        instances = sorted((ann for ann in own if ann.is_object), key=lambda ann: -ann.area)
-        if len(own) < len(photo.annotations) or sum(bool(ann.points) for ann in instances) > 1:
-            self.mixed.append(photo.photo)
-        main = [ann for ann in instances if ann.points][:1] or instances[:1]
-        points = [p for ann in main + [a for a in own if not a.is_object] for p in ann.points]
-        return Sample(
-            photo.name,
-            photo.photo,
-            self._preferred(name, photo),
-            RLEMasks(tuple(layers)) if layers else None,
-            frozenset(part for part, _ in layers if part >= 0),
-            tuple((self._part(part), x, y) for part, x, y in points),
-            main[0].bounds() if main else None,
-            photo.canvas,
-            origin=photo.origin,
-        )
-
-    def _owner(self, ann: Annotation) -> str:
-        name = ann.label if ann.is_object else ann.owner
-        key = name_key(name)
-        return "" if key == UNNAMED else self.spellings.setdefault(key, name.strip())
-
-    def _class_of(self, photo: AnnotatedPhoto) -> str:
-        areas: Counter[str] = Counter()
-        for ann in photo.annotations:
-            if owner := self._owner(ann):
-                areas[owner] += int(ann.area)
-        return areas.most_common(1)[0][0] if areas else photo.object or UNNAMED
-
-    def _preferred(self, name: str, photo: AnnotatedPhoto) -> str:
-        """Prefer a class of the tree in the photo's path to a name that the tree lacks."""
-        if name_key(name) in self.known:
-            return name
-        found = class_in_path(photo.name, self.known)
-        return found if found and name_key(found) in self.known else name
-
-    def _masks(self, ann: Annotation, photo: AnnotatedPhoto) -> list[RLE]:
-        if ann.masks or ann.is_object or ann.box is None:
-            return ann.masks
-        x0, y0, x1, y1 = np.clip(ann.box, 0, photo.canvas * 2)
-        return [RLE.from_polygon([x0, y0, x1, y0, x1, y1, x0, y1], photo.canvas, str(photo.origin))]
-
-    def _layer(self, ann: Annotation) -> int:
-        if ann.is_object:
-            return WHOLE
-        key = name_key(ann.label)
-        return _SPECIAL[key] if key in _SPECIAL else self._part(part_name(ann.label, ann.owner))
-
-    def _part(self, name: str) -> int:
-        return self.parts.setdefault(name_key(name), (name.strip(), len(self.parts)))[1]
+def _turned(points: Iterable[Point], degrees: float, about: Point) -> list[Point]:
+    turn, centre = complex(0, 1) ** (degrees / 90), complex(*about)
+    moved = (centre + (complex(*point) - centre) * turn for point in points)
+    return [(round(point.real, 6), round(point.imag, 6)) for point in moved]

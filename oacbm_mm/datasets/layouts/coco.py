@@ -1,25 +1,25 @@
 """A COCO file, as labelling tools export it: polygons, run lengths, boxes and keypoints."""
 
-import os
-import unicodedata
 from collections import Counter
-from itertools import takewhile
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from oacbm_mm.concepts.names import part_owners
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of, fill_source
-from oacbm_mm.datasets.layouts.files import Label, Schema, parse
+from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of, turned_box
+from oacbm_mm.datasets.layouts.files import Label, Schema, json_format, parse
+from oacbm_mm.datasets.layouts.naming import split_within
 from oacbm_mm.datasets.layouts.regions import RLE
-from oacbm_mm.datasets.layouts.source import Source, collecting, photo_names
+from oacbm_mm.datasets.layouts.samples import read_entries
+from oacbm_mm.datasets.layouts.source import Source
+from oacbm_mm.datasets.layouts.splits import by_split, note_unlabelled_splits
+from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.frames import Size
-from oacbm_mm.io.photos import find_photos
-from oacbm_mm.io.progress import progress
 
 # Tools write one id as 7, 7.0 or "7".
 _Id = Annotated[str, BeforeValidator(lambda value: str(value).removesuffix(".0"))]
@@ -51,6 +51,12 @@ class _Entry(Schema):
     segmentation: list[list[float]] | list[float] | _Runs | None = None
     bbox: Annotated[list[float], Field(max_length=4)] | None = None
     keypoints: list[float] | None = None
+    id: _Id | None = None
+    object_id: _Id | None = Field(None, validation_alias=AliasChoices("object_id", "parent_id"))
+    iscrowd: Any = 0
+    rotation: float | None = Field(
+        None, validation_alias=AliasChoices(AliasPath("attributes", "rotation"), "rotation")
+    )
 
 
 class _File(Schema):
@@ -59,34 +65,115 @@ class _File(Schema):
     annotations: list[_Entry]
 
 
-def is_coco(value: Any) -> bool:
-    return isinstance(value, dict) and "images" in value and "categories" in value
+def find_coco(survey: Survey) -> Splits:
+    """Find the file of each split, or its two files of objects and of their parts."""
+    files = survey.json_files("coco") or survey.json_files("coco without labels")
+    if not files:
+        return {}
+    survey.refuse_unreadable()  # It may be another split's.
+    if survey.file and "part" not in survey.file.stem.lower():
+        beside = sorted(survey.file.parent.glob("*[Pp]art*.json"))
+        split = split_within(survey.file.stem)
+        files = files + [
+            f for f in beside if split_within(f.stem) == split and _owns(survey, files[0], f)
+        ]
+    by_folder = {file.parent.name: [file] for file in files if file.parent.parent == survey.root}
+    if len(files) == 1 or survey.file:
+        splits = {"": files}
+    elif len(by_folder) == len(files) and "train" in by_folder:
+        splits = by_folder
+    else:
+        pairs = [(survey.split_of_labels(file), file) for file in files]
+        splits = by_split(survey, pairs)
+    note_unlabelled_splits(survey, splits)
+    return {name: partial(_read, survey, _choose(survey, some)) for name, some in splits.items()}
 
 
-def read_coco(path: Path, content: Any, tree: ConceptTree | None = None) -> Source:
-    """Read `content`, the JSON in `path`."""
-    file, source = parse(_File, content, path, "COCO"), Source("coco", path)
+def _owns(survey: Survey, objects: Path, parts: Path) -> bool:
+    """Tell whether one file's categories are the objects of the other's parts."""
+    if json_format(content := survey.read_json(parts)) != "coco":
+        return False
+    second = parse(_File, content, parts, "COCO")
+    first = parse(_File, survey.read_json(objects), objects, "COCO")
+    names = {category.name for category in first.categories}
+    linked = any(entry.object_id for entry in second.annotations)
+    linked |= any(category.supercategory in names for category in second.categories)
+    return linked and {c.name for c in second.categories} != names
+
+
+def _choose(survey: Survey, files: list[Path]) -> list[Path]:
+    """Choose among one split's files: objects and then parts, or COCO's own `instances`."""
+    if len(files) == 2:
+        objects, parts = sorted(files, key=lambda file: "part" in file.stem.lower())
+        if "part" in parts.stem.lower() and (survey.file or _owns(survey, objects, parts)):
+            survey.note(f"The objects are those of {objects}, and their parts those of", [parts])
+            return [objects, parts]
+    chosen = [file for file in files if file.stem.startswith("instances_")] or files
+    if len(chosen) > 1:
+        raise UserError(
+            f"{survey.path} holds several COCO files: {listed(files)}. Name one of them, and give "
+            "another to --val."
+        )
+    survey.note("Not read, unless given by name", [file for file in files if file not in chosen])
+    return chosen
+
+
+def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source:
+    path, source = paths[0], Source("coco", paths[0])
+    file, *more = (parse(_File, survey.read_json(one), one, "COCO") for one in paths)
+    objects = _add_parts(file, more[0]) if more else set()
     categories, entries = _link(file, source)
-    owners = part_owners(
-        {c.id: (c.name, c.supercategory or "") for c in categories.values() if not c.keypoints}
-    )
-    photos = _find_photos([image for image in file.images if image.id in entries], source)
+    owners = _owners(file, categories, objects)
+
+    def convert(image: _Image) -> AnnotatedPhoto:
+        stated = image.file_name
+        if image.path and len(survey.find_photos(stated, path)) > 1:
+            stated = image.path if survey.find_photos(image.path, path) else stated
+        photo = survey.find_photo(stated, path)
+        canvas = canvas_of(photo, image.width, image.height, path)
+        where = f"{path}: an annotation of {image.file_name}"
+        found = [
+            _annotation(entry, categories[entry.category_id], owners, canvas, where)
+            for entry in entries[image.id]
+        ]
+        return AnnotatedPhoto(photo, path, canvas, found)
+
     bare = [image.file_name for image in file.images if image.id not in entries]
     source.note("Skipped, as they have no labels", bare)
-    root = Path(os.path.commonpath([photo.parent for photo in photos] or [Path()]))
-    names = dict(zip(photos, photo_names(list(photos), root), strict=True))
-    annotated = []
-    for photo, image in progress(list(photos.items()), f"Reading {path}"):
-        with collecting(source.errors):
-            canvas = canvas_of(photo, image.width, image.height, path)
-            where = f"{path}: an annotation of {image.file_name}"
-            found = [
-                _annotation(entry, categories[entry.category_id], owners, canvas, where)
-                for entry in entries[image.id]
-            ]
-            found = [ann for ann in found if ann.masks or ann.box or ann.points]
-            annotated.append(AnnotatedPhoto(names[photo], photo, path, canvas, found))
-    return fill_source(source, sorted(annotated, key=lambda photo: photo.name), tree)
+    return read_entries(source, [i for i in file.images if i.id in entries], convert, tree)
+
+
+def _owners(file: _File, categories: dict[str, _Category], objects: set[str]) -> dict[str, str]:
+    """Give each category that is a part its object, or "". Put each object in its own group."""
+    parts = {entry.category_id for entry in file.annotations if entry.object_id}
+    wanted = {entry.object_id for entry in file.annotations if entry.object_id}
+    for entry in file.annotations:
+        if entry.id in wanted and not entry.object_id:
+            objects.add(entry.category_id)
+            entry.object_id = entry.id
+    names = {c.id: (c.name, c.supercategory or "") for c in categories.values() if not c.keypoints}
+    # A car's door is a part, though doors are objects too.
+    linked = {key: owner for key, (name, owner) in names.items() if key in parts and owner != name}
+    owners = {key: owner for key, owner in linked.items() if owner} | part_owners(names)
+    return {key: owner for key, owner in owners.items() if key not in objects}
+
+
+def _add_parts(file: _File, parts: _File) -> set[str]:
+    """Move a file of parts into that of their objects. Return the objects' category ids."""
+    objects = {category.id for category in file.categories}
+    by_name = {image.file_name: image.id for image in file.images}
+    ids = {image.id: by_name.get(image.file_name, f"parts {image.id}") for image in parts.images}
+    for image in parts.images:
+        image.id = ids[image.id]
+    for category in parts.categories:
+        category.id = f"parts {category.id}"
+    for entry in parts.annotations:
+        entry.id, entry.category_id = None, f"parts {entry.category_id}"
+        entry.image_id = ids.get(entry.image_id, f"parts {entry.image_id}")
+    file.images += [image for image in parts.images if image.file_name not in by_name]
+    file.categories += parts.categories
+    file.annotations += parts.annotations
+    return objects
 
 
 def _link(file: _File, source: Source) -> tuple[dict[str, _Category], dict[str, list[_Entry]]]:
@@ -116,19 +203,22 @@ def _annotation(
     """Convert an entry. `owners` has the object of each category that is a part, or ""."""
     owner = owners.get(category.id, "")
     ann = Annotation(category.name, owner, is_object=category.id not in owners)
+    ann.group = entry.object_id or ""
+    ann.is_crowd = entry.iscrowd in (1, "1")
     ann.masks = [mask for mask in _masks(entry, canvas, where) if mask.area]
     # A part whose polygons are all too short has no pixels: its box does not stand in for them.
     if entry.bbox and len(entry.bbox) == 4 and (ann.is_object or not entry.segmentation):
         x, y, width, height = entry.bbox
-        ann.box = (x, y, x + width, y + height) if min(width, height) > 0 else None
+        if min(width, height) > 0:
+            turn = 0 if ann.masks else entry.rotation or 0
+            ann.set_box(turned_box((x, y, x + width, y + height), turn))
     names, values = category.keypoints or [], entry.keypoints or []
     if any(values) and len(values) != 3 * len(names):
         raise UserError(
             f"{where} has {len(values)} keypoint numbers, but its category {category.name!r} "
             f"names {len(names)} keypoints. Give x, y and visibility for each of them."
         )
-    rows = zip(names, values[::3], values[1::3], values[2::3], strict=False)
-    ann.points = [(name, x, y) for name, x, y, visibility in rows if visibility == 2]
+    ann.add_keypoints(zip(names, values[::3], values[1::3], values[2::3], strict=False))
     return ann
 
 
@@ -145,55 +235,3 @@ def _masks(entry: _Entry, canvas: Size, where: str) -> list[RLE]:
     if polygons and not isinstance(polygons[0], list):
         polygons = [polygons]
     return [RLE.from_polygon(p, canvas, where) for p in polygons if len(p) >= 6]
-
-
-def _find_photos(images: list[_Image], source: Source) -> dict[Path, _Image]:
-    """Look beneath the file's folder, or beneath its parent in COCO's own arrangement."""
-    folder = source.path.parent
-    if folder.absolute().name.lower() == "annotations" or any(
-        image.file_name.startswith("..") for image in images
-    ):
-        folder = Path(os.path.normpath(folder / ".."))
-    by_name = group_by((_steps(photo.name)[0], photo) for photo in find_photos(folder))
-    photos: dict[Path, _Image] = {}
-    for image in images:
-        with collecting(source.errors):
-            candidates = by_name[_steps(image.file_name)[0]]
-            photo = _closest(candidates, image, source.path, folder)
-            if photos.setdefault(photo, image) is not image:
-                raise UserError(f"{source.path} lists {photo} twice. Merge the two entries.")
-    return photos
-
-
-def _closest(candidates: list[Path], image: _Image, file: Path, folder: Path) -> Path:
-    """Pick, of photos with one name, the one whose folders agree best with the entry."""
-    if not candidates:
-        raise UserError(
-            f"{file} lists {image.file_name}, which is nowhere beneath {folder}. "
-            "Put the photos in that folder, or in one below it."
-        )
-
-    def agreement(photo: Path) -> tuple[bool, int, bool]:
-        steps = _steps(str(photo))
-        stated = (image.file_name, image.path or "")
-        shared = max(_shared_steps(steps, _steps(text)) for text in stated)
-        exact = photo == file.parent / image.file_name.replace("\\", "/")
-        return exact, shared, photo.parent.name in file.stem.split("_")
-
-    scores = list(map(agreement, candidates)) if len(candidates) > 1 else [(True, 0, True)]
-    best = [photo for photo, score in zip(candidates, scores, strict=True) if score == max(scores)]
-    if len(best) > 1:
-        raise UserError(
-            f"{file} lists {image.file_name}, which could be {listed(best)}. "
-            "Put the folder in file_name, or move the other photos away."
-        )
-    return best[0]
-
-
-def _shared_steps(first: list[str], second: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, first, second)))
-
-
-def _steps(path: str) -> list[str]:
-    """Split a path into its names from the last to the first, as any system would spell them."""
-    return unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")[::-1]

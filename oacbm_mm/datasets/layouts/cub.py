@@ -18,6 +18,7 @@ from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.cub_answers import OFFICIAL, SHORTENED, read_answers
 from oacbm_mm.datasets.layouts.files import read_table
 from oacbm_mm.datasets.layouts.source import Sample, Source, photo_names
+from oacbm_mm.datasets.layouts.survey import Reader, Splits, Survey
 from oacbm_mm.errors import UserError
 
 _SPLITS = {"train": 1, "test": 0}
@@ -41,6 +42,13 @@ def find_root(path: Path) -> Path | None:
     """Return `path` or its CUB_200_2011 folder, whichever holds the layout."""
     roots = (path, path / "CUB_200_2011")
     return next((root for root in roots if (root / "image_class_labels.txt").is_file()), None)
+
+
+def find_cub(survey: Survey) -> Splits:
+    def reader(split: str) -> Reader:
+        return lambda tree: read_cub(survey.path, split)
+
+    return {split: reader(split) for split in _SPLITS} if find_root(survey.path) else {}
 
 
 def require_root(path: Path) -> Path:

@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
+from xml.etree import ElementTree
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
+from oacbm_mm.concepts.text import read_text
 from oacbm_mm.errors import UserError
 
 MAX_ANNOTATION_BYTES = 512 * 2**20
@@ -45,8 +48,50 @@ def read_json(path: Path) -> Any:
     check_file(path)
     try:
         return json.loads(path.read_bytes())
+    except UnicodeDecodeError:
+        raise UserError(
+            f"{path} is not in the UTF-8 encoding. A tool on Windows may have used the local one, "
+            "such as GBK or CP1252. Convert it, as with `iconv -f GBK -t UTF-8`."
+        ) from None
     except (OSError, ValueError, RecursionError) as error:
-        raise UserError(f"{path} cannot be read as UTF-8 JSON: {error}. Export it again.") from None
+        raise UserError(f"{path} cannot be read as JSON: {error}. Export it again.") from None
+
+
+def json_format(content: Any) -> str:
+    """Tell by its keys which format a JSON file is in, or "" if none."""
+    if isinstance(content, list):
+        keys = {key for task in content if isinstance(task, dict) for key in task}
+        tasks = {"data", "annotations"} <= keys or keys & {"completions", "annotation_id"}
+        return "label-studio" if tasks else ""
+    keys = set(content) if isinstance(content, dict) else set()
+    if "shapes" in keys:
+        return "labelme"
+    if {"images", "categories"} <= keys:
+        return "coco" if content.get("annotations") else "coco without labels"
+    return "table" if "data_list" in keys else ""
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    check_file(path)
+    try:
+        return ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise UserError(
+            f"{path} cannot be read as XML: {error}. Export it again, in the UTF-8 encoding."
+        ) from None
+
+
+def read_head(path: Path, size: int = 4096) -> str:
+    """Read a file's start roughly, to tell what kind of file it is."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(size).replace(b"\0", b"").decode("utf-8-sig", "ignore")
+    return ""
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """Read the lines that are not blank or a comment, each with its number."""
+    lines = enumerate(map(str.strip, read_text(path, MAX_ANNOTATION_BYTES).split("\n")), 1)
+    return [(number, line) for number, line in lines if line and not line.startswith("# ")]
 
 
 def parse(model: type[Model], value: Any, path: Path, kind: str) -> Model:

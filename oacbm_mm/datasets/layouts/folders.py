@@ -1,27 +1,52 @@
-"""Class folders: `<class>/<photo>`, perhaps below `train/`, `val/` and `test/`."""
+"""Class folders: `<class>/<photo>`, perhaps below or above the folders of splits."""
 
+import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from oacbm_mm.datasets.layouts.source import UNNAMED, Sample, Source, choose_split, photo_names
-from oacbm_mm.errors import UserError
-from oacbm_mm.io.photos import find_photos, subfolders
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.files import read_head
+from oacbm_mm.datasets.layouts.naming import (
+    is_litter,
+    role_of,
+    says_labels,
+    says_photos,
+    split_within,
+)
+from oacbm_mm.datasets.layouts.source import UNNAMED, Sample, Source, photo_names
+from oacbm_mm.datasets.layouts.survey import Splits, Survey
+from oacbm_mm.errors import UserError, listed
+from oacbm_mm.io.photos import subfolders
 
-_SPLITS = {"train", "val", "valid", "validation", "test"}
+_NO_CLASS = ("unknown", "unlabeled", "unlabelled")
+_TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
+_TABLES = (".xlsx", ".xls", ".ods", ".mat", ".parquet", ".tfrecord")
+_OVERRULE = "docs/data.md lists the formats; --format folders reads the photos without them."
 
 
-def read_folders(path: Path, split: str | None = None) -> Source:
-    """Read each subfolder as a class. Photos with no subfolder are of one unnamed object."""
-    root, source = _skip_wrappers(path), Source("folders", path)
-    splits = tuple(folder.name for folder in _photo_folders(root))
-    if splits and {name.lower() for name in splits} <= _SPLITS:
-        source.split, source.splits = choose_split(root, splits, split), splits
-        root = root / source.split
-    photos = list(find_photos(root))
-    if not photos:
-        raise UserError(
-            f"{root} holds no photo. Give class folders, a COCO file, a LabelMe folder, the "
-            "mask layout or CUB."
+def find_folders(survey: Survey) -> Splits:
+    """Find the folder of each split's classes. Photos with no subfolder are of one object."""
+    if survey.file:
+        return {}
+    if not survey.photos:
+        raise UserError(f"{survey.root} holds no photo. Give the folder of photos and labels.")
+    root, photos = _skip_wrappers(survey, survey.root, survey.photos)
+    splits = _splits(survey, root, photos)
+    labelled = {name for name, pair in splits.items() if _folders(*pair)}
+    if labelled:
+        bare = [name for name in splits if name not in labelled and role_of(name) != "train"]
+        survey.note(
+            "Splits skipped, as they have no class folders", [splits.pop(n)[0] for n in bare]
         )
+    if not survey.forced:
+        _doubt(survey, *next(iter(splits.values())), has_classes=bool(labelled))
+    return {name: partial(_read, survey.path, *pair) for name, pair in splits.items()}
+
+
+def _read(path: Path, root: Path, photos: list[Path], tree: ConceptTree | None) -> Source:
+    source = Source("folders", path)
     pairs = list(zip(photo_names(photos, root), photos, strict=True))
     loose = [photo for photo in photos if photo.parent == root]
     if len(loose) == len(photos):
@@ -29,21 +54,102 @@ def read_folders(path: Path, split: str | None = None) -> Source:
         source.objects, source.samples = (UNNAMED,), [Sample(*pair, UNNAMED) for pair in pairs]
         return source
     source.note("Skipped, as they are in no class folder", loose)
-    source.objects = tuple(folder.name for folder in subfolders(root))
+    source.objects = tuple(folder.name for folder in subfolders(root) if not is_litter(folder.name))
     source.samples = [Sample(n, photo, n.partition("/")[0]) for n, photo in pairs if "/" in n]
     return source
 
 
-def _photo_folders(root: Path) -> list[Path]:
-    return [folder for folder in subfolders(root) if any(find_photos(folder))]
+def _folders(root: Path, photos: Sequence[Path]) -> dict[str, list[Path]]:
+    """Group the photos by their folder directly in `root`."""
+    depth = len(root.parts)
+    return dict(group_by((p.parts[depth], p) for p in photos if len(p.parts) > depth + 1))
 
 
-def _skip_wrappers(root: Path) -> Path:
-    """Step into a sole folder of folders, as in `food-101/images/<class>`."""
-    while True:
-        full = _photo_folders(root)
-        if len(full) != 1 or full[0].name.lower() in _SPLITS:
-            return root
-        if any(photo.parent in (root, full[0]) for photo in find_photos(root)):
-            return root
-        root = full[0]
+def _skip_wrappers(survey: Survey, root: Path, photos: list[Path]) -> tuple[Path, list[Path]]:
+    """Step into a sole folder of folders, as in `food-101/images/<class>`, past any strays."""
+    folders = _folders(root, photos)
+    inner = {name: _folders(root / name, some) for name, some in folders.items()}
+    nested = [name for name in folders if inner[name]]
+    if len(nested) != 1 or (name := nested[0]) in survey.split_folders:
+        return root, photos
+    if len(folders) > 1:
+        has_splits = sum(folder in survey.split_folders for folder in inner[name]) > 1
+        if not has_splits and not says_photos(name):
+            return root, photos
+    elif any(photo.parent == root / name for photo in photos) and not says_photos(name):
+        return root, photos
+    survey.note("Skipped, as they are in no class folder", sorted({*photos} - {*folders[name]}))
+    return _skip_wrappers(survey, root / name, folders[name])
+
+
+def _splits(survey: Survey, root: Path, photos: list[Path]) -> dict[str, tuple[Path, list[Path]]]:
+    """Give each split the folder that holds its classes, and its photos."""
+    folders = _folders(root, photos)
+    inner = {name: _folders(root / name, some) for name, some in folders.items()}
+    splits = [name for name in folders if name in survey.split_folders]
+    nested = {name for name in folders if inner[name]}
+    # A sole `train` beside folders of the same build is the vehicle.
+    stands_out = nested & {*splits} and (len(splits) > 1 or nested <= {*splits})
+    if splits and (len(splits) == len(folders) or stands_out or survey.split in splits):
+        strays = set(photos).difference(*(folders[name] for name in splits))
+        survey.note("Skipped, as they are in no split", sorted(strays))
+        return {name: (_inside(root / name, folders[name]), folders[name]) for name in splits}
+    if folders and all(
+        some and some.keys() <= survey.split_folders.keys() for some in inner.values()
+    ):
+        pairs = [(name, p) for some in inner.values() for name in some for p in some[name]]
+        survey.note("Skipped, as they are in no split", sorted({*photos} - {p for _, p in pairs}))
+        return {name: (root, some) for name, some in group_by(pairs).items()}
+    if len(splits) > 1:
+        survey.note("Taken as classes, though named like splits", splits)
+    return {"": (_inside(root, photos), photos)}
+
+
+def _inside(root: Path, photos: list[Path]) -> Path:
+    """Step into a sole folder if that is no class, as in `test/images` or `train/train`."""
+    name, *others = _folders(root, photos) or [""]
+    repeats = (name == root.name and split_within(name)) or name in _NO_CLASS or says_photos(name)
+    if name and repeats and not others and all(photo.parent != root for photo in photos):
+        return _inside(root / name, photos)
+    return root
+
+
+def _doubt(survey: Survey, root: Path, photos: list[Path], has_classes: bool) -> None:
+    """Name what looks like labels and was not read. Refuse if the folders are no classes either."""
+    folders = _folders(root, photos)
+    if any(map(says_photos, folders)) and (labels := list(filter(says_labels, folders))):
+        raise UserError(
+            f"{root} holds {listed(list(folders))}, but no picture in {labels[0]} is a mask of ids "
+            "that is named after a photo. Name each mask like its photo, and save it as a PNG. "
+            "If the folders are classes, give --format folders."
+        )
+    if len(folders) > 1:
+        survey.note("Taken as classes, despite their names", list(filter(says_photos, folders)))
+    inner = [frozenset(_folders(root / name, some)) for name, some in folders.items()]
+    if len(inner) > 1 and len(set(inner)) == 1 and len(inner[0]) > 1:
+        text = "Taken as classes, though all hold the same folders. For a split, give --split"
+        survey.note(text, list(folders))
+    unread = _unread(survey)
+    if unread and not (has_classes and len(folders) > 1):
+        raise UserError(
+            f"{survey.root} has no class folders, and labels that fit no format: {listed(unread)}. "
+            f"{_OVERRULE}"
+        )
+    survey.note("The classes are the folders. These files were not read as labels", unread)
+
+
+def _unread(survey: Survey) -> list[Path]:
+    """List the files that are named after a photo, name one, or are tables that we cannot open."""
+    photos, found = set(survey.photos), []
+    others = [file for file in survey.files if file not in photos]
+    names = {n for p in (photos if others else ()) for n in (p.name, p.stem) if len(n) > 3}
+    names -= {photo.parent.name for photo in photos}
+    for file in others:
+        suffix = file.suffix.lower()
+        if (
+            suffix in _TABLES
+            or (suffix in (*_TEXTS, ".npy", ".npz") and survey.partners.of(file))
+            or (suffix in _TEXTS and names.intersection(re.findall(r"[\w.-]+", read_head(file))))
+        ):
+            found.append(file)
+    return found

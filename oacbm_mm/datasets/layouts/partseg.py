@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from oacbm_mm.datasets.layouts.source import (
     collecting,
     photo_names,
 )
+from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.datasets.masks import read_mask
 from oacbm_mm.datasets.matching import class_in_path, object_names
 from oacbm_mm.errors import UserError, listed
@@ -53,6 +55,19 @@ def find_root(path: Path) -> Path | None:
     )
 
 
+def find_partseg(survey: Survey) -> Splits:
+    """Find the splits that have PNGs and a JSON. COCO and mmseg use these folders' names too."""
+    if (root := find_root(survey.path)) is None:
+        return {}
+    folders = [root / "annotations" / folder.name for folder in subfolders(root / "images")]
+    if not any(any(f.glob("*.json")) and any(find_files(f, [".png"])) for f in folders):
+        return {}
+    survey.note(
+        "Splits skipped, as they have no labels", [f.name for f in folders if not f.is_dir()]
+    )
+    return {f.name: partial(read_partseg, survey.path, f.name) for f in folders if f.is_dir()}
+
+
 def read_partseg(path: Path, split: str | None = None, tree: ConceptTree | None = None) -> Source:
     """Read one split. `tree` tells which file names are classes, and which classes to skip."""
     root = find_root(path)
@@ -61,7 +76,7 @@ def read_partseg(path: Path, split: str | None = None, tree: ConceptTree | None 
             f"{path} has no images/ and annotations/ folders. Set data_root to a folder in the "
             "PartImageNet_Seg layout; `oacbm data prepare partimagenet` fetches PartImageNet."
         )
-    source = Source("masks", root)
+    source = Source("partimagenet", root)
     source.splits = tuple(folder.name for folder in subfolders(root / "images"))
     source.split = choose_split(root / "images", source.splits, split)
     own = [file for file in (path / "concepts.csv", root / "concepts.csv") if file.is_file()]

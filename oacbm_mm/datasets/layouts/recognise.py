@@ -1,88 +1,137 @@
-"""Telling which layout a path holds."""
+"""Telling which format a path holds, and reading its splits."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.datasets.layouts import cub, partseg
-from oacbm_mm.datasets.layouts.coco import is_coco, read_coco
-from oacbm_mm.datasets.layouts.files import read_json
-from oacbm_mm.datasets.layouts.folders import read_folders
-from oacbm_mm.datasets.layouts.labelme import is_labelme, read_labelme
-from oacbm_mm.datasets.layouts.source import Source, choose_split, collecting, raise_errors
-from oacbm_mm.errors import UserError, listed
-from oacbm_mm.io.photos import find_files, subfolders
+from oacbm_mm.datasets.layouts.coco import find_coco
+from oacbm_mm.datasets.layouts.cub import find_cub
+from oacbm_mm.datasets.layouts.cvat import find_cvat
+from oacbm_mm.datasets.layouts.folders import find_folders
+from oacbm_mm.datasets.layouts.label_studio import find_label_studio
+from oacbm_mm.datasets.layouts.labelme import find_labelme
+from oacbm_mm.datasets.layouts.mask_folders import find_masks
+from oacbm_mm.datasets.layouts.naming import ROLES, role_of
+from oacbm_mm.datasets.layouts.partseg import find_partseg
+from oacbm_mm.datasets.layouts.source import Source, choose_split, match_split
+from oacbm_mm.datasets.layouts.survey import Splits, Survey
+from oacbm_mm.datasets.layouts.tables import find_tables
+from oacbm_mm.datasets.layouts.voc import find_voc
+from oacbm_mm.datasets.layouts.yolo import find_yolo
+from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike
+
+# Each format's finder and description. The first that finds anything is taken.
+FORMATS: dict[str, tuple[Callable[[Survey], Splits], str]] = {
+    "cub": (find_cub, "the files of CUB-200-2011"),
+    "partimagenet": (find_partseg, "masks in PartImageNet's layout"),
+    "labelme": (find_labelme, "LabelMe files"),
+    "coco": (find_coco, "COCO annotations"),
+    "label-studio": (find_label_studio, "a Label Studio export"),
+    "cvat": (find_cvat, "CVAT's XML"),
+    "masks": (find_masks, "photos with masks"),
+    "voc": (find_voc, "Pascal VOC's XML files"),
+    "yolo": (find_yolo, "YOLO labels"),
+    "table": (find_tables, "a table of labels"),
+    "folders": (find_folders, "class folders"),
+}
+# Formats whose own files settle the matter.
+_CERTAIN = ("cub", "partimagenet")
+
+
+@dataclass
+class Layout:
+    """A data set whose format and splits are known. No label has been read yet."""
+
+    path: Path
+    format: str
+    readers: Splits
+    notes: list[str]
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """The names of the splits: training, validation and test, then any other."""
+        order = (*ROLES, "")
+        return tuple(sorted(filter(None, self.readers), key=lambda s: (order.index(role_of(s)), s)))
+
+    def describe(self) -> str:
+        splits = f"the splits {', '.join(self.splits)}" if self.splits else "no splits"
+        what = FORMATS[self.format][1]
+        return f"Read {self.path} as {what} (--format {self.format}), with {splits}."
+
+    def read(self, split: str | None = None, tree: ConceptTree | None = None) -> Source:
+        """Read one split: by default `train`, or the only one.
+
+        Faults of single files are kept in `Source.errors`; a fault of the whole raises UserError.
+
+        Args:
+            tree: The tree that will be used, if known. It tells which labels are whole objects.
+        """
+        if split not in (None, "all") and not self.splits:
+            raise UserError(
+                f"{self.path} has no splits, so none called {split!r}. Leave split out."
+            )
+        name = choose_split(self.path, self.splits, split) if self.splits else ""
+        source = self.readers[name](tree)
+        source.split, source.splits = name or None, self.splits
+        source.notes[:0], self.notes = self.notes, []  # They are told once.
+        return source
+
+
+def open_layout(path: PathLike, format: str | None = None, split: str | None = None) -> Layout:
+    """Recognise the format of a folder or label file, unless `format` names one of `FORMATS`.
+
+    Args:
+        split: The split that will be read, if its folder or list has an unusual name.
+    """
+    path = Path(path).expanduser()
+    if format is not None and format not in FORMATS:
+        raise UserError(f"The format {format!r} is unknown. Give one of: {', '.join(FORMATS)}.")
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Check the path.")
+    survey = Survey(path, None if split is None else str(split), forced=format is not None)
+    names = iter([format] if format else FORMATS)
+    for name in names:
+        if name == "folders":  # or labelled photos would pass for class folders
+            survey.refuse_unreadable()
+        if readers := FORMATS[name][0](survey):
+            layout = Layout(path, name, readers, list(survey.notes))
+            others = [] if name in _CERTAIN else [n for n in names if _holds(survey, n)]
+            layout.notes += [
+                f"{path} also holds {FORMATS[other][1]}. To read that, give --format {other}."
+                for other in others
+            ]
+            return layout
+    survey.refuse_unreadable()
+    if format:
+        raise UserError(
+            f"{path} does not hold {FORMATS[format][1]}. Leave out --format to have it "
+            "recognised; docs/data.md describes each format."
+        )
+    raise UserError(
+        f"{path} is neither a folder nor a COCO, Label Studio, CVAT or YOLO file, nor a table "
+        "that names photos. Give the folder that holds the photos and their labels."
+    )
 
 
 def read_source(
-    path: PathLike, split: str | None = None, tree: ConceptTree | None = None
+    path: PathLike,
+    split: str | None = None,
+    tree: ConceptTree | None = None,
+    format: str | None = None,
 ) -> Source:
-    """Read class folders, a COCO file, a LabelMe folder, the mask layout or CUB.
-
-    Faults of single files are kept in `Source.errors`; a fault of the whole raises UserError.
-
-    Args:
-        split: For a layout that has splits. By default `train`, or the only one.
-        tree: The tree that will be used, if known. It tells which labels are whole objects.
-    """
-    path = Path(path).expanduser()
-    source = _read_folder(path, split, tree) if path.is_dir() else _read_file(path, tree)
-    if split is not None and not source.splits:
-        raise UserError(f"{path} has no splits, so none called {split!r}. Leave split out.")
-    return source
+    """Read one split of the data at `path`. `open_layout` and `Layout.read` have the arguments."""
+    return open_layout(path, format, split).read(split, tree)
 
 
-def _read_file(path: Path, tree: ConceptTree | None) -> Source:
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Check the path.")
-    if path.suffix.lower() != ".json":
-        raise UserError(f"{path} is neither a folder nor a COCO .json file. Give one of those.")
-    content = read_json(path)
-    if is_labelme(content):
-        raise UserError(f"{path} is the LabelMe file of one photo. Give its folder.")
-    return read_coco(path, content, tree)
+def scoring_split(splits: tuple[str, ...]) -> str | None:
+    """Choose the split to score on: that of validation, or else of testing."""
+    return match_split(splits, "val") or match_split(splits, "test")
 
 
-def _read_folder(path: Path, split: str | None, tree: ConceptTree | None) -> Source:
-    if cub.find_root(path):
-        return cub.read_cub(path, split)
-    if _has_id_masks(path):
-        return partseg.read_partseg(path, split, tree)
-    coco_files, errors = [], list[str]()
-    for file in find_files(path, [".json"]):
-        content = None
-        with collecting(errors):
-            content = read_json(file)
-        if is_labelme(content):
-            return read_labelme(path, tree)
-        if is_coco(content):
-            coco_files.append(file)
-    raise_errors(errors)  # or labelled photos would pass for class folders
-    if coco_files:
-        return _read_coco_files(path, coco_files, split, tree)
-    return read_folders(path, split)
-
-
-def _has_id_masks(path: Path) -> bool:
-    """Look for PNGs, since COCO's own arrangement also has images/ and annotations/."""
-    root = partseg.find_root(path)
-    folders = subfolders(root / "annotations") if root else []
-    return any(next(find_files(folder, [".png"]), None) for folder in folders)
-
-
-def _read_coco_files(
-    path: Path, files: list[Path], split: str | None, tree: ConceptTree | None
-) -> Source:
-    """Read the only file, or one of several in `train/` and other folders beside it."""
-    if len(files) == 1:
-        return read_coco(files[0], read_json(files[0]), tree)
-    by_folder = {file.parent.name: file for file in files if file.parent.parent == path}
-    if len(by_folder) < len(files) or "train" not in by_folder:
-        raise UserError(
-            f"{path} holds several COCO files: {listed(files)}. Name one of them, and give "
-            "another to --val."
-        )
-    split = choose_split(path, tuple(by_folder), split)
-    source = read_coco(by_folder[split], read_json(by_folder[split]), tree)
-    source.split, source.splits = split, tuple(by_folder)
-    return source
+def _holds(survey: Survey, format: str) -> bool:
+    with suppress(UserError):
+        return format != "folders" and bool(FORMATS[format][0](survey))
+    return False

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pycocotools import mask as coco_mask
 
-from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE
-from oacbm_mm.datasets.masks import read_binary_mask, read_mask
+from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, Box
+from oacbm_mm.datasets.masks import Colours, read_binary_mask, read_mask
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Frame, Size
 from oacbm_mm.io.photos import open_image
@@ -46,6 +48,21 @@ class RLE:
             )
         return cls(np.array(runs, dtype=np.int32), size)
 
+    @classmethod
+    def from_patch(cls, patch: NDArray[Any], left: int, top: int, size: Size) -> "RLE":
+        """Place an (h, w) mask on the canvas. What lies outside is cut off."""
+        canvas = Image.new("1", size)
+        canvas.paste(Image.fromarray(patch.astype(bool)), (left, top))
+        (rle,) = coco_mask.encode(np.asarray(canvas, np.uint8, order="F")[..., None])
+        return cls.from_runs(rle["counts"].decode("ascii"), size, "A mask")
+
+    @property
+    def box(self) -> Box:
+        height_width = self.size[::-1]
+        rle = coco_mask.frPyObjects({"counts": self.runs, "size": height_width}, *height_width)
+        x, y, width, height = coco_mask.toBbox(rle).tolist()
+        return x, y, x + width, y + height
+
     @property
     def area(self) -> int:
         return int(self.runs[1::2].sum())
@@ -80,20 +97,24 @@ class RLEMasks:
 
 @dataclass(frozen=True)
 class IdMap:
-    """A PNG of ids, with its (width, height) and how many pixels each id has."""
+    """A PNG of ids, with its (width, height) and how many pixels each id has.
+
+    With `colours`, the file is painted, and an id is a colour's place among them.
+    """
 
     file: Path
     size: Size
     counts: dict[int, int]
+    colours: Colours = ()
 
     @classmethod
-    def of(cls, file: Path, ids: NDArray[np.uint16]) -> "IdMap":
+    def of(cls, file: Path, ids: NDArray[np.uint16], colours: Colours = ()) -> "IdMap":
         counts = np.bincount(ids.ravel())
         present = {int(value): int(counts[value]) for value in np.flatnonzero(counts)}
-        return cls(file, (ids.shape[1], ids.shape[0]), present)
+        return cls(file, (ids.shape[1], ids.shape[0]), present, colours)
 
     def read(self, frame: Frame) -> NDArray[np.uint16]:
-        return frame.upright_map(read_mask(self.file), self.file)
+        return frame.upright_map(read_mask(self.file, self.colours), self.file)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """What every layout is read into: photos and their labels, in the layout's own words."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.concepts.tree import Concept, ConceptTree, Row
+from oacbm_mm.datasets.layouts.naming import role_of
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.frames import Frame, Size
 from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.storage import absolute
 
 UNNAMED = "object"
 # Values of a part map beside the part numbers. Being negative, they index a table's last cells.
@@ -46,6 +49,8 @@ class Sample:
         canvas: The size of the frame that points and box were drawn in, if the layout tells.
         attributes: Targets for the source's `attribute_concepts`; -1 is unknown.
         origin: The file that holds the labels, for messages.
+        instances: Each object that the labels tell apart, the largest first, as a sample of the
+            same photo with only its own class, box, pixels and points.
     """
 
     name: str
@@ -58,6 +63,7 @@ class Sample:
     canvas: Size | None = None
     attributes: NDArray[np.float32] | None = None
     origin: Path | None = None
+    instances: tuple["Sample", ...] = ()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Sample":
         return self
@@ -102,7 +108,7 @@ class Source:
     """One split of a data set, before it meets a concept tree.
 
     Attributes:
-        kind: "folders", "coco", "labelme", "masks", "cub" or "cub70".
+        kind: The format, as `--format` names it, or "cub70".
         objects: The class names found. A single unnamed object is called "object".
         parts: The part names that masks or keypoints use.
         notes: What was dropped or assumed.
@@ -154,8 +160,11 @@ class Source:
 
     def note(self, text: str, names: Sequence[object], most: int = 5) -> None:
         """Add the note "text: names.", unless there are no names."""
-        if names:
-            self.notes.append(f"{text}: {listed(names, most)}.")
+        self.notes += noted(text, names, most)
+
+
+def noted(text: str, names: Sequence[object], most: int = 5) -> list[str]:
+    return [f"{text}: {listed(names, most)}."] if names else []
 
 
 @contextmanager
@@ -175,17 +184,28 @@ def photo_names(photos: Sequence[Path], root: Path) -> list[str]:
     return [s if counts[s] == 1 else path.as_posix() for s, path in zip(stems, paths, strict=True)]
 
 
+def common_names(files: Sequence[Path]) -> list[str]:
+    """Name each file by its path below the folder that holds them all."""
+    files = [absolute(file) for file in files]
+    return photo_names(files, Path(os.path.commonpath({file.parent for file in files} or [""])))
+
+
+def match_split(splits: Sequence[str], split: str) -> str | None:
+    """Find `split` among `splits`, or else one that means the same, as `valid` does `val`."""
+    same = sorted((s for s in splits if role_of(s) == role_of(split) != ""), key=len)
+    return split if split in splits else next(iter(same), None)
+
+
 def choose_split(folder: Path, splits: Sequence[str], split: str | None) -> str:
     """Check that the folder has `split`. The default is the only one, or else `train`."""
     if split is None:
-        trains = (name for name in splits if name.lower() == "train")
-        split = splits[0] if len(splits) == 1 else next(trains, "train")
-    if str(split) not in splits:
+        split = splits[0] if len(splits) == 1 else "train"
+    if (found := match_split(splits, str(split))) is None:
         raise UserError(
             f"{folder} has no split {split!r}. It has: {listed(splits) or 'none'}. "
-            "Set split to the name of a folder there."
+            "Name one of those with --split, or with split in a config."
         )
-    return str(split)
+    return found
 
 
 def raise_errors(errors: Sequence[str]) -> None:

@@ -69,4 +69,4 @@ def test_faults_are_named_and_the_rest_is_read(tmp_path):
     assert [sample.name for sample in source.samples] == ["good"]
     for error, name in zip(source.errors, ("cube.json", "cut.json", "lost.json"), strict=True):
         assert name in error
-    assert "settings.json" in source.notes[0] and "Lines have no area" in source.notes[2]
+    assert "settings.json" in source.notes[0] and "Lines and other" in source.notes[1]

@@ -1,0 +1,15 @@
+"""The arguments that say where a user's data is and how to read it."""
+
+import argparse
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help="a folder of photos and their labels, or a file of labels")
+    add(
+        "--format",
+        metavar="NAME",
+        help="folders, table, masks, coco, labelme, yolo, voc, cvat, label-studio, partimagenet "
+        "or cub (default: whichever is found)",
+    )
+    add("--split", metavar="NAME", help="the only split of DATA to read, or its folder's name")

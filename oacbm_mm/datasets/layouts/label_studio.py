@@ -1,0 +1,173 @@
+"""Label Studio's JSON and JSON-MIN exports. Places in them are percentages of the photo."""
+
+import io
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AliasChoices, Field
+
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.annotations import (
+    AnnotatedPhoto,
+    Annotation,
+    canvas_of,
+    ellipse,
+    turned_box,
+)
+from oacbm_mm.datasets.layouts.files import Label, Schema, parse
+from oacbm_mm.datasets.layouts.regions import RLE
+from oacbm_mm.datasets.layouts.samples import readers
+from oacbm_mm.datasets.layouts.splits import by_split
+from oacbm_mm.datasets.layouts.survey import Splits, Survey
+from oacbm_mm.errors import UserError, listed
+from oacbm_mm.io.frames import Size
+from oacbm_mm.io.photos import PHOTO_SUFFIXES
+
+_SHAPES = ("polygon", "rectangle", "ellipse", "keypoint", "brush", "")
+_CHOICES = ("choice", "choices", "label", "class", "category")
+
+
+class _Region(Schema):
+    """A result and its `value` in one, as JSON-MIN has them. Each kind has some of the keys."""
+
+    id: str = ""
+    parentID: str | None = None
+    labels: list[Label] = Field([], validation_alias=AliasChoices(*(f"{s}labels" for s in _SHAPES)))
+    choices: list[Label] = Field([])
+    taxonomy: list[list[Label]] = Field([])
+    original_width: float | None = None
+    original_height: float | None = None
+    points: list[tuple[float, float]] = Field([])
+    rle: list[int] = Field([])
+    x: float | None = None
+    y: float = 0
+    width: float = 0
+    height: float | None = None
+    radiusX: float | None = None
+    radiusY: float = 0
+    rotation: float = 0
+
+
+class _Result(Schema, extra="allow"):
+    id: str = ""
+    value: dict[str, Any] = Field({})
+
+
+class _Answer(Schema):
+    result: list[_Result]
+    was_cancelled: bool = False
+    ground_truth: bool = False
+
+
+class _Task(Schema):
+    data: dict[str, Any]
+    annotations: list[_Answer] = Field(
+        [], validation_alias=AliasChoices("annotations", "completions")
+    )
+
+
+def find_label_studio(survey: Survey) -> Splits:
+    """Find the tasks of each split's one export."""
+    files = survey.json_files("label-studio")
+    splits = by_split(survey, ((survey.split_of_labels(file), file) for file in files))
+    tasks = {}
+    for split, (file, *more) in splits.items():
+        if more:
+            raise UserError(
+                f"{survey.path} holds several Label Studio exports: {listed([file, *more])}. "
+                "Name one of them."
+            )
+        by_photo = group_by((_address(task), task) for task in survey.read_json(file))
+        tasks[split] = [(file, address, some[-1]) for address, some in by_photo.items()]
+    return readers("label-studio", survey.path, tasks, partial(_convert, survey))
+
+
+def _address(task: Any) -> str:
+    """Find the task's photo among its data, under whichever key the project gave it."""
+    data = task.get("data", task) if isinstance(task, dict) else None
+    texts = [v for v in data.values() if isinstance(v, str)] if isinstance(data, dict) else []
+    return next((t for t in texts if any(s in t.lower() for s in PHOTO_SUFFIXES)), "")
+
+
+def _convert(survey: Survey, entry: tuple[Path, str, Any]) -> AnnotatedPhoto:
+    file, address, task = entry
+    if not address:
+        raise UserError(f"{file} has tasks that name no photo. Export a project of single images.")
+    photo = survey.find_photo(address, file)
+    regions = [parse(_Region, one, file, "Label Studio JSON") for one in _results(task, file)]
+    drawn = [r for r in regions if r.labels or r.points or r.rle or r.x is not None]
+    tags = [
+        t for r in regions if r not in drawn for t in r.choices + [p[-1] for p in r.taxonomy if p]
+    ]
+    found, parents = [], {region.parentID for region in drawn}
+    first = drawn[0] if drawn else _Region()
+    canvas = canvas_of(photo, first.original_width, first.original_height, file)
+    for region in drawn:
+        found.append(ann := _annotation(region, canvas, f"{file}: a region of {photo.name}"))
+        ann.is_object = region.id in parents and not region.parentID
+        ann.group = region.id if ann.is_object else region.parentID or ""
+    return AnnotatedPhoto(photo, file, canvas, found, tags=tags)
+
+
+def _results(task: dict[str, Any], file: Path) -> list[dict[str, Any]]:
+    """List the regions and choices of the task's ground truth, or else of its last annotation."""
+    if "data" not in task:  # JSON-MIN
+        lists = (value for value in task.values() if isinstance(value, list))
+        choices = [task[key] for key in _CHOICES if isinstance(task.get(key), str | dict)]
+        choices = [{"choices": [c]} if isinstance(c, str) else c for c in choices]
+        return [one for some in lists for one in some if isinstance(one, dict)] + choices
+    answers = [
+        a for a in parse(_Task, task, file, "Label Studio JSON").annotations if not a.was_cancelled
+    ]
+    merged: dict[object, dict[str, Any]] = {}
+    for answer in sorted(answers, key=lambda answer: answer.ground_truth)[-1:]:
+        for result in answer.result:  # A shape and its label may be two results of one id.
+            values = result.model_dump(exclude={"value"}) | result.value
+            merged.setdefault(result.id or id(result), {}).update(values)
+    return list(merged.values())
+
+
+def _annotation(region: _Region, canvas: Size, where: str) -> Annotation:
+    if not region.labels:
+        raise UserError(f"{where} has no label. Give it one, or delete it.")
+    ann, (across, down) = Annotation(region.labels[0]), (side / 100 for side in canvas)
+    x, y = across * (region.x or 0), down * region.y
+    if region.rle:
+        ann.masks = [RLE.from_patch(_brush(region.rle, canvas, where), 0, 0, canvas)]
+    elif region.x is None:
+        ann.add_polygon([(across * x, down * y) for x, y in region.points], canvas, where)
+    elif region.radiusX is not None:
+        outline = ellipse(x, y, across * region.radiusX, down * region.radiusY, region.rotation)
+        ann.add_polygon(outline, canvas, where)
+    elif region.height is not None:
+        box = (x, y, x + across * region.width, y + down * region.height)
+        ann.set_box(turned_box(box, region.rotation, about=(x, y)))
+    else:
+        ann.points = [(ann.label, x, y)]
+    return ann
+
+
+def _brush(rle: list[int], canvas: Size, where: str) -> NDArray[np.bool_]:
+    """Decode a brush stroke, which is RGBA in runs.
+
+    The bits give the count of values, their width, and four widths of a run's length. Each run
+    then says whether it repeats one value, which of the four widths it uses, and its length.
+    """
+    bits = io.StringIO("".join(f"{byte:08b}" for byte in rle))
+
+    def take(count: int) -> int:
+        return int(bits.read(count), 2)
+
+    values = bytearray()
+    with suppress(ValueError):
+        total, word, widths = take(32), take(5) + 1, [take(4) + 1 for _ in range(4)]
+        while len(values) < total == 4 * canvas[0] * canvas[1]:
+            repeats, length = take(1), take(widths[take(2)]) + 1
+            values += bytes([take(word)]) * length if repeats else bytes(map(take, [word] * length))
+    if len(values) != 4 * canvas[0] * canvas[1]:
+        raise UserError(f"{where} is a brush stroke that does not fit the photo. Export it again.")
+    return np.frombuffer(values, np.uint8)[3::4].reshape(canvas[::-1]) > 127

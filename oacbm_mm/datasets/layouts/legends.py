@@ -1,0 +1,100 @@
+"""The files that give numbers their names: classes.txt, labelmap.txt, _classes.csv and the like."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import dropwhile
+from pathlib import Path
+
+from oacbm_mm.concepts.text import clean_name
+from oacbm_mm.datasets.layouts.files import read_json, read_lines
+from oacbm_mm.datasets.masks import Colours
+from oacbm_mm.errors import UserError
+
+# In order of preference, without the marks between words.
+_NAMES = (
+    r"label(map|colou?rs)\.txt",
+    r"(label)?class(dict|map|list)\w*\.(csv|txt)",
+    r"(class|label)names\.(txt|csv|json)",
+    r"classes\.(txt|csv|json)",
+    r"id2label\.json",
+    r".*\.(names|labels)",
+    r"labels\.txt",
+)
+_NO_NAME = ("name", "class", "classes", "class_name", "__ignore__")  # LabelMe numbers the last -1.
+_BETWEEN = r'"?\s*[,;:\t ]\s*"?'
+_RGB = r"\(?(?P<r>\d+)[,;\s]+(?P<g>\d+)[,;\s]+(?P<b>\d+)\)?"
+_NAME = r'"?(?P<name>.*?\S)"?'
+_FORMS = [
+    re.compile(form)
+    for form in (
+        rf"(?:\d+[,;\t]\s*)?{_NAME}{_BETWEEN}{_RGB}\"?(:.*)?[,;\s]*",
+        rf"{_RGB}[,;\s]+{_NAME}",
+        rf'"?(?P<id>\d+){_BETWEEN}{_NAME}[,;\s]*',
+        rf'{_NAME}"?\s*[,;:\t]\s*"?(?P<id>\d+)"?[,;\s]*',
+    )
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Legend:
+    """The name of each number, and its colour if the file has them.
+
+    Attributes:
+        numbered: Whether the file states the numbers. If not, they count its lines from 0.
+    """
+
+    file: Path
+    names: dict[int, str]
+    colours: Colours = ()
+    numbered: bool = False
+
+
+class Legends:
+    """The legends among a survey's files, each read when it is first needed."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        ranked = sorted((rank, file) for file in files if (rank := legend_rank(file)) is not None)
+        self._files = {file.parent: file for _, file in reversed(ranked)}
+        self._any = ranked[0][1] if ranked else None
+        self._read: dict[Path, Legend] = {}
+
+    def near(self, file: Path) -> Legend | None:
+        """Read the legend in the nearest folder above `file`, or else the likeliest elsewhere."""
+        found = next((self._files[up] for up in file.parents if up in self._files), self._any)
+        if found and found not in self._read:
+            self._read[found] = _read_legend(found)
+        return self._read[found] if found else None
+
+
+def legend_rank(file: Path) -> int | None:
+    """Tell how likely a file of this name is a legend, 0 being most. None if it is not."""
+    name = re.sub(r"[\s_-]", "", file.name.lower())
+    if not any(word in name for word in ("class", "label", "names")):
+        return None
+    return next((rank for rank, form in enumerate(_NAMES) if re.fullmatch(form, name)), None)
+
+
+def _read_legend(file: Path) -> Legend:
+    if file.suffix.lower() == ".json":
+        content = read_json(file)
+        is_map = isinstance(content, dict)
+        lines = [f"{k}:{v}" for k, v in content.items()] if is_map else content
+        if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+            raise UserError(f'{file} is no list of names. Write it as {{"0": "background", ...}}.')
+    else:
+        lines = [line for _, line in read_lines(file) if line.strip(",;\t") and line[0] != "#"]
+    for form in _FORMS:
+        matches = list(dropwhile(lambda match: not match, map(form.fullmatch, lines)))
+        rows = [match for match in matches if match]
+        has_header = file.suffix.lower() == ".csv" or len(lines) - len(rows) < min(len(rows), 2)
+        if rows and len(rows) == len(matches) and has_header:
+            names = [clean_name(row["name"], str(file)) for row in rows]
+            if "id" in form.groupindex:
+                ids = [int(row["id"]) for row in rows]
+                return Legend(file, dict(zip(ids, names, strict=True)), numbered=True)
+            colours = tuple(tuple(map(int, row.group("r", "g", "b"))) for row in rows)
+            return Legend(file, dict(enumerate(names)), colours, numbered=True)
+    if lines and lines[0].lower() in _NO_NAME:
+        lines = lines[1:]
+    return Legend(file, {n: clean_name(line, str(file)) for n, line in enumerate(lines)})

@@ -1,0 +1,104 @@
+"""Telling which annotations are whole objects, and which parts belong to each."""
+
+from collections.abc import Collection, Sequence
+
+from oacbm_mm.concepts.names import name_key
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, union
+from oacbm_mm.datasets.layouts.source import UNNAMED, Box, Source
+
+SPECIAL_LABELS = ("background", "ignore")
+
+
+def mark_objects(
+    source: Source, photos: Sequence[AnnotatedPhoto], known: Collection[str], parts: Collection[str]
+) -> None:
+    """Set `is_object` by label. `known` and `parts` are the keys of a tree's objects and parts."""
+    anns = [ann for photo in photos for ann in photo.annotations]
+    drawn = {key for photo in photos for key in _enclosing(photo.annotations)}
+    drawn |= {name_key(ann.label) for ann in anns if ann.is_object}
+    for photo in photos:
+        for ann in photo.annotations:
+            key = name_key(ann.label)
+            named = key in known or key in (UNNAMED, name_key(photo.object))
+            named |= key in drawn and not ann.owner
+            ann.is_object |= named and key not in parts and key not in SPECIAL_LABELS
+    if not parts and not any(ann.is_object or ann.points for ann in anns):
+        _weigh_classes(source, photos, anns)
+
+
+def group_objects(annotations: Sequence[Annotation]) -> list[list[Annotation]]:
+    """List each object's annotations, the largest object first.
+
+    A part goes with the object of its group, or else with the smallest that it lies in.
+    """
+    anns = [a for a in annotations if not a.is_crowd and name_key(a.label) not in SPECIAL_LABELS]
+    wholes = group_by(((a.group or id(a), name_key(a.label)), a) for a in anns if a.is_object)
+    objects = sorted(wholes.values(), key=_area)
+    boxes = [union(ann.extent() for ann in some) if len(objects) > 1 else None for some in objects]
+    placed, bare = list(zip(objects, boxes, strict=True)), []
+    for group, parts in group_by((a.group, a) for a in anns if not a.is_object).items():
+        grouped = [pair for pair in placed if group and pair[0][0].group == group]
+        if group and not grouped and (parts[0].owner or len({a.label for a in parts}) > 1):
+            bare.append(parts)  # An object of which only parts are drawn.
+            continue
+        for part in parts:
+            owner = name_key(part.owner)
+            fits = grouped or [pair for pair in placed if owner in ("", name_key(pair[0][0].label))]
+            if len(fits) > 1:
+                fits = [pair for pair in fits if _holds(pair[1], part)]
+            if fits:
+                fits[0][0].append(part)
+    return sorted(objects + bare, key=_area, reverse=True)
+
+
+def _area(annotations: Sequence[Annotation]) -> float:
+    wholes = [ann for ann in annotations if ann.is_object]
+    return sum(ann.area for ann in wholes or annotations)
+
+
+def _holds(box: Box | None, ann: Annotation) -> bool:
+    if box is None or (inner := ann.extent()) is None:
+        return False
+    x, y = (inner[0] + inner[2]) / 2, (inner[1] + inner[3]) / 2
+    return box[0] <= x <= box[2] and box[1] <= y <= box[3]
+
+
+def _enclosing(annotations: Sequence[Annotation]) -> set[str]:
+    """Find the labels of shapes drawn around others: a box in their group, or around keypoints."""
+    found = set()
+    for group, anns in group_by((a.group, a) for a in annotations if not a.is_object).items():
+        outer = max(anns, key=lambda ann: ann.area)
+        inner = [ann for ann in anns if ann.label != outer.label and (group or ann.points)]
+        if group:
+            fits = not outer.masks or all(ann.points for ann in inner)
+            outers = [outer] if fits and any(_holds(outer.bounds(), a) for a in inner) else []
+        else:
+            outers = [ann for ann in anns if ann.box]
+            labels = {ann.label for ann in outers}
+            held = (a.label not in labels and any(_holds(o.box, a) for o in outers) for a in inner)
+            outers = outers if len(outers) + len(inner) == len(anns) and all(held) else []
+        found |= {name_key(ann.label) for ann in outers if inner and not ann.owner}
+    return found
+
+
+def _weigh_classes(
+    source: Source, photos: Sequence[AnnotatedPhoto], anns: list[Annotation]
+) -> None:
+    """Doubt that labels are parts, where most photos have just one of them."""
+    names = sorted({ann.label for ann in anns})
+    counts = [
+        len({ann.label for ann in photo.annotations}) for photo in photos if photo.annotations
+    ]
+    if len(names) < 2 or 2 * counts.count(1) <= len(counts):
+        return
+    if source.kind in ("coco", "labelme") or any(ann.masks for ann in anns):
+        text = "Read as parts, though most photos have just one. If they are classes, name them "
+        source.note(f"{text}as objects in a tree, and give it to --concepts", names)
+        return
+    text = (
+        "Read as classes, since most photos have boxes of just one. If they are parts, name them "
+    )
+    source.note(f"{text}as parts in a tree, and give it to --concepts", names)
+    for ann in anns:
+        ann.is_object = True

@@ -1,0 +1,190 @@
+"""Reading a table's rows: its separator, its header, and its columns of photos and labels."""
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.text import read_text, tidy
+from oacbm_mm.datasets.layouts.files import MAX_ANNOTATION_BYTES, Schema, parse
+from oacbm_mm.datasets.layouts.naming import split_named, split_within
+from oacbm_mm.datasets.layouts.source import Box
+from oacbm_mm.errors import UserError, listed
+from oacbm_mm.io.photos import PHOTO_SUFFIXES
+
+_SAMPLED = 50
+_SEPARATORS = ",;\t| "
+_PHOTO = re.compile(r"((image|img|photo|file)s?)?(file)?(names?|paths?|ids?|url)?")
+# Headings of the class, the best first.
+_LABELS = (
+    r"(label|class|category|species|breed)name",
+    r"(gt)?labels?",
+    r"class(es)?",
+    r"category|species|breed|target|diagnosis|choice",
+    r"(label|class|category|species)(id|index|idx)",
+    r"type|kind|tags?|y",
+)
+# JSON, a row of numbers, or a mask's file.
+_NO_CLASS = re.compile(r"\[?\{|\[?[\d.]+([ ,]+[\d.]+){2}|.*\.png$")
+_BOX = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
+
+Cells = list[str]
+
+
+@dataclass(frozen=True)
+class Row:
+    """What one line says. `labels` may be numbers, which a list of classes names."""
+
+    file: Path
+    photo: str
+    labels: tuple[str, ...]
+    split: str = ""
+    box: Box | None = None
+
+
+class _Box(Schema):
+    box: Box
+
+
+def read_rows(file: Path, names_photo: Callable[[str], bool], guess: bool) -> list[Row]:
+    """Read a table. It has no rows if it names no photos, or has no column of labels.
+
+    Args:
+        guess: Take a sole other column as the labels whatever its heading, and refuse several.
+            Otherwise the heading must say "class", or the file's name a split.
+    """
+    lines = read_text(file, MAX_ANNOTATION_BYTES).split("\n")
+    lines = [line for line in lines if line.strip() and not line.startswith("# ")]
+    tried = [_split(lines[:_SAMPLED], separator, file) for separator in _SEPARATORS]
+    fits = [_photo_column(rows, names_photo) for rows in tried]
+    best = max(range(len(fits)), key=lambda n: fits[n][0])
+    if not fits[best][0]:
+        return []
+    column, rows = fits[best][1], _split(lines, _SEPARATORS[best], file)
+    rows = [cells for cells in rows if any(cells)]
+    header, rows = _cut_header(rows, column, names_photo)
+    width = max(map(len, [header, *rows]))
+    headings, rows = (
+        [*map(_key, header), *[""] * width],
+        [c + [""] * (width - len(c)) for c in rows],
+    )
+    rows = [
+        cells for cells in rows if cells[column] and cells[column] != "".join(header[column:][:1])
+    ]
+    others = [n for n in range(width) if n != column and any(cells[n] for cells in rows)]
+    split = next((n for n in others if _is_split(headings[n], [cells[n] for cells in rows])), None)
+    corners = next(([headings.index(h) for h in box] for box in _BOX if {*box} <= {*headings}), [])
+    labels = _labeller(file, header, [n for n in others if n != split], rows, guess)
+    if labels is None:
+        return []
+    return [
+        Row(
+            file,
+            cells[column],
+            labels(cells),
+            "" if split is None else cells[split].lower(),
+            _box([cells[n] for n in corners], file),
+        )
+        for cells in rows
+    ]
+
+
+def _split(lines: Sequence[str], separator: str, file: Path) -> list[Cells]:
+    if separator == " ":  # A path may hold spaces, and the label comes last.
+        return [line.strip().rsplit(maxsplit=1) for line in lines]
+    try:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return [[cell.strip() for cell in cells] for cells in rows]
+    except csv.Error as error:
+        raise UserError(f"{file} cannot be read as a table: {error}. Save it as CSV.") from None
+
+
+def _photo_column(
+    rows: list[Cells], names_photo: Callable[[str], bool]
+) -> tuple[tuple[Any, ...], int]:
+    """Find the column that names most photos. Gives how well it does, or (), and its number."""
+    best: tuple[tuple[Any, ...], int] = (), 0
+    rows = [cells for cells in rows if len(cells) > 1]
+    for n in range(min(max(map(len, rows), default=0), _SAMPLED)):
+        cells = {row[n] for row in rows if n < len(row) and row[n]}
+        found = set(filter(names_photo, cells))
+        titled = any(_PHOTO.fullmatch(_key(cell)) for cell in cells if _key(cell))
+        fit = (any(map(_has_suffix, found)), titled, len(found))
+        if found and (fit[0] or 3 * len(found) > len(cells)) and fit > best[0]:
+            best = fit, n
+    return best
+
+
+def _cut_header(
+    rows: list[Cells], column: int, names_photo: Callable[[str], bool]
+) -> tuple[Cells, list[Cells]]:
+    """Find the header, which may follow a title or be missing. Return it and the rows below."""
+    cells = ["".join(row[column:][:1]) for row in rows]
+    first = next(n for n, c in enumerate(cells) if c and (_has_suffix(c) or names_photo(c)))
+    above = [n for n in range(first) if sum(map(bool, rows[n])) > 1 and not cells[n].isdigit()]
+    known = [n for n in above if _PHOTO.fullmatch(_key(cells[n])) or any(map(_rank, rows[n]))]
+    if start := known[-1:] or above[-1:]:
+        return rows[start[0]], rows[start[0] + 1 :]
+    return [], rows[first:]
+
+
+def _labeller(
+    file: Path, header: Cells, columns: list[int], rows: list[Cells], guess: bool
+) -> Callable[[Cells], tuple[str, ...]] | None:
+    """Choose the column of labels, or one column of 0 and 1 for each class."""
+    titled = [n for n in columns if n < len(header) and header[n]]
+    ranks = {n: _rank(header[n]) for n in titled}
+    ticked = [n for n in titled if {cells[n] for cells in rows} <= {"0", "1", "0.0", "1.0", ""}]
+    if max(ranks.values(), default=0) > (0 if guess else 1):
+        column = max(ranks, key=ranks.__getitem__)
+    elif not guess and (header or not (split_within(file.stem) or "label" in file.stem.lower())):
+        return None
+    elif len(ticked) == len(titled) > 1:
+        return lambda cells: tuple(tidy(header[n]) for n in ticked if cells[n].startswith("1"))
+    elif len(sole := titled if header else columns) == 1:
+        column = sole[0]
+    elif columns and guess:
+        raise UserError(
+            f"{file} names photos, but none of its columns is headed `label` or `class`: "
+            f"{listed(header or rows[0], 10)}. Give the column of classes that heading."
+        )
+    else:
+        return None
+    values = {cells[column] for cells in rows}
+    is_prose = not ranks.get(column) and len(values) > max(10, 0.8 * len(rows))
+    odd = [v for v in sorted(values) if _NO_CLASS.match(v) or (is_prose and not v.isdecimal())]
+    if odd:
+        raise UserError(
+            f"{file} gives photos values that are no classes, such as {odd[0][:40]!r}. Head a "
+            "column of classes `label`, or export shapes and masks in another format."
+        )
+    return lambda cells: tuple(filter(None, [tidy(cells[column])]))
+
+
+def _is_split(heading: str, cells: Sequence[str]) -> bool:
+    return heading in ("split", "subset") or (
+        not _rank(heading) and all(split_named(cell) for cell in set(cells) if cell)
+    )
+
+
+def _box(cells: Cells, file: Path) -> Box | None:
+    return parse(_Box, {"box": cells}, file, "as a table of boxes").box if any(cells) else None
+
+
+def _rank(heading: str) -> int:
+    """Tell how well a heading says "class", 0 being not at all."""
+    ranks = (
+        len(_LABELS) - n for n, form in enumerate(_LABELS) if re.fullmatch(form, _key(heading))
+    )
+    return next(ranks, 0)
+
+
+def _key(heading: str) -> str:
+    return name_key(heading).replace(" ", "")
+
+
+def _has_suffix(cell: str) -> bool:
+    return cell.lower().endswith(tuple(PHOTO_SUFFIXES))

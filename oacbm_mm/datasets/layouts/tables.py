@@ -1,0 +1,171 @@
+"""Tables of labels: CSV files of classes or boxes, and mmpretrain's lists and JSON."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pydantic import Field
+
+from oacbm_mm.concepts.names import name_key
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of
+from oacbm_mm.datasets.layouts.files import Label, Schema, parse, read_head
+from oacbm_mm.datasets.layouts.legends import Legends
+from oacbm_mm.datasets.layouts.naming import is_generic, role_of
+from oacbm_mm.datasets.layouts.samples import readers
+from oacbm_mm.datasets.layouts.splits import by_split
+from oacbm_mm.datasets.layouts.survey import Splits, Survey
+from oacbm_mm.datasets.layouts.table_rows import Row, read_rows
+from oacbm_mm.errors import UserError, listed
+
+Entry = tuple[Path | None, list[Row]]
+"""A photo, or None if it was not found, and its rows."""
+
+
+class _Item(Schema):
+    img_path: str
+    gt_label: int | list[int] = Field([])
+
+
+class _Metainfo(Schema):
+    classes: list[Label] = Field([])
+
+
+class _DataList(Schema):
+    data_list: list[_Item]
+    metainfo: _Metainfo = _Metainfo()
+
+
+def find_tables(survey: Survey) -> Splits:
+    """Read every table that labels photos, unless it only repeats their class folders."""
+    files = _candidates(survey)
+    has_classes = len({_folder(survey, photo) for photo in survey.photos if files} - {""}) > 1
+    guess = survey.forced or survey.file is not None or not has_classes
+    tables = {file: rows for file in files if (rows := _rows(survey, file, guess))}
+    if any(map(survey.split_of_labels, tables)):  # Beside these, another holds all or a guess.
+        tables = {file: rows for file, rows in tables.items() if survey.split_of_labels(file)}
+    placed = [_place(survey, row) for rows in tables.values() for row in rows if row.labels]
+    if not placed:
+        return {}
+    placed = _name_numbers(survey, placed + _unlisted_training(survey, placed))
+    repeats = all(
+        photo
+        and row.labels == (_folder(survey, photo),)
+        and not row.box
+        and role_of(row.split) == role_of(survey.split_of(photo))
+        for photo, row in placed
+    )
+    if repeats and not survey.forced and not survey.file:
+        return {}
+    if has_classes and not all(p and row.labels == (_folder(survey, p),) for p, row in placed):
+        survey.note("The classes are not the folders (--format folders), but those of", [*tables])
+    if not survey.file:
+        survey.note_unlabelled(photo for photo, _ in placed if photo)
+    entries = group_by(((row.split, photo or row.photo), row) for photo, row in placed)
+    pairs = [(s, (p if isinstance(p, Path) else None, rows)) for (s, p), rows in entries.items()]
+    splits = by_split(survey, pairs, shown=lambda entry: entry[1][0].photo)
+    return readers("table", survey.path, splits, partial(_convert, survey))
+
+
+def _candidates(survey: Survey) -> list[Path]:
+    files = [
+        file
+        for file in survey.label_files(".csv", ".tsv", ".txt")
+        if file == survey.file
+        or not (
+            "submission" in file.stem.lower()
+            or "ImageSets" in file.parts
+            or survey.partners.of(file)
+        )
+    ]
+    return files + survey.json_files("table")
+
+
+def _rows(survey: Survey, file: Path, guess: bool) -> list[Row]:
+    if file.suffix.lower() == ".json":
+        content = parse(_DataList, survey.read_json(file), file, "mmpretrain JSON")
+        names = dict(enumerate(content.metainfo.classes))
+        pairs = [
+            (i, [i.gt_label] if isinstance(i.gt_label, int) else i.gt_label)
+            for i in content.data_list
+        ]
+        return [Row(file, i.img_path, tuple(names.get(n, str(n)) for n in ns)) for i, ns in pairs]
+
+    def names_photo(cell: str) -> bool:
+        return bool(survey.find_photos(cell, file))
+
+    words = re.split(r'[\r\n,;\t|"]+|\s(?=\S+$)', read_head(file), flags=re.MULTILINE)
+    if file != survey.file and not any(names_photo(word.strip()) for word in set(words) - {""}):
+        return []  # A licence, say, which need not even be text.
+    return read_rows(file, names_photo, guess)
+
+
+def _place(survey: Survey, row: Row) -> tuple[Path | None, Row]:
+    """Find the row's photo, and settle its split: its own, its file's, or its photo's."""
+    found = survey.find_photos(row.photo, row.file, row.split)
+    photo = found[0] if len(found) == 1 else None
+    split = (
+        row.split or survey.split_of_labels(row.file) or (survey.split_of(photo) if photo else "")
+    )
+    return photo, replace(row, split=split)
+
+
+def _folder(survey: Survey, photo: Path) -> str:
+    """Give the innermost folder of the photo that may be its class, or ""."""
+    return next((n for n in survey.folders_of(photo)[:0:-1] if not is_generic(n)), "")
+
+
+def _unlisted_training(
+    survey: Survey, placed: Sequence[tuple[Path | None, Row]]
+) -> list[tuple[Path | None, Row]]:
+    """Make rows of the class folders for training, where only other splits have lists."""
+    roles = {role_of(row.split) for _, row in placed}
+    if survey.file or roles & {"train", ""}:
+        return []
+    photos = [p for p in survey.photos if role_of(survey.split_of(p)) == "train"]
+    folders = [(photo, _folder(survey, photo)) for photo in photos]
+    return [(p, Row(p.parent, p.name, (name,), survey.split_of(p))) for p, name in folders if name]
+
+
+def _name_numbers(
+    survey: Survey, placed: list[tuple[Path | None, Row]]
+) -> list[tuple[Path | None, Row]]:
+    """Name labels that are numbers: by a list of classes, or else by the class folders."""
+    listed_rows = [(photo, row) for photo, row in placed if row.file.suffix]
+    labels = {label for _, row in listed_rows for label in row.labels}
+    if not all(label.removeprefix("-").isdecimal() for label in labels):
+        return placed
+    tables = {row.file for _, row in listed_rows}
+    legend = Legends([f for f in survey.files if f not in tables]).near(placed[0][1].file)
+    pairs = {(row.labels[0], _folder(survey, p)) for p, row in listed_rows if p}
+    folders = sorted({_folder(survey, photo) for photo in survey.photos} - {""})
+    names: dict[str, str] = {}
+    if legend:
+        start = not legend.numbered and "0" not in labels and str(len(legend.names)) in labels
+        names = {str(number + start): name for number, name in legend.names.items()}
+        if unknown := sorted(labels - names.keys() - {"-1"}):
+            raise UserError(
+                f"{listed(sorted(tables))} has the labels {listed(unknown)}, which {legend.file} "
+                "does not name. Give it one line for each class, the first being 0."
+            )
+    elif len(named := {p for p in pairs if p[1]}) == len(dict(named)) == len(folders) > 1:
+        names = dict(named)
+    elif len(listed_rows) < len(placed):  # As in ImageNet, they count the sorted folders.
+        names = {str(number): name for number, name in enumerate(folders)}
+    else:
+        survey.notes.append("The labels are numbers. To name them, list them in a classes.txt.")
+    return [
+        (photo, replace(row, labels=tuple(names.get(n, n) for n in row.labels if n != "-1")))
+        for photo, row in placed
+    ]
+
+
+def _convert(survey: Survey, entry: Entry) -> AnnotatedPhoto:
+    found, rows = entry
+    photo = found or survey.find_photo(rows[0].photo, rows[0].file, rows[0].split)
+    boxes = [Annotation(row.labels[0], box=row.box) for row in rows if row.box and row.labels]
+    tags = {name_key(label): label for row in rows if not row.box for label in row.labels}
+    canvas = canvas_of(photo, None, None, rows[0].file) if boxes else None
+    return AnnotatedPhoto(photo, rows[0].file, canvas, boxes, tags=list(tags.values()))
