@@ -24,7 +24,7 @@ class UserError(ValueError):
 
 def shortage(error: BaseException) -> str | None:
     """Word the lack of disk space or memory that caused `error`, if one did."""
-    for cause in _causes(error):
+    for cause in causes(error):
         if isinstance(cause, OSError) and cause.errno:
             text = os.strerror(cause.errno)  # Without the file's name, which may say anything.
         else:
@@ -46,7 +46,8 @@ def raise_if_shortage(error: BaseException) -> None:
         raise UserError(message) from error
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield `error`, the error that led to it, and so on."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

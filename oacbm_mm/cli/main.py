@@ -8,7 +8,7 @@ from importlib import import_module
 
 from oacbm_mm import __version__, cli
 from oacbm_mm.cli._console import console
-from oacbm_mm.errors import UserError, shortage
+from oacbm_mm.errors import UserError, causes, shortage
 
 
 def _commands() -> list[str]:
@@ -55,7 +55,17 @@ def _cause(error: Exception) -> str | None:
     if isinstance(error, OSError) and error.strerror:
         file = error.filename2 or error.filename
         return f"{file}: {error.strerror}." if file else f"{error.strerror}."
-    return str(error) if isinstance(error, UserError) else None
+    if not isinstance(error, UserError):
+        return None
+    if "HF_HUB_OFFLINE" not in str(error) and _hub_was_offline(error):
+        return f"{error} HF_HUB_OFFLINE is set, and forbids downloads: unset it."
+    return str(error)
+
+
+def _hub_was_offline(error: Exception) -> bool:
+    hub = sys.modules.get("huggingface_hub.constants")
+    missed = any(type(one).__name__ == "LocalEntryNotFoundError" for one in causes(error))
+    return missed and bool(hub and hub.HF_HUB_OFFLINE)
 
 
 if __name__ == "__main__":

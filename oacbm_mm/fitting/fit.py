@@ -182,7 +182,8 @@ def _holds(file: Path, write: Callable[[Path], None]) -> bool:
 
 def _keep_copy(tree: ConceptTree, file: Path, source: Source) -> None:
     labelled = source.has_masks or source.has_points
-    if not file.exists() or (not labelled and _holds(file, partial(_write_template, source))):
+    empty = not file.exists() or not file.stat().st_size
+    if empty or (not labelled and _holds(file, partial(_write_template, source))):
         write_tree(tree, file)
     elif not _holds(file, partial(write_tree, tree)) and read_tree(file) != tree:
         raise UserError(f"{file} differs from {tree.source}. Give it to --concepts, or remove it.")

@@ -9,6 +9,7 @@ import pytest
 
 from oacbm_mm import __version__, cli
 from oacbm_mm.cli.main import main
+from oacbm_mm.concepts.draft.similar import MeanPoolEncoder
 from oacbm_mm.errors import UserError
 
 ROOT = Path(__file__).parents[2]
@@ -103,6 +104,17 @@ def test_a_shortage_is_one_true_line(monkeypatch, capsys, error, line):
     assert main(["demo"]) == 2
     (said,) = capsys.readouterr().err.splitlines()
     assert line in said
+
+
+def test_an_offline_hub_is_named_whoever_asked_it(monkeypatch, capsys, tmp_path):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("oacbm_mm.cli.demo.run", lambda _: MeanPoolEncoder("a/b").encode(["red"]))
+    assert main(["demo"]) == 2
+    (said,) = capsys.readouterr().err.splitlines()
+    assert "a/b cannot be loaded" in said and "HF_HUB_OFFLINE" in said
 
 
 def test_a_bug_keeps_its_traceback(monkeypatch):

@@ -58,15 +58,16 @@ def test_flags_reach_the_config(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "build_runner", stop)
     cfg = toy.config(tmp_path, auto_scale_lr=dict(base_batch_size=4))
     cfg.test_evaluator.append(dict(type="HIoUMetric"))
+    shared = f"{tmp_path}/./out"  # One folder under two names takes one lock.
     with pytest.raises(toy.Killed) as stopped:
-        runs.test(cfg, checkpoint, out=tmp_path / "out", show_dir="pictures", wait_time=1)
+        runs.test(cfg, checkpoint, out=tmp_path / "out", show_dir=shared, wait_time=1)
     (seen,) = stopped.value.args
     assert [metric.get("output_dir") for metric in seen.test_evaluator] == [
         None,
         str(tmp_path / "out"),
     ]
     assert seen.default_hooks.visualization == dict(
-        type="ConceptVisualizationHook", draw=True, show=False, wait_time=1, out_dir="pictures"
+        type="ConceptVisualizationHook", draw=True, show=False, wait_time=1, out_dir=shared
     )
     with pytest.raises(toy.Killed) as stopped:
         runs.train(cfg, auto_scale_lr=True, validate=False)

@@ -9,8 +9,11 @@ from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation import tuning
 from oacbm_mm.experiments.reproduce import reproduce, scoring, store, tables, variants
+from oacbm_mm.experiments.reproduce.store import Digests, Run
 from oacbm_mm.towers import VisionTower
+from tests.damage import cut
 from tests.datasets.miniatures import write_photo
+from tests.engine import toy
 
 pytestmark = pytest.mark.usefixtures("quick_runner", "quick_fits")
 
@@ -82,6 +85,16 @@ def test_ablation_goes_on_after_a_kill(tiny_config, tiny_towers, shapes, tmp_pat
     assert trained.stat().st_mtime_ns == written
     rows = read(tmp_path / "ablation.csv")
     assert len({str(row) for row in rows.values()}) == 6
+
+
+def test_a_cut_checkpoint_of_a_finished_training_is_made_again(tmp_path):
+    def checkpoint():
+        return Run(tmp_path, "toy", toy.config(tmp_path), Digests("a", "b")).checkpoint
+
+    before = toy.weights(checkpoint())
+    cut(checkpoint())
+    with pytest.warns(UserWarning, match="goes on from epoch_1.pth"):
+        assert toy.weights(checkpoint()).equal(before)
 
 
 def test_another_config_gets_other_runs(tiny_config, shapes, tmp_path):

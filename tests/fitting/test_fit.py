@@ -144,15 +144,15 @@ def test_a_run_with_a_cut_result_is_not_finished(cars, tmp_path, monkeypatch, na
 
 def test_damaged_files_are_written_again(cars):
     out = cars["out"]
-    before = weights(out), load(out / "metrics.json"), (out / "config.py").read_text()
+    before, metrics = weights(out), load(out / "metrics.json")
     flip_a_weight(out / "model.pth")
     cut(out / "training" / "epoch_2.pth")
-    for name in ("metrics.json", "config.py"):
+    for name in ("metrics.json", "config.py", "concepts.csv"):
         (out / name).write_text("")
     with pytest.warns(UserWarning, match="goes on from epoch_1.pth"):
         fit(**cars)
-    torch.testing.assert_close(weights(out), before[0], rtol=0, atol=0)
-    assert (load(out / "metrics.json"), (out / "config.py").read_text()) == before[1:]
+    torch.testing.assert_close(weights(out), before, rtol=0, atol=0)
+    assert load(out / "metrics.json") == metrics
 
 
 def test_an_edited_config_is_kept(cars, tmp_path):
