@@ -91,10 +91,9 @@ def find_coco(survey: Survey) -> Splits:
 
 def _owns(survey: Survey, objects: Path, parts: Path) -> bool:
     """Tell whether one file's categories are the objects of the other's parts."""
-    if json_format(content := survey.read_json(parts)) != "coco":
+    if "part" not in parts.stem.lower() or json_format(survey.read_json(parts)) != "coco":
         return False
-    second = parse(_File, content, parts, "COCO")
-    first = parse(_File, survey.read_json(objects), objects, "COCO")
+    second, first = _parse(survey, parts), _parse(survey, objects)
     names = {category.name for category in first.categories}
     linked = any(entry.object_id for entry in second.annotations)
     linked |= any(category.supercategory in names for category in second.categories)
@@ -102,25 +101,33 @@ def _owns(survey: Survey, objects: Path, parts: Path) -> bool:
 
 
 def _choose(survey: Survey, files: list[Path]) -> list[Path]:
-    """Choose among one split's files: objects and then parts, or COCO's own `instances`."""
-    if len(files) == 2:
-        objects, parts = sorted(files, key=lambda file: "part" in file.stem.lower())
-        if "part" in parts.stem.lower() and (survey.file or _owns(survey, objects, parts)):
-            survey.note(f"The objects are those of {objects}, and their parts those of", [parts])
-            return [objects, parts]
-    chosen = [file for file in files if file.stem.startswith("instances_")] or files
-    if len(chosen) > 1:
-        raise UserError(
-            f"{survey.path} holds several COCO files: {listed(files)}. Name one of them, and give "
-            "another to --val."
-        )
+    """Choose among one split's files: one of objects and then one of parts, or else just one."""
+    chosen = [file for file in files if not file.stem.startswith(("panoptic", "stuff"))] or files
+    if len(chosen) == 2 and sum("keypoints" in file.stem for file in chosen) == 1:
+        plain, posed = sorted(chosen, key=lambda file: "keypoints" in file.stem)
+        objects = {c.name for c in _parse(survey, posed).categories if c.keypoints}
+        repeats = objects & {category.name for category in _parse(survey, plain).categories}
+        chosen = [posed] if repeats else [posed, plain] if objects else [plain]
+    elif len(chosen) > 1:
+        first, *chosen = sorted(chosen, key=lambda file: "part" in file.stem.lower())
+        if len(chosen) > 1 or not _owns(survey, first, chosen[0]):
+            raise UserError(
+                f"{survey.path} holds several COCO files: {listed(files)}. Name one of them, and "
+                "give another to --val."
+            )
+        chosen = [first, *chosen]
+    survey.note(f"The objects are those of {chosen[0]}, and their parts those of", chosen[1:])
     survey.note("Not read, unless given by name", [file for file in files if file not in chosen])
     return chosen
 
 
+def _parse(survey: Survey, path: Path) -> _File:
+    return parse(_File, survey.read_json(path), path, "COCO")
+
+
 def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source:
     path, source = paths[0], Source("coco", paths[0])
-    file, *more = (parse(_File, survey.read_json(one), one, "COCO") for one in paths)
+    file, *more = (_parse(survey, one) for one in paths)
     objects = _add_parts(file, more[0]) if more else set()
     categories, entries = _link(file, source)
     owners = _owners(file, categories, objects)

@@ -40,7 +40,7 @@ class _Shape(Schema):
     points: Annotated[
         list[tuple[float, float]],
         BeforeValidator(lambda text: [pair.split(",") for pair in text.split(";") if pair]),
-    ] = Field([])
+    ] = Field(default=[])
     xtl: float = 0
     ytl: float = 0
     xbr: float = 0
@@ -49,7 +49,9 @@ class _Shape(Schema):
     cy: float = 0
     rx: float = 0
     ry: float = 0
-    rle: Annotated[list[NonNegativeInt], BeforeValidator(lambda text: text.split(","))] = Field([])
+    rle: Annotated[list[NonNegativeInt], BeforeValidator(lambda text: text.split(","))] = Field(
+        default=[]
+    )
     left: float = 0
     top: float = 0
     width: int = 0

@@ -117,7 +117,7 @@ def _inside(root: Path, photos: list[Path]) -> Path:
 def _doubt(survey: Survey, root: Path, photos: list[Path], has_classes: bool) -> None:
     """Name what looks like labels and was not read. Refuse if the folders are no classes either."""
     folders = _folders(root, photos)
-    if any(map(says_photos, folders)) and (labels := list(filter(says_labels, folders))):
+    if any(map(says_photos, folders)) and (labels := [n for n in folders if says_labels(n)]):
         raise UserError(
             f"{root} holds {listed(list(folders))}, but no picture in {labels[0]} is a mask of ids "
             "that is named after a photo. Name each mask like its photo, and save it as a PNG. "

@@ -36,13 +36,15 @@ class _Region(Schema):
 
     id: str = ""
     parentID: str | None = None
-    labels: list[Label] = Field([], validation_alias=AliasChoices(*(f"{s}labels" for s in _SHAPES)))
-    choices: list[Label] = Field([])
-    taxonomy: list[list[Label]] = Field([])
+    labels: list[Label] = Field(
+        default=[], validation_alias=AliasChoices(*(f"{s}labels" for s in _SHAPES))
+    )
+    choices: list[Label] = Field(default=[])
+    taxonomy: list[list[Label]] = Field(default=[])
     original_width: float | None = None
     original_height: float | None = None
-    points: list[tuple[float, float]] = Field([])
-    rle: list[int] = Field([])
+    points: list[tuple[float, float]] = Field(default=[])
+    rle: list[int] = Field(default=[])
     x: float | None = None
     y: float = 0
     width: float = 0
@@ -54,7 +56,7 @@ class _Region(Schema):
 
 class _Result(Schema, extra="allow"):
     id: str = ""
-    value: dict[str, Any] = Field({})
+    value: dict[str, Any] = Field(default={})
 
 
 class _Answer(Schema):

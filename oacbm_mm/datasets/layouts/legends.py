@@ -24,14 +24,16 @@ _NAMES = (
 _NO_NAME = ("name", "class", "classes", "class_name", "__ignore__")  # LabelMe numbers the last -1.
 _BETWEEN = r'"?\s*[,;:\t ]\s*"?'
 _RGB = r"\(?(?P<r>\d+)[,;\s]+(?P<g>\d+)[,;\s]+(?P<b>\d+)\)?"
-_NAME = r'"?(?P<name>.*?\S)"?'
+_NAME = r'(?P<quote>")?(?P<name>(?(quote)[^"]+|[^,;\t]*?[^\s,;]))"?'
+_ID = r'"?(?P<id>\d+)(\.0*)?'
+_REST = r'"?\s*([,;:\t].*)?'
 _FORMS = [
     re.compile(form)
     for form in (
-        rf"(?:\d+[,;\t]\s*)?{_NAME}{_BETWEEN}{_RGB}\"?(:.*)?[,;\s]*",
-        rf"{_RGB}[,;\s]+{_NAME}",
-        rf'"?(?P<id>\d+){_BETWEEN}{_NAME}[,;\s]*',
-        rf'{_NAME}"?\s*[,;:\t]\s*"?(?P<id>\d+)"?[,;\s]*',
+        rf"(\d+[,;\t]\s*)?{_NAME}{_BETWEEN}{_RGB}{_REST}",
+        rf"{_RGB}[,;\s]+{_NAME}{_REST}",
+        rf"{_ID}{_BETWEEN}{_NAME}\s*([,;\t].*)?",
+        rf"{_NAME}\s*[,;:\t]\s*{_ID}{_REST}",
     )
 ]
 
@@ -95,6 +97,8 @@ def _read_legend(file: Path) -> Legend:
                 return Legend(file, dict(zip(ids, names, strict=True)), numbered=True)
             colours = tuple(tuple(map(int, row.group("r", "g", "b"))) for row in rows)
             return Legend(file, dict(enumerate(names)), colours, numbered=True)
+    if file.suffix.lower() == ".csv" and any(re.search(r"[,;\t]\s*\w", line) for line in lines):
+        raise UserError(f"{file} is no list of names. Write one a line, or rows such as `1,lid`.")
     if lines and lines[0].lower() in _NO_NAME:
         lines = lines[1:]
     return Legend(file, {n: clean_name(line, str(file)) for n, line in enumerate(lines)})

@@ -123,7 +123,7 @@ class Survey:
         self, files: Sequence[Path], named: Callable[[Path], str] | None = None
     ) -> dict[Path, Path]:
         """Give each photo the label file of its own name, or else the one that `named` it."""
-        labels, strays = {}, []
+        labels, strays = dict[Path, Path](), []
         for file in files:
             photo = self.partners.of(file)
             if not photo and named and len(found := self.find_photos(named(file), file)) == 1:

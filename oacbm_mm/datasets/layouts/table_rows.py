@@ -85,7 +85,7 @@ def read_rows(file: Path, names_photo: Callable[[str], bool], guess: bool) -> li
             file,
             cells[column],
             labels(cells),
-            "" if split is None else cells[split].lower(),
+            "" if split is None else (split_named(cells[split]) or tidy(cells[split])).lower(),
             _box([cells[n] for n in corners], file),
         )
         for cells in rows

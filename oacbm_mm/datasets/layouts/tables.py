@@ -13,7 +13,7 @@ from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of
 from oacbm_mm.datasets.layouts.files import Label, Schema, parse, read_head
 from oacbm_mm.datasets.layouts.legends import Legends
-from oacbm_mm.datasets.layouts.naming import is_generic, role_of
+from oacbm_mm.datasets.layouts.naming import is_generic, role_of, split_within
 from oacbm_mm.datasets.layouts.samples import readers
 from oacbm_mm.datasets.layouts.splits import by_split
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
@@ -26,11 +26,11 @@ Entry = tuple[Path | None, list[Row]]
 
 class _Item(Schema):
     img_path: str
-    gt_label: int | list[int] = Field([])
+    gt_label: int | list[int] = Field(default=[])
 
 
 class _Metainfo(Schema):
-    classes: list[Label] = Field([])
+    classes: list[Label] = Field(default=[])
 
 
 class _DataList(Schema):
@@ -49,6 +49,7 @@ def find_tables(survey: Survey) -> Splits:
     placed = [_place(survey, row) for rows in tables.values() for row in rows if row.labels]
     if not placed:
         return {}
+    unused = [file for file in files if file not in tables and split_within(file.stem)]
     placed = _name_numbers(survey, placed + _unlisted_training(survey, placed))
     repeats = all(
         photo
@@ -61,6 +62,7 @@ def find_tables(survey: Survey) -> Splits:
         return {}
     if has_classes and not all(p and row.labels == (_folder(survey, p),) for p, row in placed):
         survey.note("The classes are not the folders (--format folders), but those of", [*tables])
+    survey.note("Not read, as they label none of the photos", unused)
     if not survey.file:
         survey.note_unlabelled(photo for photo, _ in placed if photo)
     entries = group_by(((row.split, photo or row.photo), row) for photo, row in placed)
@@ -96,8 +98,10 @@ def _rows(survey: Survey, file: Path, guess: bool) -> list[Row]:
     def names_photo(cell: str) -> bool:
         return bool(survey.find_photos(cell, file))
 
-    words = re.split(r'[\r\n,;\t|"]+|\s(?=\S+$)', read_head(file), flags=re.MULTILINE)
-    if file != survey.file and not any(names_photo(word.strip()) for word in set(words) - {""}):
+    lines = [line.strip() for line in read_head(file).splitlines() if line.strip()]
+    cells = {cell for line in lines for cell in re.split(r'\s*[,;\t|"]\s*', line) if cell}
+    cells |= {line.rsplit(maxsplit=1)[0] for line in lines}
+    if file != survey.file and not any(map(names_photo, cells)):
         return []  # A licence, say, which need not even be text.
     return read_rows(file, names_photo, guess)
 

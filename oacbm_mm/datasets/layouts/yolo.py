@@ -36,13 +36,13 @@ _Paths = Annotated[
 
 
 class _Settings(Schema):
-    names: Annotated[dict[int, Label], BeforeValidator(_by_number)] = Field({})
+    names: Annotated[dict[int, Label], BeforeValidator(_by_number)] = Field(default={})
     path: str | None = None
-    train: _Paths = Field([])
-    val: _Paths = Field([])
-    test: _Paths = Field([])
+    train: _Paths = Field(default=[])
+    val: _Paths = Field(default=[])
+    test: _Paths = Field(default=[])
     kpt_shape: tuple[int, Annotated[int, Field(ge=2, le=3)]] | None = None
-    kpt_names: dict[str, list[Label]] = Field({})
+    kpt_names: dict[str, list[Label]] = Field(default={})
 
 
 def find_yolo(survey: Survey) -> Splits:
@@ -85,7 +85,7 @@ def find_yolo(survey: Survey) -> Splits:
 
 def _find_settings(survey: Survey) -> Path | None:
     files = survey.label_files(".yaml", ".yml")
-    named = [file for file in files if re.search(r"(?m)^\W?names\s*:", read_head(file, 2**16))]
+    named = [file for file in files if re.search(r"(^|[\r\n])\W?names\s*:", read_head(file, 2**16))]
     return min(named, key=lambda file: (len(file.parts), file.stem != "data"), default=None)
 
 

@@ -431,7 +431,7 @@ table(
     "val",
     photo="{split}/a {name}",
     file="meta/{split}.txt",
-    row="a {name} {n}",
+    row="a {name} {n} \r",
     more=LISTED,
 )
 table(

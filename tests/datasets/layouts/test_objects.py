@@ -69,3 +69,13 @@ def test_labels_that_look_like_classes_are_doubted(tmp_path):
     assert "If they are classes" in read_source(file).notes[0]
     tree = ConceptTree([Row("van", "door"), Row("bus", "door")])
     assert read_source(file, tree=tree).objects == ("bus", "van")
+
+
+@pytest.mark.parametrize(("name", "parts"), [("van", {"hub"}), ("door", {"hub", "door"})])
+def test_a_file_of_instances_and_one_of_keypoints(tmp_path, name, parts):
+    van = dict(name="van", keypoints=["hub"])
+    write_coco(tmp_path, [drawn(VAN, 1, keypoints=[3, 4, 2])], [van]).rename(
+        tmp_path / "keypoints.json"
+    )
+    write_coco(tmp_path, [drawn(VANS_DOOR, 1)], [name]).rename(tmp_path / "instances.json")
+    assert objects_of(read_source(tmp_path)) == [("van", VAN, parts)]
