@@ -84,7 +84,7 @@ def check(data: Path, format: str, count: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=int, nargs="+", default=[100, 2500, 5000, 10_000])
+    parser.add_argument("--photos", type=int, nargs="+", default=[100, 5000, 10_000])
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     args, rng = parser.parse_args(), np.random.default_rng(0)
     with TemporaryDirectory() as folder:

@@ -23,7 +23,7 @@ from oacbm_mm.io.photos import subfolders
 _NO_CLASS = ("unknown", "unlabeled", "unlabelled")
 _TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
 _TABLES = (".xlsx", ".xls", ".ods", ".mat", ".parquet", ".tfrecord")
-_OVERRULE = "docs/data.md lists the formats; --format folders reads the photos without them."
+_OVERRULE = "docs/formats.md lists the formats; --format folders reads the photos without them."
 
 
 def find_folders(survey: Survey) -> Splits:

@@ -108,7 +108,7 @@ def open_layout(path: PathLike, format: str | None = None, split: str | None = N
     if format:
         raise UserError(
             f"{path} does not hold {FORMATS[format][1]}. Leave out --format to have it "
-            "recognised; docs/data.md describes each format."
+            "recognised; docs/formats.md describes each format."
         )
     raise UserError(
         f"{path} is neither a folder nor a COCO, Label Studio, CVAT or YOLO file, nor a table "
