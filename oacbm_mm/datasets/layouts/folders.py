@@ -124,7 +124,7 @@ def _doubt(survey: Survey, root: Path, photos: list[Path], has_classes: bool) ->
             "If the folders are classes, give --format folders."
         )
     if len(folders) > 1:
-        survey.note("Taken as classes, despite their names", list(filter(says_photos, folders)))
+        survey.note("Taken as classes, despite their names", [n for n in folders if says_photos(n)])
     inner = [frozenset(_folders(root / name, some)) for name, some in folders.items()]
     if len(inner) > 1 and len(set(inner)) == 1 and len(inner[0]) > 1:
         text = "Taken as classes, though all hold the same folders. For a split, give --split"
