@@ -7,16 +7,13 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any, NamedTuple
 
-from rich import progress
-from rich.console import Console
-from rich.markup import escape
-
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import replacing
 
 MAX_BYTES = 50 * 10**9
@@ -48,15 +45,15 @@ def unpack(archive: Path, folder: Path) -> None:
     """
     for leftover in list(folder.rglob(f".{'[0-9a-f]' * 32}.tmp*")):
         leftover.unlink()
-    label = escape(f"Unpacking {archive.name}")
+    entries: Iterable[_Entry]
     try:
-        with progress.open(archive, "rb", description=label, console=Console(stderr=True)) as file:
+        with archive.open("rb") as file:
             if zipfile.is_zipfile(archive):
                 # A zip lists its entries up front, so a bad one is refused before any write.
-                entries = iter(list(_checked(_zip_entries(zipfile.ZipFile(file)), archive)))
+                entries = list(_checked(_zip_entries(zipfile.ZipFile(file)), archive))
             else:
                 entries = _checked(_tar_entries(file), archive)
-            for entry in entries:
+            for entry in progress(entries, f"Unpacking {archive.name}"):
                 _write(entry, folder / entry.name)
     except _DAMAGE as error:
         cause = str(error).partition("\n")[0].rstrip(":")

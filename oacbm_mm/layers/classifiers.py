@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
-from tqdm import tqdm
+
+from oacbm_mm.io.progress import progress
 
 Setting = TypeVar("Setting")
 
@@ -57,8 +58,8 @@ def cross_validated(
         right: Fits on the photos that an (N,) mask does not hold, and marks those that it does.
     """
     every = folds(labels)
-    bar = tqdm(settings, "Cross-validating", unit=" settings", delay=3, leave=False)
-    return max(bar, key=lambda one: sum(int(right(one, held).sum()) for held in every))
+    tried = progress(settings, "Cross-validating", " settings")
+    return max(tried, key=lambda one: sum(int(right(one, held).sum()) for held in every))
 
 
 def _standard(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

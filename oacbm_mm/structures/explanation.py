@@ -227,8 +227,8 @@ class Explanation:
             )
         if not self.grounded:
             notes.append(
-                f"The {self.readout} readout is not grounded: its scores draw on the whole "
-                "photo, so a map does not show where a score came from."
+                f"The {self.readout} readout is not grounded: "
+                "a map does not show where a score came from."
             )
         if self.rule is not None and not self.rule.trained:
             notes.append(UNTRAINED)

@@ -7,6 +7,7 @@ import numpy as np
 from oacbm_mm.structures.explanation import TOP_REASONS, Explanation
 
 _MAX_DECIMALS = 8
+_LINE = 100
 
 
 def photo_summary(explanation: Explanation) -> str:
@@ -17,7 +18,7 @@ def photo_summary(explanation: Explanation) -> str:
         lines = [explanation.image, *(f"  {row}" for row in _rows(explanation, top, names))]
     else:
         lines = [*_verdict(explanation, explanation.rule.threshold), *_sum(explanation)]
-    return "\n".join([*lines, *(f"  Note: {note}" for note in explanation.notes), ""])
+    return "\n".join([*lines, *(_one_line(f"  Note: {note}") for note in explanation.notes), ""])
 
 
 def hundredths(terms: Sequence[float], total: float) -> list[int]:
@@ -32,6 +33,17 @@ def hundredths(terms: Sequence[float], total: float) -> list[int]:
     step = np.sign(missing)
     rounded[np.argsort(step * (rounded - exact), kind="stable")[: abs(missing)]] += step
     return rounded.astype(int).tolist()
+
+
+def _one_line(note: str) -> str:
+    """Cut a long note after a whole sentence or name. The report has all of it."""
+    if len(note) <= _LINE:
+        return note
+    head, start = note[: _LINE - 3], note.find(": ", len("  Note: "))
+    if (end := head.rfind(". ")) > start:
+        return head[: end + 1]
+    end = head.rfind("; " if "; " in note else ", ")
+    return f"{head[: end if end > start else head.rfind(' ')]} ..."
 
 
 def _verdict(explanation: Explanation, threshold: float | None) -> list[str]:

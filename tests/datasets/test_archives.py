@@ -105,3 +105,8 @@ def test_a_second_call_writes_only_what_a_kill_left_out(tmp_path, kind):
     unpack(archive, out)
     assert contents(out) == FILES
     assert (out / "set/é 0.bin").stat().st_ino == inode
+
+
+def test_nothing_is_shown_off_a_terminal(tmp_path, capsys):
+    unpack(pack(tmp_path, "zip", FILES), tmp_path / "out")
+    assert capsys.readouterr() == ("", "")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.errors import UserError
 from oacbm_mm.structures.explanation import DecisionRule
+from oacbm_mm.visualization.terminal import photo_summary
 
 
 def test_prediction_worked_by_hand(small):
@@ -145,3 +146,9 @@ def test_arrays_that_do_not_fit_are_refused(small):
         small(rule=DecisionRule(("a",), np.zeros((1, 4)), [0]))
     with pytest.raises(UserError, match=r"van\.jpg: scores holds NaN"):
         small(scores=np.array([0, np.nan, 0]))
+
+
+def test_the_terminal_cuts_a_long_note_after_a_name(small):
+    note = "Zero-shot: " + "; ".join(f"door: red, number {n}" for n in range(12))
+    line = photo_summary(small(extra_notes=(note,))).splitlines()[-1]
+    assert len(line) <= 100 and line.endswith("door: red, number 2 ...")
