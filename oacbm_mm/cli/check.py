@@ -1,8 +1,10 @@
 """`oacbm check`."""
 
 import argparse
+from pathlib import Path
 
 from oacbm_mm.cli._data import add_data_arguments
+from oacbm_mm.io.outputs import locked_folder
 
 HELP = "Read a data set without training: count it, name its faults, draw a contact sheet."
 
@@ -22,8 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from oacbm_mm.datasets.checks import check_data
 
-    report = check_data(
-        args.data, args.val, args.concepts, args.out, format=args.format, split=args.split
-    )
+    with locked_folder(out := Path(args.out).expanduser()):
+        report = check_data(
+            args.data, args.val, args.concepts, out, format=args.format, split=args.split
+        )
     report.print()
     return 1 if report.errors else 0

@@ -19,8 +19,11 @@ from oacbm_mm.datasets.layouts import Source, open_layout, scoring_split
 from oacbm_mm.datasets.layouts.source import Sample, collecting
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
+from oacbm_mm.io.outputs import refuse_foreign
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
+
+_SHEET = "contact_sheet.png"
 
 
 @dataclass
@@ -72,6 +75,8 @@ def check_data(
     """
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}
+    if out is not None:
+        refuse_foreign(Path(out).expanduser(), _SHEET)
     sources = _read_splits(data, val, tree, format, split, report)
     if tree is None:
         tree = default_tree(list(sources.values()))
@@ -81,7 +86,7 @@ def check_data(
     _check_classes(sources, tree, report)
     _check_copies(sound, report)
     if out is not None and any(sound.values()):
-        report.sheet = Path(out).expanduser() / "contact_sheet.png"
+        report.sheet = Path(out).expanduser() / _SHEET
         draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet)
     return report
 

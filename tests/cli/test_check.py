@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 from oacbm_mm.cli.main import main
+from oacbm_mm.io.outputs import locked_folder
 from tests.datasets.miniatures import write_photo
 
 
@@ -32,3 +33,15 @@ def test_it_says_how_it_read_the_data_and_can_be_overruled(tmp_path, capsys):
     said = capsys.readouterr().out
     assert "as class folders (--format folders), with the splits south." in said
     assert "south: 2 photos" in said
+
+
+def test_it_keeps_a_users_sheet_and_waits_for_no_other_run(tmp_path, capsys):
+    write_photo(tmp_path / "data" / "pie" / "1.jpg")
+    command = ["check", str(tmp_path / "data"), "--out", str(tmp_path)]
+    assert main(command) == main(command) == 0
+    with locked_folder(tmp_path):
+        assert main(command) == 2
+    assert "another oacbm run" in capsys.readouterr().err
+    mine = write_photo(tmp_path / "contact_sheet.png").read_bytes()
+    assert main(command) == 2
+    assert (tmp_path / "contact_sheet.png").read_bytes() == mine
