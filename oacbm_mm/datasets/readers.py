@@ -10,7 +10,7 @@ from mmpretrain.registry import DATASETS
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.base import ConceptDataset, Record
 from oacbm_mm.datasets.holdout import HoldoutConfig
-from oacbm_mm.datasets.layouts import Source, read_source
+from oacbm_mm.datasets.layouts import Source, read_source, read_unstated
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.datasets.layouts.cub70 import read_cub70
 from oacbm_mm.datasets.layouts.partseg import read_partseg
@@ -25,7 +25,8 @@ class UserDataset(ConceptDataset):
     """A folder or label file in any format that `oacbm check` reads.
 
     Args:
-        format: The format, as `--format` names it. By default it is recognised.
+        format: The format, as `--format` names it. By default it is recognised, but class
+            folders that the tree names are read as such.
     """
 
     def __init__(
@@ -46,6 +47,8 @@ class UserDataset(ConceptDataset):
         )
 
     def read_source(self, tree: ConceptTree | None) -> Source:
+        if self.format is None:
+            return read_unstated(self.root, self.split, tree)
         return read_source(self.root, self.split, tree, self.format)
 
 

@@ -1,6 +1,7 @@
 """Finding, reading and resizing photos, the same way in training and inference."""
 
 import os
+import re
 import struct
 import warnings
 from collections.abc import Iterable, Iterator
@@ -23,7 +24,12 @@ MAX_PIXELS = 100_000_000
 _SUFFIXES = ".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .gif .avif .heic .heif .hif"
 PHOTO_SUFFIXES = frozenset(_SUFFIXES.split())
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
-_SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini"})
+_LITTER = re.compile(
+    r"__macosx|thumbs\.db|desktop\.ini|\$recycle\.bin|system volume information|lost\+found"
+    r"|@(eadir|__thumb|recycle|recently-snapshot|sharebin)|#(recycle|snapshot)"
+    r"|_?thumbnails|__pycache__|work_dirs",
+    re.IGNORECASE,
+)
 
 register_heif_opener()  # It turns a photo upright as it decodes, and resets the EXIF orientation.
 
@@ -105,7 +111,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_FILES
+    """Tell whether a name is hidden, or a system's or tool's own, as Synology's `@eaDir` is."""
+    return name.startswith(".") or bool(_LITTER.fullmatch(name))
 
 
 @contextmanager

@@ -131,3 +131,11 @@ def test_find_photos_skips_strays_and_survives_a_link_loop(tmp_path):
 
 def test_resize_takes_width_then_height():
     assert resize_photo(Image.fromarray(RGB), (4, 8)).shape == (8, 4, 3)
+
+
+def test_a_file_servers_folders_are_not_entered(tmp_path):
+    for name in ("a.jpg", "@eaDir/a.jpg/SYNOPHOTO_THUMB_S.jpg", "#recycle/b.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert list(find_photos(tmp_path)) == [tmp_path / "a.jpg"]
+    assert list(find_photos(tmp_path / "#recycle")) == [tmp_path / "#recycle/b.jpg"]

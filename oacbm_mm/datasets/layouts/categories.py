@@ -102,7 +102,9 @@ def read_categories(folder: Path) -> Categories:
             f"{file} has the category ids {listed(ids, 10)}. Number them from 0 without gaps "
             "(the next id is background), or from 1 (0 is background)."
         )
-    owners = {entry.id: (entry.supercategory or "").strip() for entry in entries}
+    stated = {entry.id: (entry.supercategory or "").strip() for entry in entries}
+    first = {name_key(owner): owner for owner in reversed(stated.values())}
+    owners = {value: first[name_key(owner)] for value, owner in stated.items()}
     names = {entry.id: part_name(entry.name, owners[entry.id]) for entry in entries}
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names.values()))}
     part_of = {value: numbers[name] for value, name in names.items()}

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from oacbm_mm.concepts.names import part_owners
@@ -131,12 +132,17 @@ def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source
     objects = _add_parts(file, more[0]) if more else set()
     categories, entries = _link(file, source)
     owners = _owners(file, categories, objects)
+    is_drawn = any(e.segmentation or e.bbox or e.keypoints for e in file.annotations)
+    _refuse_fractions(file, path)
 
     def convert(image: _Image) -> AnnotatedPhoto:
         stated = image.file_name
         if image.path and len(survey.find_photos(stated, path)) > 1:
             stated = image.path if survey.find_photos(image.path, path) else stated
         photo = survey.find_photo(stated, path)
+        if not is_drawn:  # Classes alone, as iNaturalist has them.
+            tags = {categories[entry.category_id].name for entry in entries[image.id]}
+            return AnnotatedPhoto(photo, path, tags=sorted(tags))
         canvas = canvas_of(photo, image.width, image.height, path)
         where = f"{path}: an annotation of {image.file_name}"
         found = [
@@ -148,6 +154,18 @@ def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source
     bare = [image.file_name for image in file.images if image.id not in entries]
     source.note("Skipped, as they have no labels", bare)
     return read_entries(source, [i for i in file.images if i.id in entries], convert, tree)
+
+
+def _refuse_fractions(file: _File, path: Path) -> None:
+    """Refuse a file whose every polygon, or else box, lies within the first pixel."""
+    shapes = (e.segmentation or e.bbox or [] for e in file.annotations)
+    lists = (s if isinstance(s, list) else [2] for s in shapes)  # Run lengths count pixels.
+    numbers = (n for some in lists for one in some for n in np.ravel(one))
+    if (first := next(filter(None, numbers), None)) and first <= 1 and all(n <= 1 for n in numbers):
+        raise UserError(
+            f"{path} gives places as fractions of the photo, but COCO takes pixels. Multiply "
+            "them by each photo's width and height."
+        )
 
 
 def _owners(file: _File, categories: dict[str, _Category], objects: set[str]) -> dict[str, str]:

@@ -1,39 +1,47 @@
 """Class folders: `<class>/<photo>`, perhaps below or above the folders of splits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.files import read_head
+from oacbm_mm.datasets.layouts.mask_folders import has_few_colours
 from oacbm_mm.datasets.layouts.naming import (
-    is_litter,
+    mentions_masks,
     role_of,
     says_labels,
     says_photos,
     split_within,
 )
 from oacbm_mm.datasets.layouts.source import UNNAMED, Sample, Source, photo_names
+from oacbm_mm.datasets.layouts.splits import listed_splits
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import subfolders
 
-_NO_CLASS = ("unknown", "unlabeled", "unlabelled")
+_NO_CLASS = ("unknown", "unlabeled", "unlabelled", "no_label")
+_SAMPLED = 3
 _TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
 _TABLES = (".xlsx", ".xls", ".ods", ".mat", ".parquet", ".tfrecord")
 _OVERRULE = "docs/formats.md lists the formats; --format folders reads the photos without them."
 
 
 def find_folders(survey: Survey) -> Splits:
-    """Find the folder of each split's classes. Photos with no subfolder are of one object."""
+    """Find the folder of each split's classes. Photos with no subfolder are of one object.
+
+    Where splits divide each class, by lists or by folders within it, "" holds all the photos.
+    """
     if survey.file:
         return {}
     if not survey.photos:
         raise UserError(f"{survey.root} holds no photo. Give the folder of photos and labels.")
     root, photos = _skip_wrappers(survey, survey.root, survey.photos)
     splits = _splits(survey, root, photos)
+    if list(splits) == [""]:
+        splits |= _listed(survey, *splits[""])
     labelled = {name for name, pair in splits.items() if _folders(*pair)}
     if labelled:
         bare = [name for name in splits if name not in labelled and role_of(name) != "train"]
@@ -41,7 +49,7 @@ def find_folders(survey: Survey) -> Splits:
             "Splits skipped, as they have no class folders", [splits.pop(n)[0] for n in bare]
         )
     if not survey.forced:
-        _doubt(survey, *next(iter(splits.values())), has_classes=bool(labelled))
+        _doubt(survey, *next(iter(splits.values())), bool(labelled), splits.keys())
     return {name: partial(_read, survey.path, *pair) for name, pair in splits.items()}
 
 
@@ -54,7 +62,7 @@ def _read(path: Path, root: Path, photos: list[Path], tree: ConceptTree | None) 
         source.objects, source.samples = (UNNAMED,), [Sample(*pair, UNNAMED) for pair in pairs]
         return source
     source.note("Skipped, as they are in no class folder", loose)
-    source.objects = tuple(folder.name for folder in subfolders(root) if not is_litter(folder.name))
+    source.objects = tuple(folder.name for folder in subfolders(root))
     source.samples = [Sample(n, photo, n.partition("/")[0]) for n, photo in pairs if "/" in n]
     return source
 
@@ -99,10 +107,21 @@ def _splits(survey: Survey, root: Path, photos: list[Path]) -> dict[str, tuple[P
     ):
         pairs = [(name, p) for some in inner.values() for name in some for p in some[name]]
         survey.note("Skipped, as they are in no split", sorted({*photos} - {p for _, p in pairs}))
-        return {name: (root, some) for name, some in group_by(pairs).items()}
+        return {name: (root, some) for name, some in {"": photos, **group_by(pairs)}.items()}
     if len(splits) > 1:
         survey.note("Taken as classes, though named like splits", splits)
     return {"": (_inside(root, photos), photos)}
+
+
+def _listed(survey: Survey, root: Path, photos: list[Path]) -> dict[str, tuple[Path, list[Path]]]:
+    """Take splits from lists such as Food-101's, unless they overlap as folds do."""
+    groups = listed_splits(survey, photos)
+    covered = set().union(*groups.values())
+    divides = len(groups) > 1 and sum(map(len, groups.values())) == len(covered)
+    if survey.split not in groups and not (divides and "train" in map(role_of, groups)):
+        return {}
+    survey.note("In no list of a split", sorted({*photos} - covered))
+    return {name: (root, some) for name, some in groups.items()}
 
 
 def _inside(root: Path, photos: list[Path]) -> Path:
@@ -114,28 +133,48 @@ def _inside(root: Path, photos: list[Path]) -> Path:
     return root
 
 
-def _doubt(survey: Survey, root: Path, photos: list[Path], has_classes: bool) -> None:
+def _doubt(
+    survey: Survey, root: Path, photos: list[Path], has_classes: bool, splits: Collection[str]
+) -> None:
     """Name what looks like labels and was not read. Refuse if the folders are no classes either."""
     folders = _folders(root, photos)
-    if any(map(says_photos, folders)) and (labels := [n for n in folders if says_labels(n)]):
-        raise UserError(
-            f"{root} holds {listed(list(folders))}, but no picture in {labels[0]} is a mask of ids "
-            "that is named after a photo. Name each mask like its photo, and save it as a PNG. "
-            "If the folders are classes, give --format folders."
-        )
+    flat = _refuse_masks(root, folders)
+    survey.note("Taken as classes, though they look like masks. Name those like the photos", flat)
+    for name, some in list(folders.items())[:_SAMPLED]:
+        _refuse_masks(root / name, _folders(root / name, some))
     if len(folders) > 1:
-        survey.note("Taken as classes, despite their names", [n for n in folders if says_photos(n)])
+        odd = [name for name in folders if says_photos(name) or name in _NO_CLASS]
+        survey.note("Taken as classes, despite their names", odd)
     inner = [frozenset(_folders(root / name, some)) for name, some in folders.items()]
     if len(inner) > 1 and len(set(inner)) == 1 and len(inner[0]) > 1:
         text = "Taken as classes, though all hold the same folders. For a split, give --split"
         survey.note(text, list(folders))
-    unread = _unread(survey)
+    unread = [file for file in _unread(survey) if not ("" in splits and file.stem in splits)]
     if unread and not (has_classes and len(folders) > 1):
         raise UserError(
             f"{survey.root} has no class folders, and labels that fit no format: {listed(unread)}. "
             f"{_OVERRULE}"
         )
     survey.note("The classes are the folders. These files were not read as labels", unread)
+
+
+def _refuse_masks(root: Path, folders: dict[str, list[Path]]) -> list[str]:
+    """Refuse a folder that is surely one of masks. List those that only look so."""
+    flat = [name for name, some in folders.items() if _are_flat(some[:_SAMPLED])]
+    flat = flat if len(flat) < len(folders) else []
+    beside_photos = any(map(says_photos, folders))
+    labels = [name for name in flat if beside_photos or mentions_masks(name)]
+    if labels := labels or [name for name in folders if beside_photos and says_labels(name)]:
+        raise UserError(
+            f"{root} holds {listed(list(folders))}, but no picture in {labels[0]} is a mask of ids "
+            "that is named after a photo. Name each mask like its photo, and save it as a PNG. "
+            "If the folders are classes, give --format folders."
+        )
+    return flat
+
+
+def _are_flat(files: list[Path]) -> bool:
+    return all(map(has_few_colours, files)) and any(has_few_colours(file, 2) for file in files)
 
 
 def _unread(survey: Survey) -> list[Path]:

@@ -21,7 +21,8 @@ _NAMES = (
     r".*\.(names|labels)",
     r"labels\.txt",
 )
-_NO_NAME = ("name", "class", "classes", "class_name", "__ignore__")  # LabelMe numbers the last -1.
+_NO_NAME = ("class", "classes", "class_name", "__ignore__")  # LabelMe numbers the last -1.
+_WORDS = re.compile(r"[\s,;:]")
 _BETWEEN = r'"?\s*[,;:\t ]\s*"?'
 _RGB = r"\(?(?P<r>\d+)[,;\s]+(?P<g>\d+)[,;\s]+(?P<b>\d+)\)?"
 _NAME = r'(?P<quote>")?(?P<name>(?(quote)[^"]+|[^,;\t]*?[^\s,;]))"?'
@@ -86,19 +87,24 @@ def _read_legend(file: Path) -> Legend:
             raise UserError(f'{file} is no list of names. Write it as {{"0": "background", ...}}.')
     else:
         lines = [line for _, line in read_lines(file) if line.strip(",;\t") and line[0] != "#"]
+    is_csv = file.suffix.lower() == ".csv"
     for form in _FORMS:
         matches = list(dropwhile(lambda match: not match, map(form.fullmatch, lines)))
         rows = [match for match in matches if match]
-        has_header = file.suffix.lower() == ".csv" or len(lines) - len(rows) < min(len(rows), 2)
+        titles = lines[: len(lines) - len(rows)]
+        has_header = is_csv or (len(titles) < min(len(rows), 2) and all(map(_WORDS.search, titles)))
         if rows and len(rows) == len(matches) and has_header:
             names = [clean_name(row["name"], str(file)) for row in rows]
             if "id" in form.groupindex:
                 ids = [int(row["id"]) for row in rows]
+                counts = 0 in ids or sorted(ids) == list(range(1, len(ids) + 1))
+                if not counts and not re.search("[,;:\t]", rows[0][0]):
+                    break  # Names that begin with a number, as coins' do.
                 return Legend(file, dict(zip(ids, names, strict=True)), numbered=True)
             colours = tuple(tuple(map(int, row.group("r", "g", "b"))) for row in rows)
             return Legend(file, dict(enumerate(names)), colours, numbered=True)
-    if file.suffix.lower() == ".csv" and any(re.search(r"[,;\t]\s*\w", line) for line in lines):
+    if is_csv and any(re.search(r"[,;\t]\s*\w", line) for line in lines):
         raise UserError(f"{file} is no list of names. Write one a line, or rows such as `1,lid`.")
-    if lines and lines[0].lower() in _NO_NAME:
+    if lines and lines[0].lower() in (_NO_NAME + ("name",) * is_csv):
         lines = lines[1:]
     return Legend(file, {n: clean_name(line, str(file)) for n, line in enumerate(lines)})

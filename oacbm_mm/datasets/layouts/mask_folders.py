@@ -22,6 +22,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import open_image
 
 _LOSSY = (".jpg", ".jpeg", ".jfif", ".heic", ".heif", ".avif")
+_MOST_COLOURS = 32
 
 
 def find_masks(survey: Survey) -> Splits:
@@ -101,12 +102,21 @@ def _mask_files(survey: Survey) -> list[Path]:
 
 
 def _is_mask_of(file: Path, others: Sequence[Path]) -> bool:
-    """Tell whether a file that is not called a mask is one: grey, beside a photo of its size."""
+    """Tell whether a file that is not called a mask is one: flat, beside a photo of its size."""
     if others == [file]:
         return False
     flat, mode, size = _look(file)
     twins = (_look(other) for other in others if other != file)
-    return flat and mode not in ("RGB", "RGBA") and (False, "RGB", size) in twins
+    plain = flat and (mode not in ("RGB", "RGBA") or has_few_colours(file))
+    return plain and (False, "RGB", size) in twins
+
+
+def has_few_colours(file: Path, least: int = 1) -> bool:
+    """Tell whether a picture has so few colours that it is no photo, and `least` or more."""
+    if file.suffix.lower() not in _LOSSY:
+        with suppress(UserError), open_image(file) as image:
+            return len(image.convert("RGB").getcolors(_MOST_COLOURS) or ()) >= least
+    return False
 
 
 def _look(file: Path) -> tuple[bool, str, tuple[int, int]]:

@@ -1,5 +1,6 @@
 """What the values of masks mean. All splits' masks decide that together, so that they agree."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,9 +83,7 @@ def _table(legend: Legend | None, maps: Sequence[IdMap], masks: Masks) -> NDArra
     white = 65535 if max(values) > 255 else 255
     names = _names(legend, values - {white}, masks) if legend else {}
     parts = [name for name in names.values() if name_key(name) not in _SPECIAL]
-    smooth = any(
-        len(ids.counts) > 64 or ids.file.suffix.lower() in (".jpg", ".jpeg") for ids in maps
-    )
+    smooth = _are_smooth(maps, white)
     if (values == {0, white} or smooth) and len(parts) < 2 and white not in names:
         if smooth:
             masks.notes.append("The masks have soft edges, and were read as black and white.")
@@ -112,6 +111,22 @@ def _table(legend: Legend | None, maps: Sequence[IdMap], masks: Masks) -> NDArra
         if value <= white:
             table[value] = masks.number(name)
     return table
+
+
+def _are_smooth(maps: Sequence[IdMap], white: int) -> bool:
+    """Tell whether the masks are black and white, with shades from resizing or JPEG."""
+    pixels: Counter[int] = Counter()
+    for ids in maps:
+        pixels.update(ids.counts)
+    jpegs = [ids.file for ids in maps if ids.file.suffix.lower() in (".jpg", ".jpeg")]
+    if max(pixels) <= white // 2:
+        if jpegs:
+            raise UserError(f"{jpegs[0]} holds ids, which JPEG blurs. Export the masks as PNG.")
+        return False
+    shades = [value for value in pixels if 0 < value < white]
+    edges = len(shades) > 8 and max(shades) > white // 2
+    edges = edges and sum(pixels[value] for value in shades) < pixels[white]
+    return bool(jpegs) or edges or any(len(ids.counts) > 64 for ids in maps)
 
 
 def _names(legend: Legend, values: set[int], masks: Masks) -> dict[int, str]:

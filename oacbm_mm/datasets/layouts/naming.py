@@ -12,17 +12,13 @@ _MASK = (
 )
 # Pictures that are made from masks, or tell instances apart.
 _DERIVED = "visuali[sz]ations?|viz|vis|overlays?|previews?|objects?|instances?|colou?r"
-_FILLER = "dir|class|data|dataset|set|split|aug|ids|trainids|maps?|parts?|obj|xmls?|jsons?|txt"
+_FILLER = "dir|class|data|dataset|set|split|aug|ids|trainids|maps?|parts?|obj|xmls?|jsons?|txt|list"
 _WORD = f"(?:{_PHOTO}|{_MASK}|{_DERIVED}|{_FILLER})"
 _SPLIT = "train(?:ing|val)?|val(?:id|idation)?|dev|eval(?:uation)?|test(?:ing)?"
 _SPLIT_NAME = re.compile(rf"(?:{_WORD}|\d)*({_SPLIT})(?:{_WORD}|dev|\d)*", re.IGNORECASE)
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT})(?:set)?(?![a-z])", re.IGNORECASE)
-_AFFIXES = re.compile(rf"^(?:{_WORD}(?:[\W_]+|(?=\d)|$))+|(?:(?:[\W_]+|(?<=\d))(?:{_WORD}+|l))+$")
-_LITTER = re.compile(
-    r"@(eadir|__thumb|recycle|recently-snapshot|sharebin)|#(recycle|snapshot)|\$recycle\.bin"
-    r"|system volume information|lost\+found|_?thumbnails|__pycache__|work_dirs",
-    re.IGNORECASE,
-)
+_GAP = r"[\s._-]+"
+_AFFIXES = re.compile(rf"^(?:{_WORD}(?:{_GAP}|(?=\d)|$))+|(?:(?:{_GAP}|(?<=\d))(?:{_WORD}+|l))+$")
 
 
 def split_named(name: str) -> str:
@@ -64,14 +60,14 @@ def says_labels(name: str) -> bool:
     return bool(plain and re.search(_MASK, name.lower()))
 
 
+def mentions_masks(name: str) -> bool:
+    """Tell whether a word for masks is in a name that may be any other, as in `car_masks`."""
+    return bool(re.search("mask|annot|label|segment|ground.?truth", name.lower()))
+
+
 @lru_cache(maxsize=4096)
 def says_derived(name: str) -> bool:
     return is_generic(name) and bool(re.search(_DERIVED, name.lower()))
-
-
-def is_litter(name: str) -> bool:
-    """Tell whether a folder is a file server's or a tool's own, such as Synology's thumbnails."""
-    return bool(_LITTER.fullmatch(name))
 
 
 def cut_affixes(stem: str) -> tuple[str, str]:

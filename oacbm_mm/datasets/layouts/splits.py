@@ -34,11 +34,17 @@ def by_split(
 def photos_by_split(survey: Survey, photos: Collection[Path]) -> dict[str, list[Path]]:
     """Group photos by their split folders, or else by the folder of lists that fits them best."""
     groups = by_split(survey, ((survey.split_of(photo), photo) for photo in photos))
-    if "" not in groups:
+    if "" not in groups or not (listed := listed_splits(survey, photos)):
         return groups
+    survey.note("Skipped, as they are in no split", sorted({*photos}.difference(*listed.values())))
+    return listed
+
+
+def listed_splits(survey: Survey, photos: Collection[Path]) -> dict[str, list[Path]]:
+    """Group photos by the folder of lists that fits them best, if there is any."""
     texts = [file for file in survey.files if file.suffix == ".txt"]
     lists = group_by((f.parent, f) for f in texts if split_named(f.stem) or f.stem == survey.split)
-    index, best = PhotoIndex(photos if lists else ()), (0, 0)
+    index, best, groups = PhotoIndex(photos if lists else ()), (0, 0), {}
     for files in lists.values():
         has_train = any(file.stem == "train" for file in files)
         found = {
@@ -50,9 +56,6 @@ def photos_by_split(survey: Survey, photos: Collection[Path]) -> dict[str, list[
         if (fit := (hits.count(True), -hits.count(False))) > best:
             best = fit
             groups = {s: sorted(set(filter(None, some))) for s, some in found.items() if any(some)}
-    survey.note(
-        "Skipped, as they are in no split", sorted(set(photos).difference(*groups.values()))
-    )
     return groups
 
 

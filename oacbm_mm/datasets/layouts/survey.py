@@ -43,9 +43,7 @@ class Survey:
 
     @cached_property
     def files(self) -> list[Path]:
-        depth = len(self.root.parts)
-        files = find_files(self.root, [""])
-        return [file for file in files if not any(map(naming.is_litter, file.parts[depth:-1]))]
+        return list(find_files(self.root, [""]))
 
     @cached_property
     def photos(self) -> list[Path]:
@@ -155,7 +153,8 @@ class Survey:
             return {}
         classes = {file: names[shared] for file, names in zip(files, folders, strict=True)}
         names = sorted(set(classes.values()))
-        if len(names) == len(files) > 20:  # A folder for each photo.
+        # A folder for each photo, as `labelme_export_json` makes them.
+        if len(names) == len(files) > 20 or all(name.endswith("_json") for name in names):
             return {}
         self.note("The subfolders are taken as classes", names)
         return classes

@@ -29,7 +29,11 @@ _LABELS = (
 )
 # JSON, a row of numbers, or a mask's file.
 _NO_CLASS = re.compile(r"\[?\{|\[?[\d.]+([ ,]+[\d.]+){2}|.*\.png$")
-_BOX = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
+_CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
+_SIDES = (("bboxx", "bboxy", "bboxwidth", "bboxheight"),)
+# How R, pandas and Excel write an empty cell.
+_MISSING = ("NA", "nan", "NaN", "N/A", "#N/A", "NULL")
+_NUMBER = re.compile(r"-?[\d.]+")
 
 Cells = list[str]
 
@@ -61,11 +65,14 @@ def read_rows(file: Path, names_photo: Callable[[str], bool], guess: bool) -> li
     tried = [_split(lines[:_SAMPLED], separator, file) for separator in _SEPARATORS]
     fits = [_photo_column(rows, names_photo) for rows in tried]
     best = max(range(len(fits)), key=lambda n: fits[n][0])
-    if not fits[best][0]:
+    # Between spaces the label comes last. Words before a photo are the start of its path.
+    if not fits[best][0] or (_SEPARATORS[best] == " " and fits[best][1]):
         return []
     column, rows = fits[best][1], _split(lines, _SEPARATORS[best], file)
     rows = [cells for cells in rows if any(cells)]
     header, rows = _cut_header(rows, column, names_photo)
+    if not header and not column and all(map(_is_bare_box, rows)):
+        header = ["file", *_CORNERS[0], "label"]
     width = max(map(len, [header, *rows]))
     headings, rows = (
         [*map(_key, header), *[""] * width],
@@ -76,7 +83,7 @@ def read_rows(file: Path, names_photo: Callable[[str], bool], guess: bool) -> li
     ]
     others = [n for n in range(width) if n != column and any(cells[n] for cells in rows)]
     split = next((n for n in others if _is_split(headings[n], [cells[n] for cells in rows])), None)
-    corners = next(([headings.index(h) for h in box] for box in _BOX if {*box} <= {*headings}), [])
+    box = next((box for box in _CORNERS + _SIDES if {*box} <= {*headings}), ())
     labels = _labeller(file, header, [n for n in others if n != split], rows, guess)
     if labels is None:
         return []
@@ -85,15 +92,15 @@ def read_rows(file: Path, names_photo: Callable[[str], bool], guess: bool) -> li
             file,
             cells[column],
             labels(cells),
-            "" if split is None else (split_named(cells[split]) or tidy(cells[split])).lower(),
-            _box([cells[n] for n in corners], file),
+            "" if split is None else _split_name(headings[split], cells[split]),
+            _box([cells[headings.index(name)] for name in box], box in _SIDES, file),
         )
         for cells in rows
     ]
 
 
 def _split(lines: Sequence[str], separator: str, file: Path) -> list[Cells]:
-    if separator == " ":  # A path may hold spaces, and the label comes last.
+    if separator == " ":
         return [line.strip().rsplit(maxsplit=1) for line in lines]
     try:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -161,17 +168,42 @@ def _labeller(
             f"{file} gives photos values that are no classes, such as {odd[0][:40]!r}. Head a "
             "column of classes `label`, or export shapes and masks in another format."
         )
-    return lambda cells: tuple(filter(None, [tidy(cells[column])]))
+    return lambda cells: _labels(tidy(cells[column]))
+
+
+def _labels(cell: str) -> tuple[str, ...]:
+    """Read a cell's labels: none, one, or a list as Python or JSON writes it.
+
+    >>> _labels("['lid']"), _labels("2.0"), _labels("NA")
+    (('lid',), ('2',), ())
+    """
+    inside = cell[1:-1].split(",") if re.fullmatch(r"\[([\"'].*[\"']|[\d, ]*)\]", cell) else None
+    names = [cell] if inside is None else [name.strip(" \"'") for name in inside]
+    return tuple(re.sub(r"^(-?\d+)\.0$", r"\1", n) for n in names if n and n not in _MISSING)
+
+
+def _is_bare_box(cells: Cells) -> bool:
+    """Tell whether a row is RetinaNet's: photo, four corners, class, or the photo alone."""
+    return len(cells) == 6 and (all(map(_NUMBER.fullmatch, cells[1:5])) or not any(cells[1:]))
+
+
+def _split_name(heading: str, cell: str) -> str:
+    if heading == "isvalid":  # fastai's
+        return "valid" if cell.lower() in ("true", "1") else "train"
+    return (split_named(cell) or tidy(cell)).lower()
 
 
 def _is_split(heading: str, cells: Sequence[str]) -> bool:
-    return heading in ("split", "subset") or (
+    return heading in ("split", "subset", "isvalid") or (
         not _rank(heading) and all(split_named(cell) for cell in set(cells) if cell)
     )
 
 
-def _box(cells: Cells, file: Path) -> Box | None:
-    return parse(_Box, {"box": cells}, file, "as a table of boxes").box if any(cells) else None
+def _box(cells: Cells, has_sides: bool, file: Path) -> Box | None:
+    if not any(cells):
+        return None
+    x0, y0, x1, y1 = parse(_Box, {"box": cells}, file, "as a table of boxes").box
+    return (x0, y0, x0 + x1, y0 + y1) if has_sides else (x0, y0, x1, y1)
 
 
 def _rank(heading: str) -> int:

@@ -42,8 +42,10 @@ def find_tables(survey: Survey) -> Splits:
     """Read every table that labels photos, unless it only repeats their class folders."""
     files = _candidates(survey)
     has_classes = len({_folder(survey, photo) for photo in survey.photos if files} - {""}) > 1
-    guess = survey.forced or survey.file is not None or not has_classes
+    guess = survey.file is not None or not has_classes
     tables = {file: rows for file in files if (rows := _rows(survey, file, guess))}
+    if survey.forced and not tables:
+        tables = {file: rows for file in files if (rows := _rows(survey, file, True))}
     if any(map(survey.split_of_labels, tables)):  # Beside these, another holds all or a guess.
         tables = {file: rows for file, rows in tables.items() if survey.split_of_labels(file)}
     placed = [_place(survey, row) for rows in tables.values() for row in rows if row.labels]
@@ -172,4 +174,8 @@ def _convert(survey: Survey, entry: Entry) -> AnnotatedPhoto:
     boxes = [Annotation(row.labels[0], box=row.box) for row in rows if row.box and row.labels]
     tags = {name_key(label): label for row in rows if not row.box for label in row.labels}
     canvas = canvas_of(photo, None, None, rows[0].file) if boxes else None
+    for ann in boxes:
+        if canvas and ann.box and max(ann.box) <= 1:  # Fractions, as Open Images has them.
+            x0, y0, x1, y1 = ann.box
+            ann.box = (x0 * canvas[0], y0 * canvas[1], x1 * canvas[0], y1 * canvas[1])
     return AnnotatedPhoto(photo, rows[0].file, canvas, boxes, tags=list(tags.values()))

@@ -14,6 +14,8 @@ from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+
 
 class _Size(Schema):
     width: float | None = None
@@ -59,13 +61,15 @@ def _annotations(element: Element, group: str, canvas: Size, file: Path) -> Iter
     parts = element.findall("part")
     for one in (element, *parts):
         outline = [n.text for n in one.iterfind("polygon//*") if re.fullmatch(r"[xy]\d*", n.tag)]
-        values = _texts(one) | _texts(one.find("bndbox")) | {"polygon": outline}
+        unboxed = dict.fromkeys(_SIDES if outline else (), 0)  # LabelMe's XML has only polygons.
+        values = unboxed | _texts(one) | _texts(one.find("bndbox")) | {"polygon": outline}
         for attribute in one.iterfind("attributes/attribute[name='rotation']"):
             values["rotation"] = attribute.findtext("value")
         shape = parse(_Object, values, file, "Pascal VOC XML")
         ann = Annotation(shape.name, is_object=one is element and bool(parts))
         ann.group = group if parts else ""
-        ann.set_box(turned_box((shape.xmin, shape.ymin, shape.xmax, shape.ymax), shape.rotation))
+        if any(box := (shape.xmin, shape.ymin, shape.xmax, shape.ymax)):
+            ann.set_box(turned_box(box, shape.rotation))
         corners = list(zip(shape.polygon[::2], shape.polygon[1::2], strict=False))
         ann.add_polygon(corners, canvas, str(file))
         yield ann

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from oacbm_mm.concepts.text import read_text
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation
@@ -39,7 +39,7 @@ class _Settings(Schema):
     names: Annotated[dict[int, Label], BeforeValidator(_by_number)] = Field(default={})
     path: str | None = None
     train: _Paths = Field(default=[])
-    val: _Paths = Field(default=[])
+    val: _Paths = Field([], validation_alias=AliasChoices("val", "valid", "validation"))
     test: _Paths = Field(default=[])
     kpt_shape: tuple[int, Annotated[int, Field(ge=2, le=3)]] | None = None
     kpt_names: dict[str, list[Label]] = Field(default={})

@@ -8,6 +8,7 @@ from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.layouts import read_source
+from oacbm_mm.datasets.layouts.categories import read_categories
 from oacbm_mm.errors import UserError
 from tests.datasets.miniatures import (
     FURNITURE,
@@ -135,3 +136,12 @@ def test_a_tree_must_have_every_labelled_part_and_class(tmp_path):
     assert "has the class 'bench'" in error
     unused = [*FURNITURE.rows[:-2], replace(FURNITURE.rows[-1], split="unused")]
     assert Alignment(source, ConceptTree(unused)).errors == []
+
+
+def test_a_super_category_has_one_spelling(tmp_path):
+    entries = [
+        dict(id=1, name="door", supercategory="VAN"),
+        dict(id=2, name="roof", supercategory="van"),
+    ]
+    (tmp_path / "train.json").write_text(json.dumps(dict(categories=entries)))
+    assert read_categories(tmp_path).table("van", [])[1:3].tolist() == [0, 1]
