@@ -43,7 +43,7 @@ def _add_draft_arguments(parser: argparse.ArgumentParser) -> None:
     add("--phrases", metavar="FILE", help="a concept list to split into parts and attributes")
     add("--imagenet", action="store_true", help="the 1,000 ImageNet classes")
     add = parser.add_argument
-    add("--coco", type=Path, metavar="JSON", help="take the parts that this data set labels")
+    add("--coco", type=Path, metavar="DATA", help="take the parts that it labels, in any format")
     add("--out", type=Path, required=True, help="the .csv, .yaml or .json file to write")
     add("--force", action="store_true", help="replace that file if it exists")
     add("--template", action="store_true", help="ask no model, and write a file to fill in")
@@ -179,12 +179,13 @@ def _options(args: argparse.Namespace, subjects: Sequence["Subject"]) -> dict[st
 
 def _subjects(args: argparse.Namespace) -> tuple[list["Subject"], list[tuple[str, str]]]:
     from oacbm_mm.concepts.draft import sources
-    from oacbm_mm.concepts.draft.labelled import with_labelled_parts
+    from oacbm_mm.concepts.draft.labelled import with_labelled_parts, with_parts
+    from oacbm_mm.datasets.vocabulary import class_names, labelled_parts
 
     if args.names:
         subjects = sources.from_names_file(args.names)
     elif args.folders:
-        subjects = sources.from_folders(args.folders)
+        subjects = sources.from_folders(class_names(args.folders), args.folders)
     elif args.tree:
         subjects = sources.from_tree(tree := read_tree(args.tree))
         if tree.parts == (WHOLE,):
@@ -195,7 +196,11 @@ def _subjects(args: argparse.Namespace) -> tuple[list["Subject"], list[tuple[str
         subjects = sources.from_words(args.objects or [])
     else:
         raise UserError("Name the objects: --objects, --names, --folders, --tree or --imagenet.")
-    return with_labelled_parts(subjects, args.coco) if args.coco else (subjects, [])
+    if not args.coco:
+        return subjects, []
+    if args.coco.is_dir() or args.coco.suffix.lower() in (".xml", ".yaml", ".yml", ".csv"):
+        return with_parts(subjects, labelled_parts(args.coco), args.coco)
+    return with_labelled_parts(subjects, args.coco)  # It needs no photos, nor even annotations.
 
 
 def _list_left_over(pairs: Sequence[tuple[str, str]]) -> int:

@@ -121,11 +121,15 @@ class Plan:
 
 
 def can_calibrate(plan: Plan, options: Options) -> bool:
-    """False for a huge tree, or if the options say not to or set a stage that a probe replaces."""
+    """False for a huge or unowned tree, or if the options refuse it or set a probe's stage."""
     pairs = (option.partition("=")[::2] for option in options or ())
     changes = options if isinstance(options, Mapping) else dict(pairs)
     refused = str(changes.get("model.calibrate", True)).lower() in ("false", "0", "none")
-    if refused or len(plan.tree.concepts) > MAX_CONCEPTS:
+    # Calibration learns from what classes own, which a bare list of phrases does not say.
+    described = ~plan.tree.is_part_only
+    owned = plan.tree.ownership[:, described].any()
+    unowned = plan.kind == "class labels" and described.any() and not owned
+    if refused or unowned or len(plan.tree.concepts) > MAX_CONCEPTS:
         return False
     stages = tuple(f"model.grounder.{stage}" for stage in ("neck", "mask_head", "adapter"))
     return plan.base != _PROBES or not any(key.startswith(stages) for key in changes)

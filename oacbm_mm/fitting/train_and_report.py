@@ -53,6 +53,12 @@ def began_uncalibrated(out: Path) -> bool:
     return bool(results_in(out)) and run_dir.recorded_inputs(out).get("model.calibrate") != "True"
 
 
+def began_without_format(out: Path) -> bool:
+    """Whether `out` holds a run whose config names no format, as none of the first release does."""
+    keys = run_dir.recorded_inputs(out)
+    return bool(results_in(out)) and "test_dataloader.dataset.format" not in keys
+
+
 def start_run(
     out: Path,
     settings: Settings,

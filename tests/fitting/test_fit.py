@@ -12,7 +12,7 @@ from oacbm_mm.concepts.draft import pipeline
 from oacbm_mm.engine import ProgressBarHook, runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting import fit as fitting
-from oacbm_mm.fitting import train_and_report
+from oacbm_mm.fitting import inputs, train_and_report
 from oacbm_mm.fitting.fit import fit
 from oacbm_mm.models.backbones.tower import PretrainedTower
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
@@ -287,3 +287,37 @@ def test_format_and_split_reach_the_config(tmp_path, monkeypatch):
     tree = ConceptTree(Row(name, "crust") for name in ("apple pie", "waffles"))
     with pytest.raises(UserError, match=r"'split': 'south'.*'format': 'folders'"):
         fit(tmp_path / "food", tmp_path / "out", tree, format="folders", split="south")
+    for split in ("train", "test"):
+        write_folders(tmp_path / "inner", [f"{name}/{split}" for name in tree.objects])
+    with pytest.raises(UserError, match=r"'split': 'all'.*'format': 'folders'"):
+        fit(tmp_path / "inner", tmp_path / "out", tree, split="all")
+
+
+def test_a_list_of_phrases_takes_its_classes_from_the_data(tmp_path, alone, capsys):
+    data, out, phrases = write_folders(tmp_path / "food"), tmp_path / "out", tmp_path / "list.txt"
+    phrases.write_text("a brown crust\nsquare pockets\n")
+    assert "accuracy/top1" in fit(data, out, phrases, epochs=1, size=64, options=alone)
+    assert "warning" not in capsys.readouterr().out
+    assert read_tree(out / "concepts.csv").objects == ("apple pie", "waffles")
+
+
+def test_a_draft_with_a_skipped_step_is_kept_and_reported(tmp_path, monkeypatch):
+    def draft(names, llm, ids, skipped):
+        skipped.append("grouping the crusts")
+        return ConceptTree(Row(name, "crust", "brown") for name in names)
+
+    monkeypatch.setattr(inputs, "draft_tree", draft)
+    with pytest.raises(UserError, match=r"skipped steps.*grouping the crusts"):
+        fit(write_folders(tmp_path / "food"), tmp_path / "out", llm=Scripted())
+    assert read_tree(tmp_path / "out" / "concepts.csv").parts == ("crust",)
+
+
+def test_a_run_that_names_no_format_keeps_its_class_folders(tmp_path, alone, monkeypatch):
+    data, out = write_folders(tmp_path / "food"), tmp_path / "out"
+    tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
+    with monkeypatch.context() as first_release:
+        first_release.setattr(fitting, "began_without_format", lambda out: True)
+        metrics = fit(data, out, tree, size=64, options=alone)
+    assert "format" not in runs.load_config(out / "config.py").train_dataloader.dataset
+    (data / "waffles" / "0.txt").write_text("0 0.5 0.5 0.2 0.2")
+    assert fit(data, out, size=64, options=alone) == metrics

@@ -18,6 +18,7 @@ _NAMES = (
 _IDS = ("synset", "wnid", "id", "class id", "label id", "category id", "index", "idx")
 _NOT_CUB = r"(?!\s*\d{3}\.)"  # In CUB's "1 001.Auk", the folder's name is the id.
 _NUMBERED = re.compile(rf"([0-9]{{1,9}})[.):]?{_NOT_CUB}\s+(.+)")
+_NUMBER_LAST = re.compile(r'"?(?P<name>.+?)"?[\s,;:|]+(?P<id>[0-9]{1,9})')
 _NUMBERED_ROW = re.compile(rf'"?[0-9]+"? *([,;|\t]){_NOT_CUB}.*')
 
 
@@ -35,9 +36,18 @@ def parse_class_list(text: str, source: str, is_csv: bool) -> Iterable[RawRow]:
     if header := _find_header(text, lines):
         rows = read_rows(text, source, header, _columns(header, source))
         return [(where, cells) for where, cells in rows if any(cells.values())]
+    if numbered := _numbered_behind(lines):
+        return [(f"{source}, line {n}", cells) for n, cells in numbered.items()]
     if has_cells(lines.values()) and not all(re.match(r"n?\d", line) for line in lines.values()):
         raise UserError(f"{source} is a table with no 'name' column. Head the classes with it.")
     return [(f"{source}, line {n}", cells) for n, cells in _from_lines(lines, is_csv).items()]
+
+
+def _numbered_behind(lines: dict[int, str]) -> dict[int, dict[str, str]]:
+    """Read lines such as `bus 0` and `van,1`, if the numbers count from 0 and the names differ."""
+    rows = {n: m.groupdict() for n, line in lines.items() if (m := _NUMBER_LAST.fullmatch(line))}
+    counts = [int(row["id"]) for row in rows.values()] == list(range(len(lines)))
+    return rows if counts and len({row["name"] for row in rows.values()}) > 1 else {}
 
 
 def _key(heading: str) -> str:

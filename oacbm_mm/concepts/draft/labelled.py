@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Annotated
 
@@ -55,6 +55,16 @@ def with_labelled_parts(
     """
     coco = _read(path)
     owner_of, groups = _owners(coco, path)
+    return with_parts(subjects, groups, path, _owners_by_photo(coco, owner_of))
+
+
+def with_parts(
+    subjects: Sequence[Subject],
+    groups: Mapping[str, tuple[str, ...]],
+    path: Path,
+    aliases: Mapping[str, str] | None = None,
+) -> tuple[list[Subject], list[tuple[str, str]]]:
+    """Hand out each owner's parts, as `with_labelled_parts` says. `aliases` also name owners."""
     if not subjects:
         if "" in groups:
             raise UserError(
@@ -62,7 +72,7 @@ def with_labelled_parts(
                 "Name the object too, as in --objects car."
             )
         return [Subject(owner, parts=parts) for owner, parts in groups.items()], []
-    by_name = {**_owners_by_photo(coco, owner_of), **{name_key(owner): owner for owner in groups}}
+    by_name = {**(aliases or {}), **{name_key(owner): owner for owner in groups}}
     default = next(iter(groups)) if len(groups) == 1 else ""
     result, taken = [], set()
     for subject in subjects:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from oacbm_mm.errors import UserError
 
-from ..names import name_key
 from ..text import clean_name, read_text
 from ..tree import ConceptTree
 from .class_lists import parse_class_list
@@ -47,17 +46,8 @@ def from_names_file(path: Path) -> list[Subject]:
     return _distinct(subjects, path)
 
 
-def from_folders(root: Path) -> list[Subject]:
-    """List one object for each subfolder, in sorted order."""
-    if not root.is_dir():
-        raise UserError(f"{root} is not a folder. Name the folder that has one subfolder a class.")
-    names = sorted(item.name for item in root.iterdir() if item.is_dir())
-    names = [name for name in names if not name.startswith((".", "__MACOSX"))]
-    if not names or set(map(name_key, names)) <= {"train", "val", "test", "images", "meta"}:
-        raise UserError(
-            f"{root} holds {', '.join(names) or 'no subfolder'}. "
-            "Name the folder that has one subfolder a class."
-        )
+def from_folders(names: Sequence[str], root: Path) -> list[Subject]:
+    """Read the names that the data at `root` gives its classes."""
     return [_subject(name, str(root)) for name in names]
 
 

@@ -7,6 +7,7 @@ from oacbm_mm.concepts.draft import sources
 from oacbm_mm.concepts.draft.labelled import with_labelled_parts
 from oacbm_mm.concepts.draft.sources import Subject
 from oacbm_mm.concepts.names import part_owners
+from oacbm_mm.datasets.vocabulary import class_names
 from oacbm_mm.errors import UserError
 
 
@@ -86,11 +87,18 @@ def test_typed_names():
 
 
 def test_class_folders(tmp_path):
-    for name in ("train/pizza", "train/apple_pie", "train/.cache", "train/__MACOSX"):
+    for name in (
+        "train/pizza",
+        "train/apple_pie",
+        "train/.cache",
+        "train/__MACOSX",
+        "train/@eaDir",
+    ):
         (tmp_path / name).mkdir(parents=True)
-    assert sources.from_folders(tmp_path / "train") == [Subject("apple pie"), Subject("pizza")]
+    names = class_names(tmp_path / "train")
+    assert sources.from_folders(names, tmp_path) == [Subject("apple pie"), Subject("pizza")]
     with pytest.raises(UserError, match="one subfolder a class"):
-        sources.from_folders(tmp_path)
+        class_names(tmp_path)
 
 
 def test_a_tree_gives_ids_splits_and_parts():
@@ -148,3 +156,11 @@ def test_keypoints_are_parts(tmp_path):
     file.write_text('{"shapes": []}')
     with pytest.raises(UserError, match="not a COCO file"):
         with_labelled_parts([], file)
+
+
+@pytest.mark.parametrize(
+    "text", ["school bus 0\nvan 1", "school bus,0\nvan,1", "school bus: 0\nvan: 1"]
+)
+def test_ids_may_follow_the_names(tmp_path, text):
+    (file := tmp_path / "names.txt").write_text(text)
+    assert sources.from_names_file(file) == [Subject("school bus", "0"), Subject("van", "1")]

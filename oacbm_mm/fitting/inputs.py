@@ -1,0 +1,129 @@
+"""The data and the tree that `fit` works from: read, checked and, if need be, drafted."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from oacbm_mm.concepts import ConceptTree, Row, read_tree, write_template, write_tree
+from oacbm_mm.concepts.draft import LLM, draft_tree
+from oacbm_mm.concepts.draft.sources import from_words
+from oacbm_mm.concepts.lint import lint
+from oacbm_mm.concepts.tree import WHOLE
+from oacbm_mm.datasets.checks import check_data, default_tree
+from oacbm_mm.datasets.layouts import Source, open_layout, read_source, read_unstated, scoring_split
+from oacbm_mm.errors import UserError, listed
+from oacbm_mm.fitting.train_and_report import began_without_format, results_in
+from oacbm_mm.io.storage import PathLike, absolute
+
+
+def checked_data(
+    data: PathLike,
+    val: PathLike | None,
+    concepts: PathLike | ConceptTree | None,
+    out: Path,
+    llm: LLM | None,
+    format: str | None,
+    split: str | None,
+) -> tuple[ConceptTree, list[Source]]:
+    """Check the data. Return its tree, and the training data followed by that of `val`."""
+    tree = read_tree(concepts) if isinstance(concepts, str | os.PathLike) else concepts
+    file = out / "concepts.csv"
+    if format is None and began_without_format(out) and file.exists():
+        before = read_unstated(absolute(data), split, tree or read_tree(file))
+        if before.kind == "folders":
+            format, split = "folders", before.split or "all"
+    phrases = tree is not None and not tree.objects and tree.parts == (WHOLE,)
+    sources = _read(data, val, None if phrases else tree, format, split)
+    as_given = tree
+    if tree and not tree.objects and not (sources[0].has_masks or sources[0].has_points):
+        named = zip(*_classes(sources[0]), strict=True)
+        classes = [Row(name, tree.parts[0], id=key) for name, key in named]
+        tree = ConceptTree([*tree.rows, *classes], tree.source)
+    for source in sources:
+        if source.kind not in ("coco", "partimagenet", "cub") and out.is_relative_to(source.path):
+            raise UserError(f"{out} would be read as a part of {source.path}. Put --out elsewhere.")
+    own = None if tree else default_tree(sources)
+    tree = tree or own
+    if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
+        tree = read_tree(file)
+    given, sheet = None if own else tree, None if results_in(out) else out
+    report = check_data(data, val, given, sheet, format=format, split=split)
+    report.print()
+    if report.errors:
+        raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
+    if tree is None:
+        tree = _new_tree(sources[0], file, llm)
+    for warning in lint(as_given or tree):
+        print(f"warning: {warning}")
+    return tree, _read(data, val, tree, format, split)
+
+
+def _read(
+    data: PathLike,
+    val: PathLike | None,
+    tree: ConceptTree | None,
+    format: str | None,
+    split: str | None,
+) -> list[Source]:
+    """Read the sources. Each keeps the `path` that was given, which its `split` goes with."""
+    sources = [replace(read_source(absolute(data), split, tree, format), path=absolute(data))]
+    if val is not None:
+        layout = open_layout(absolute(val), format)
+        sources.append(replace(layout.read(scoring_split(layout.splits), tree), path=layout.path))
+    return sources
+
+
+def _classes(source: Source) -> tuple[list[str], list[str]]:
+    """The names and ids of the classes that have photos."""
+    subjects = from_words(sorted({sample.object for sample in source.samples}))
+    return [one.name for one in subjects], [one.id for one in subjects]
+
+
+def _write_template(source: Source, file: Path) -> None:
+    names, ids = _classes(source)
+    write_template(names, file, ids=ids)
+
+
+def _new_tree(source: Source, file: Path, llm: LLM | None) -> ConceptTree:
+    names, ids = _classes(source)
+    if len(names) < 2:
+        raise UserError(
+            f"{source.path} has one class and no part labels, so there is nothing to learn. "
+            "Sort the photos into one folder a class, or label their parts."
+        )
+    if llm is None:
+        _write_template(source, file)
+        raise UserError(
+            f"{source.path} has no part labels, so it needs a concept tree. Fill in {file}, one "
+            "row for each part of a class and how it looks, then run this again. Or give "
+            "--concepts TREE, or --llm-url and --llm-model to have one drafted."
+        )
+    skipped: list[str] = []
+    write_tree(draft_tree(names, llm, ids=ids, skipped=skipped), file)
+    if skipped:
+        raise UserError(
+            f"Drafted {file}, but skipped steps for want of a usable reply: {listed(skipped, 2)}. "
+            "Run this again to train on it as it is, or remove it first to ask those again."
+        )
+    print(f"Drafted {file}. It is model-labelled: read it before you trust the explanations.")
+    return read_tree(file)
+
+
+def _holds(file: Path, write: Callable[[Path], None]) -> bool:
+    """Whether `file` is just what `write` writes."""
+    with TemporaryDirectory() as folder:
+        write(fresh := Path(folder, file.name))
+        return fresh.read_bytes() == file.read_bytes()
+
+
+def keep_copy(tree: ConceptTree, file: Path, source: Source) -> None:
+    """Write the tree to `file`, unless that holds the user's own."""
+    labelled = source.has_masks or source.has_points
+    empty = not file.exists() or not file.stat().st_size
+    if empty or (not labelled and _holds(file, partial(_write_template, source))):
+        write_tree(tree, file)
+    elif not _holds(file, partial(write_tree, tree)) and read_tree(file) != tree:
+        raise UserError(f"{file} differs from {tree.source}. Give it to --concepts, or remove it.")
