@@ -315,9 +315,10 @@ def test_a_draft_with_a_skipped_step_is_kept_and_reported(tmp_path, monkeypatch)
 def test_a_run_that_names_no_format_keeps_its_class_folders(tmp_path, alone, monkeypatch):
     data, out = write_folders(tmp_path / "food"), tmp_path / "out"
     tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
+    settings = dict(epochs=1, size=64, options=[*alone, "model.calibrate=False"])
     with monkeypatch.context() as first_release:
         first_release.setattr(fitting, "began_without_format", lambda out: True)
-        metrics = fit(data, out, tree, size=64, options=alone)
+        metrics = fit(data, out, tree, **settings)
     assert "format" not in runs.load_config(out / "config.py").train_dataloader.dataset
     (data / "waffles" / "0.txt").write_text("0 0.5 0.5 0.2 0.2")
-    assert fit(data, out, size=64, options=alone) == metrics
+    assert fit(data, out, **settings) == metrics
