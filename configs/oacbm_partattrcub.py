@@ -1,7 +1,7 @@
 # The paper's model on CUB70's masks, for a GPU. The tree and the schedule are ours, and the
 # schedule is not tuned, so its figures are not the paper's.
 _base_ = [
-    "_base_/models/oacbm_llm2clip.py",
+    "_base_/models/oacbm_paper.py",
     "_base_/datasets/partattrcub.py",
     "_base_/schedules/adamw_cosine.py",
     "_base_/default_runtime.py",
@@ -10,3 +10,6 @@ _base_ = [
 optim_wrapper = dict(optimizer=dict(lr=2e-4, weight_decay=1e-4))
 train_cfg = dict(max_epochs=60, val_interval=5)
 default_hooks = dict(checkpoint=dict(save_best="pred_all/seen", rule="greater"))
+
+# Named in the error when LLM2CLIP or Llama 3 cannot be downloaded.
+without_weights = "oacbm_mm::oacbm_partattrcub_siglip2.py"

@@ -28,12 +28,14 @@ def _dicts(node, key):
 
 def _model_options(cfg, towers, size):
     for key, node in _dicts(cfg.model, "model"):
-        for name in ("pretrained", "guidance", "adapter"):
+        for name in ("pretrained", "guidance", "adapter", "align"):
             if isinstance(value := node.get(name), str) and not Path(value).exists():
                 word = next(word for word in STAND_INS if word in value.lower())
                 yield f"{key}.{name}", str(towers[STAND_INS[word]])
         for name in node.keys() & {"revision", "guidance_revision", "adapter_revision"}:
             yield f"{key}.{name}", None
+        if node.get("align"):
+            yield f"{key}.phrases", 200
         if node.get("type") == "CLIPBackbone" and node.get("size"):
             yield f"{key}.size", (size, size)
 

@@ -81,7 +81,7 @@ def test_validation_is_on_photos_held_out_of_training(name):
     assert train.holdout == {**val.holdout, "take": "rest"} and val.holdout.take == "held"
 
 
-@pytest.mark.parametrize("name", ["partattrimagenet", "partattrcub"])
+@pytest.mark.parametrize("name", ["partattrimagenet", "partattrcub", "partattrcub_siglip2"])
 def test_the_paper_s_recipes(name, tiny_config):
     write_partimagenet() if name == "partattrimagenet" else miniatures.write_cub70(Path("data/cub"))
     # One step, on a grid of 2 by 2: the neck keeps its full size.
@@ -97,6 +97,15 @@ def test_the_paper_s_recipes(name, tiny_config):
     cfg.test_dataloader.dataset.indices = [0, -1]
     metrics = runs.test(cfg, checkpoint)
     assert {"pred_all/hIoU", "pred_obj/hIoU", "oracle_all/hIoU", "object/IoU"} <= metrics.keys()
+
+
+@pytest.mark.parametrize("name", ["partattrimagenet", "partattrcub"])
+def test_a_paper_s_recipe_and_its_stand_in_differ_in_their_towers_alone(name):
+    paper = runs.load_config(CONFIGS / f"oacbm_{name}.py").to_dict()
+    other = runs.load_config(paper.pop("without_weights")).to_dict()
+    for cfg in (paper, other):
+        del cfg["model"]["grounder"]["backbone"], cfg["model"]["grounder"]["concept_encoder"]
+    assert paper == other
 
 
 @pytest.mark.slow
@@ -183,5 +192,6 @@ def test_missing_weights_say_how_to_obtain_them(monkeypatch):
     monkeypatch.setattr("oacbm_mm.towers.weights.try_to_load_from_cache", lambda *a, **k: None)
     monkeypatch.setattr("oacbm_mm.towers.weights.hf_hub_download", download)
     write_partimagenet()
-    with pytest.raises(UserError, match="hf download microsoft/LLM2CLIP-Openai-B-16"):
+    with pytest.raises(UserError, match="hf download microsoft/LLM2CLIP-Openai-B-16") as error:
         runs.train(runs.load_config(CONFIGS / "oacbm_partattrimagenet.py"))
+    assert "oacbm_mm::oacbm_partattrimagenet_siglip2.py" in str(error.value)

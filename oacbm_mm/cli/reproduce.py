@@ -11,7 +11,7 @@ HELP = "Work out one of the paper's tables. Run it again to go on where it stopp
 _CONFIGS = {
     "grounding": "oacbm_mm::oacbm_adeparts.py",
     "classification": "oacbm_mm::oacbm_cub.py",
-    "ablation": "oacbm_mm::oacbm_adeparts.py",
+    "ablation": "oacbm_mm::oacbm_adeparts_paper.py",
 }
 _SETTINGS = ("only", "checkpoint", "seeds", "epochs", "subset", "llama")
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--config",
         help="our model, and the towers and data of all (default: oacbm_cub.py for classification, "
-        "else oacbm_adeparts.py)",
+        "oacbm_adeparts.py for grounding, oacbm_adeparts_paper.py for the ablation)",
     )
     add_options_argument(parser)
     add("--out", metavar="DIR", help="default: work_dirs/reproduce/<config name>")

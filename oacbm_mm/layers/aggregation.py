@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from .blocks import feed_forward
+from .blocks import checkpointed, feed_forward
 
 
 class _GuidedAttention(nn.Module):
@@ -70,6 +70,7 @@ class ConceptAttention(_GuidedAttention):
     def mix(self, projected: Tensor) -> Tensor:
         x = rearrange(projected, "b k h w (t m d) -> t b h w m k d", t=3, m=self.heads)
         query, key, value = F.elu(x[0]) + 1, F.elu(x[1]) + 1, x[2]
+        key = key / key.shape[-2]  # Sums over a few hundred queries would overflow float16.
         total = (query * key.sum(dim=-2, keepdim=True)).sum(dim=-1, keepdim=True)
         return rearrange(query @ (key.mT @ value) / (total + 1e-6), "b h w m k d -> b k h w (m d)")
 
@@ -87,8 +88,10 @@ class CostAggregation(nn.Module):
         window: int,
         heads: int,
         mlp_ratio: int,
+        with_cp: bool = False,
     ) -> None:
         super().__init__()
+        self.with_cp = with_cp
         self.embed = nn.Conv2d(cost_channels, width, 7, padding=3)
         self.image = nn.Sequential(nn.Linear(guidance_channels, width), nn.LayerNorm(width))
         self.text = nn.Sequential(nn.Linear(text_channels, width), nn.LayerNorm(width))
@@ -106,5 +109,5 @@ class CostAggregation(nn.Module):
         over_concepts = self.text(text)[:, :, None, None]
         for block in self.blocks:
             guide = over_concepts if isinstance(block, ConceptAttention) else over_space
-            volume = block(volume, guide)
+            volume = checkpointed(block, volume, guide, enabled=self.with_cp)
         return volume

@@ -1,12 +1,13 @@
 """Pieces that several layers share."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 
 def feed_forward(width: int, ratio: int = 2) -> nn.Sequential:
@@ -17,6 +18,13 @@ def feed_forward(width: int, ratio: int = 2) -> nn.Sequential:
         nn.GELU(),
         nn.Linear(ratio * width, width),
     )
+
+
+def checkpointed(block: Callable[..., Tensor], *inputs: Tensor, enabled: bool) -> Tensor:
+    """Run `block`. If enabled, the backward pass runs it again, so only its inputs are kept."""
+    if enabled and torch.is_grad_enabled():
+        return checkpoint(block, *inputs, use_reentrant=False)
+    return block(*inputs)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:

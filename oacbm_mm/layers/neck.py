@@ -8,10 +8,13 @@ from torch import Tensor, nn
 
 from .aggregation import CostAggregation
 from .blocks import resize
+from .pooling import pool_features
 from .upsampling import SCALE, EdgeAwareUpsampler, GuidedDecoder, blend
 
 # A query that training never saw ties with a trained one whose learned cosine is this.
 UNTRAINED_COSINE = 0.2
+# How far an attribute's cost moves towards its mean over the part.
+_WHAT_POOLING = 0.75
 
 
 def cosine_maps(features: Tensor, text: Tensor) -> Tensor:
@@ -20,14 +23,26 @@ def cosine_maps(features: Tensor, text: Tensor) -> Tensor:
     return F.linear(features, F.normalize(text, dim=-1)).movedim(-1, 1)
 
 
-def strongest(logits: Tensor, mask: Tensor | None, count: int | None) -> Tensor:
-    """(B, count) the queries that come nearest to winning somewhere on the object."""
+def _shares(logits: Tensor, mask: Tensor | None) -> Tensor:
+    """(B, K, h, w) each query's share of each patch of the object."""
+    share = logits.softmax(dim=1)
+    return share if mask is None else share * resize(mask, logits.shape[-2:])
+
+
+def strongest(
+    logits: Tensor, mask: Tensor | None, count: int | None, at_random: bool = False
+) -> Tensor:
+    """(B, count) the queries that come nearest to winning somewhere on the object.
+
+    Args:
+        at_random: Draw them, each with odds that follow how near it comes.
+    """
     if count is None or logits.shape[1] <= count:
         return torch.arange(logits.shape[1], device=logits.device).expand(logits.shape[0], -1)
-    share = logits.softmax(dim=1)
-    if mask is not None:
-        share = share * resize(mask, logits.shape[-2:])
-    return share.amax(dim=(2, 3)).topk(count, dim=1).indices
+    peaks = _shares(logits, mask).amax(dim=(2, 3))
+    if at_random:
+        return torch.multinomial(peaks.float() + 1e-3, count)
+    return peaks.topk(count, dim=1).indices
 
 
 class CostNeck(nn.Module):
@@ -38,8 +53,12 @@ class CostNeck(nn.Module):
         text_channels: The width of the text space.
         learned_cost: Add a second cost, between trained projections of guidance and text. It finds
             the queries of training far better, and is poor at any others.
+        disentangled: Take each query as a part's name and an attribute's text, with a cost each,
+            after PartCATSeg (Choi et al. 2025). Nothing is then learned about one attribute alone.
         depth: Layers of aggregation. With 0 the cost is only scaled and upsampled.
         keep: Aggregate only this many queries a photo, those with the strongest cost.
+        sampled: In training, aggregate only this many, drawn by the strength of their cost.
+        with_cp: Compute each block again in the backward pass, in place of keeping its values.
         decoder_widths: The stages of CAT-Seg's convolutional decoder. With none, maps are upsampled
             fourfold along the photo's edges, at a small fraction of the cost.
         edge_aware: If false, that upsampling is bilinear instead, and has no weights to train.
@@ -58,17 +77,21 @@ class CostNeck(nn.Module):
         keep: int | None = None,
         decoder_widths: Sequence[int] = (),
         edge_aware: bool = True,
+        disentangled: bool = False,
+        sampled: int | None = None,
+        with_cp: bool = False,
     ) -> None:
         super().__init__()
-        self.keep = keep
-        self.log_scales = nn.Parameter(torch.tensor([40.0, 15.0][: 1 + learned_cost]).log())
+        self.keep, self.sampled, self.disentangled = keep, sampled, disentangled
+        scales = [40.0] + [15.0] * learned_cost + [40.0] * disentangled
+        self.log_scales = nn.Parameter(torch.tensor(scales).log())
         self.image = nn.Conv2d(guidance_channels, 128, 1) if learned_cost else None
         self.text = nn.Linear(text_channels, 128) if learned_cost else None
         sizes = (guidance_channels, text_channels, width, depth, window, heads, mlp_ratio)
-        self.aggregation = CostAggregation(1 + learned_cost, *sizes) if depth else None
+        self.aggregation = CostAggregation(len(scales), *sizes, with_cp) if depth else None
         self.decoder = self.upsampler = self.out = None
         if depth and decoder_widths:
-            self.decoder = GuidedDecoder(width, guidance_channels, decoder_widths)
+            self.decoder = GuidedDecoder(width, guidance_channels, decoder_widths, with_cp)
             nn.init.zeros_(self.decoder.out.weight)
             return
         self.upsampler = EdgeAwareUpsampler(guidance_channels) if edge_aware else None
@@ -84,11 +107,23 @@ class CostNeck(nn.Module):
     def cost(self, patches: Tensor, guidance: Tensor, text: Tensor, known: Tensor) -> Tensor:
         """(B, K, C, h, w) scaled cosines."""
         costs = [resize(cosine_maps(patches, text), guidance.shape[-2:])]
-        if self.image is not None and self.text is not None:
+        if self.image is not None or self.disentangled:
             costs[0] = costs[0] - costs[0].mean(dim=(2, 3), keepdim=True)
+        if self.image is not None and self.text is not None:
             learned = cosine_maps(self.image(guidance), self.text(text)) - UNTRAINED_COSINE
             costs.append(learned * known[:, None, None])
-        return torch.stack(costs, dim=2) * self.log_scales.exp()[:, None, None]
+        return torch.stack(costs, dim=2) * self.log_scales.exp()[: len(costs), None, None]
+
+    def _attribute_cost(self, patches: Tensor, attributes: Tensor, part_maps: Tensor) -> Tensor:
+        """(B, K, h, w) each attribute's scaled cosine, moved towards its mean over its part."""
+        patches = F.normalize(patches, dim=1)
+        given = attributes.any(dim=1, keepdim=True)  # An empty query keeps a cost of 0.
+        attributes = (attributes - attributes.sum(dim=0) / given.sum().clamp(min=1)) * given
+        own = resize(
+            F.linear(patches.movedim(1, -1), attributes).movedim(-1, 1), part_maps.shape[2:]
+        )
+        mean = (pool_features(patches, part_maps) * attributes).sum(dim=-1)[..., None, None]
+        return self.log_scales[-1].exp() * (own + _WHAT_POOLING * (mean - own))
 
     def forward(
         self,
@@ -98,6 +133,7 @@ class CostNeck(nn.Module):
         known: Tensor,
         pixels: Tensor | None = None,
         mask: Tensor | None = None,
+        attributes: Tensor | None = None,
     ) -> Tensor:
         """Return (B, K, H, W) logits.
 
@@ -108,11 +144,17 @@ class CostNeck(nn.Module):
             known: (K,) true for the queries of training. Only those get the learned cost.
             pixels: (B, 3, ., .) RGB in 0..255, whose edges guide the upsampling.
             mask: (B, 1, ., .) in 0..1, to choose which queries are aggregated.
+            attributes: (K, D) if `disentangled`: the concepts, whose parts `text` then names.
         """
         cost = self.cost(patches, guidance, text, known)
+        if attributes is not None:
+            part_maps = _shares(cost.detach().sum(dim=2), mask)
+            what = self._attribute_cost(patches, attributes, part_maps)
+            cost = torch.cat([cost, what[:, :, None]], dim=2)
         logits = cost.sum(dim=2)
         if self.aggregation is not None:
-            chosen = strongest(logits.detach(), mask, self.keep)
+            sampled = self.sampled if self.training else None
+            chosen = strongest(logits.detach(), mask, sampled or self.keep, bool(sampled))
             cost = cost.gather(1, chosen[:, :, None, None, None].expand(-1, -1, *cost.shape[2:]))
             typed = 1 if self.text is None else known[chosen][..., None]
             queries = F.embedding(chosen, text)  # The gradient of `text[chosen]` varies on a CPU.

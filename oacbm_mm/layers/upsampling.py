@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
+from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from .blocks import resize
+from .blocks import checkpointed, resize
 
 SCALE = 4
 
@@ -73,8 +73,11 @@ def blend(maps: Tensor, weights: Tensor) -> Tensor:
 class GuidedDecoder(nn.Module):
     """CAT-Seg's decoder. Each stage doubles the size, joins guidance and convolves twice."""
 
-    def __init__(self, in_channels: int, guidance_channels: int, widths: Sequence[int]) -> None:
+    def __init__(
+        self, in_channels: int, guidance_channels: int, widths: Sequence[int], with_cp: bool = False
+    ) -> None:
         super().__init__()
+        self.with_cp = with_cp
         self.ups, self.guides, self.convs = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         for stage, (before, after) in enumerate(pairwise([in_channels, *widths]), start=1):
             joined, step = after // 2, 2**stage
@@ -91,11 +94,13 @@ class GuidedDecoder(nn.Module):
     def forward(self, volume: Tensor, guidance: Tensor, chunk: int = 32) -> Tensor:
         """(B, K, h, w, D) and (B, G, h, w) to (B, K, H, W), `chunk` queries at a time."""
         guides = [guide(guidance).relu() for guide in self.guides]
-        maps = []
-        for piece in volume.split(chunk, dim=1):
-            count = piece.shape[1]
-            x = rearrange(piece, "b k h w d -> (b k) d h w")
-            for up, guide, conv in zip(self.ups, guides, self.convs, strict=True):
-                x = conv(torch.cat([up(x), guide.repeat_interleave(count, dim=0)], dim=1))
-            maps.append(rearrange(self.out(x), "(b k) 1 h w -> b k h w", k=count))
+        pieces = volume.split(chunk, dim=1)
+        maps = [checkpointed(self._decode, one, *guides, enabled=self.with_cp) for one in pieces]
         return torch.cat(maps, dim=1)
+
+    def _decode(self, volume: Tensor, *guides: Tensor) -> Tensor:
+        count, x = volume.shape[1], rearrange(volume, "b k h w d -> (b k) d h w")
+        for up, guide, conv in zip(self.ups, guides, self.convs, strict=True):
+            guide = repeat(guide, "b d h w -> (b k) h w d", k=count)  # Channels last is faster.
+            x = conv(torch.cat([up(x).movedim(1, -1), guide], dim=-1).movedim(-1, 1))
+        return rearrange(self.out(x), "(b k) 1 h w -> b k h w", k=count)

@@ -144,6 +144,7 @@ def load_model(
         raise UserError(f"{path} holds a stock model. Load it with its own config and stack.")
     cfg = Config(about["model"])
     cfg.grounder.backbone.pop("fast", None)  # That is for whoever runs the model to choose.
+    cfg.grounder.concept_encoder.pop("device", None)
     cfg.merge_from_dict(dict(options or {}))
     about["model"] = _plain(cfg.to_dict())
     with DefaultScope.overwrite_default_scope(about["scope"]):
@@ -168,6 +169,7 @@ def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[s
         "pretrained": "revision",
         "guidance": "guidance_revision",
         "adapter": "adapter_revision",
+        "align": "align_revision",
     }
     for node in _dicts(config):
         node.pop("init_cfg", None)

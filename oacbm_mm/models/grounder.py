@@ -75,7 +75,13 @@ class Grounder(BaseGrounder):
     def start_training(self, tree: ConceptTree) -> None:
         super().start_training(tree)
         if not self.frozen:
-            self.trained.update(queries=self.reader.queries(self.vocabulary(tree.seen())).names)
+            names = self.reader.queries(self.vocabulary(tree.seen())).names
+            self.trained.update(queries=[*names, *tree.seen().parts * self._by_part])
+
+    @property
+    def _by_part(self) -> bool:
+        """Whether the neck learns to find a joint query by its part's name."""
+        return not isinstance(self.neck, ProbeNeck) and self.neck.disentangled
 
     def train(self, mode: bool = True) -> "Grounder":
         super().train(mode)
@@ -125,7 +131,8 @@ class Grounder(BaseGrounder):
             extra_part_ids: Parts that pruning keeps as well.
         """
         queries, trained = self.reader.queries(vocabulary), set(self.trained.value["queries"])
-        known = torch.tensor([name in trained for name in queries.names]).to(objects.masks.device)
+        names = [one.part for one in vocabulary.tree.concepts] if self._by_part else queries.names
+        known = torch.tensor([name in trained for name in names]).to(objects.masks.device)
         kept = None
         if prune:
             kept = self.neck.likely(features, objects, queries, known, self.keep_parts)

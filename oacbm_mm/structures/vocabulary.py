@@ -18,6 +18,7 @@ class Queries:
 
     Attributes:
         embeddings: (Q, D) of unit length.
+        parts: (R, D) the embeddings of the parts' names.
         concept_to_query: (K,) the query whose map shows each concept.
         part_of: (Q,) the number of each query's part.
         group_of: (Q,) queries compete for a pixel only within a group.
@@ -26,6 +27,7 @@ class Queries:
 
     names: Sequence[str]
     embeddings: Tensor
+    parts: Tensor
     concept_to_query: NDArray[np.int64]
     part_of: NDArray[np.int64]
     group_of: NDArray[np.int64]
@@ -45,10 +47,11 @@ class Vocabulary:
         """Ask for one map a part."""
         tree, own = self.tree, np.arange(len(self.tree.parts))
         twins = partial(mirror_parts, tree)
-        return Queries(tree.parts, self.parts, tree.part_of, own, np.zeros_like(own), twins)
+        groups = np.zeros_like(own)
+        return Queries(tree.parts, self.parts, self.parts, tree.part_of, own, groups, twins)
 
     def concept_queries(self) -> Queries:
         """Ask for one map a concept. Each facet is a group."""
         tree, own = self.tree, np.arange(len(self.tree.concepts))
         names, twins = [concept.name for concept in tree.concepts], partial(mirror_concepts, tree)
-        return Queries(names, self.concepts, own, tree.part_of, tree.facet_of, twins)
+        return Queries(names, self.concepts, self.parts, own, tree.part_of, tree.facet_of, twins)

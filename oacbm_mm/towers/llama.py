@@ -1,6 +1,7 @@
-"""A Llama as a text encoder, run as LLM2CLIP runs it."""
+"""A Llama as a text encoder, run as LLM2CLIP runs it, or for alignment with a tower."""
 
 import torch
+import torch.nn.functional as F
 from einops import repeat
 from torch import Tensor, nn
 from transformers import LlamaConfig, LlamaModel
@@ -85,3 +86,26 @@ class LlamaText(TextTower):
         states, positions = self.states(tokens)
         pooled = (positions >= len(self.header)).unsqueeze(-1)
         return self.adapter(states.float().where(pooled, 0).sum(1) / pooled.sum(1))
+
+
+class LlamaLayers(LlamaText):
+    """Joins a text's mean states at several depths, from the embeddings to the last layer.
+
+    Attention stays causal, as the model was trained. The last layer alone is set on the next token,
+    and has lost much of the words themselves.
+    """
+
+    def __init__(self, weights: Weights, dtype: torch.dtype, count: int) -> None:
+        super().__init__(weights, dtype)
+        self.depths = [len(self.model.layers) * n // (count - 1) for n in range(count)]
+        self.width *= count
+
+    def embed(self, tokens: list[list[int]]) -> Tensor:
+        ids = self.pad(tokens, self.end, max(map(len, tokens)))  # No token sees what follows it.
+        layers = self.model(ids, use_cache=False, output_hidden_states=True).hidden_states
+        states = torch.cat([F.normalize(layers[n].float(), dim=-1) for n in self.depths], dim=-1)
+        means = [
+            one[len(self.header) : len(row)].mean(0)
+            for one, row in zip(states, tokens, strict=True)
+        ]
+        return torch.stack(means)

@@ -167,6 +167,7 @@ def test_classification_takes_a_checkpoint_with_one_readout(
 
 def test_dino_keeps_its_tower_where_ours_has_none():
     cfg = runs.load_config("oacbm_mm::oacbm_partattrimagenet.py")
+    cfg.model.grounder.backbone.guidance = None
     backbone = variants.baseline(cfg, "dino_adeparts").model.grounder.backbone
     assert backbone.guidance == "facebook/dinov2-small"
     assert backbone.pretrained == cfg.model.grounder.backbone.pretrained
@@ -179,6 +180,27 @@ def test_what_a_config_lacks_is_not_ablated(lacks, left, tiny_config):
     options = {f"model.grounder.{key}": value for key, value in lacks.items()}
     rows = variants.ablations(tiny_config("oacbm_adeparts.py", None, options), "llama")
     assert list(rows) == ["full", left, "queries", "llama"]
+
+
+def test_each_row_of_the_paper_s_ablation_changes_one_stage(tiny_config):
+    rows = variants.ablations(tiny_config("oacbm_adeparts_paper.py"), "unused")
+    full = rows["full"][1].model.grounder
+    changes = {
+        key: {name for name, x in cfg.model.grounder.items() if x != full.get(name)}
+        for key, (_, cfg) in rows.items()
+    }
+    assert changes == dict(
+        full=set(),
+        no_hc={"mask_head"},
+        no_ca={"neck"},
+        neither={"mask_head", "neck"},
+        cost_only={"neck"},
+        queries={"neck"},
+        llama={"concept_encoder"},
+    )
+    assert rows["llama"][1].model.grounder.concept_encoder.type == "TowerTextEncoder"
+    bare = store.build_model(rows["no_ca"][1], None).grounder.neck
+    assert [name for name, _ in bare.named_parameters()] == ["log_scales"]
 
 
 def test_tuning_reads_no_test_photo_and_no_unseen_concept(

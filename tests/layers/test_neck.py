@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from oacbm_mm.layers.aggregation import ConceptAttention
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.neck import CostNeck, cosine_maps
 from oacbm_mm.layers.upsampling import EdgeAwareUpsampler, GuidedDecoder, blend
@@ -49,3 +50,46 @@ def test_the_decoder_does_not_depend_on_its_chunks(inputs):
     whole = decoder(volume, inputs[1])
     assert whole.shape == (2, 7, 12, 20)
     assert_close(decoder(volume, inputs[1], chunk=3), whole)
+
+
+def test_training_samples_queries_and_testing_aggregates_all(inputs):
+    neck = CostNeck(6, 8, sampled=3)
+    before = neck.eval()(*inputs)
+    neck.out.bias.data += 1
+
+    def moved():
+        return (neck(*inputs) - before).mean(dim=(2, 3)) > 0.5
+
+    assert moved().all()
+    neck.train()
+    draws = torch.stack([moved() for _ in range(8)])
+    assert (draws.sum(dim=2) == 3).all() and len(draws.unique(dim=0)) > 1
+
+
+def test_checkpointing_keeps_less_and_gives_the_same_gradients(inputs):
+    def run(with_cp):
+        torch.manual_seed(1)
+        neck, kept = CostNeck(6, 8, width=8, decoder_widths=(8, 4), with_cp=with_cp), []
+        neck.decoder.out.weight.data.normal_()
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+            neck(*inputs).square().mean().backward()
+        return sum(x.numel() for x in kept), [one.grad for one in neck.parameters()]
+
+    (plain, expected), (lean, gradients) = run(False), run(True)
+    assert lean < plain / 4
+    assert_close(gradients, expected)
+
+
+def test_concepts_of_one_part_differ_by_their_attribute_s_fit_alone(inputs):
+    patches, guidance, text, known, _ = inputs
+    neck = CostNeck(6, 8, depth=0, edge_aware=False, disentangled=True)
+    patches = torch.eye(8)[0, :, None, None].expand_as(patches)
+    maps = neck(patches, guidance, text[[0] * 7], known, attributes=torch.eye(8)[:7])
+    assert_close(maps[:, 0] - maps[:, 1], torch.full((2, 12, 20), 40.0))
+    assert_close(maps[:, 1], maps[:, 2])
+
+
+def test_attention_over_many_queries_stays_within_float16():
+    projected = torch.full((1, 1000, 1, 1, 3 * 32), 4.0)
+    mixed = ConceptAttention(32, 1, 2).mix(projected.half())
+    assert_close(mixed.float(), projected[..., :32], atol=0.05, rtol=0)

@@ -97,7 +97,10 @@ def test_the_fingerprint_follows_the_frozen_part_only(saved, tmp_path):
 def test_mistakes_in_the_config_are_named(saved):
     llama, siglip, llm2clip = saved["llama"], saved["siglip"], saved["llm2clip"]
     for options, cause in [
-        (dict(pretrained=llama), "neither adapter nor out_channels"),
+        (dict(pretrained=llama), "needs either"),
+        (dict(pretrained=llama, adapter=llm2clip, align=siglip), "needs either"),
+        (dict(pretrained=llama, align=siglip, out_channels=8), "gives 32"),
+        (dict(pretrained=llama, align=siglip, device="cuda:99"), "device='cuda:99'"),
         (dict(pretrained=siglip, out_channels=8), "pretrained=.*type 'siglip'"),
         (dict(pretrained=llama, adapter=siglip), "adapter=.*type 'siglip'"),
         (dict(pretrained=llama, adapter=llm2clip, out_channels=8), "gives 32"),

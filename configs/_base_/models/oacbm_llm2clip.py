@@ -1,5 +1,5 @@
-# The paper's model: CLIP and Llama 3, aligned by LLM2CLIP, under CAT-Seg's full-size neck.
-# Llama 3 is a 16 GB download. It encodes each text once, and inference then does without it.
+# The paper's model with no learned cost, guidance or checkpointing. It is here for the configs that
+# inherit from it: start a new one from oacbm_paper.py.
 model = dict(
     type="OACBMSegmentor",
     grounder=dict(

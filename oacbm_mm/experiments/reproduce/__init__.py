@@ -25,7 +25,7 @@ _TABLES = {
     "classification": (tables.classification, [*tables.CLASSIFIERS, "ours", "probe"], _CLASSES),
     "ablation": (
         tables.ablation,
-        ["full", "no_hc", "no_ca", "neither", "queries", "llama"],
+        ["full", "no_hc", "no_ca", "neither", "cost_only", "queries", "llama"],
         [*_MAPS, *_CLASSES],
     ),
 }

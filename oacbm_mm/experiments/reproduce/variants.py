@@ -9,11 +9,14 @@ from mmengine.config import Config
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError
 from oacbm_mm.structures.grounding import READOUTS
-from oacbm_mm.towers import resolve, text_width
 
 _TOWER_KEYS = ("pretrained", "revision", "size", "cache")
 _GUIDANCE_KEYS = ("guidance", "guidance_revision")
 _NO_VALIDATION = dict.fromkeys(("val_cfg", "val_dataloader", "val_evaluator"))
+_JOINT = dict(queries="joint", disentangled=True, keep=256, sampled=16)
+
+Row = tuple[str, dict[str, Any]]
+"""A title, and the changes to a config."""
 
 
 def changed(cfg: Config, changes: dict[str, Any]) -> Config:
@@ -90,32 +93,35 @@ def ablations(cfg: Config, llama: str) -> dict[str, tuple[str, Config]]:
             "Give a config that trains on parts, such as oacbm_adeparts.py."
         )
     no_hc, no_ca = {at + "mask_head": None}, {at + "neck.depth": 0}
-    joint = {at + "neck.queries": "joint", at + "attributes": None}
-    rows: dict[str, tuple[str, dict[str, Any]]] = {
-        "full": ("as configured", {}),
-        "no_hc": ("without HC", no_hc),
-        "no_ca": ("without CA", no_ca),
-        "neither": ("without HC and CA", no_hc | no_ca),
-    }
-    if not grounder.get("mask_head"):
-        del rows["no_hc"], rows["neither"]
-    if grounder.neck.get("depth") == 0:
-        rows = {key: row for key, row in rows.items() if key not in ("no_ca", "neither")}
-    if grounder.neck.get("queries") == "joint":
-        rows["queries"] = "factorised", {at + "neck.queries": "factorised"}
+    joint, rows = grounder.neck.get("queries") == "joint", dict[str, Row]()
+    # In the paper's recipe, nothing that is learned may stand in for CA.
+    bare = no_ca | (
+        {at + "neck.learned_cost": False, at + "neck.edge_aware": False} if joint else {}
+    )
+    has_hc, has_ca = bool(grounder.get("mask_head")), grounder.neck.get("depth") != 0
+    rows["full"] = "as configured", {}
+    if has_hc:
+        rows["no_hc"] = "without HC", no_hc
+    if has_ca:
+        rows["no_ca"] = "without CA", bare
+    if has_hc and has_ca:
+        rows["neither"] = "without HC and CA", no_hc | bare
+    if has_ca and joint and grounder.neck.get("learned_cost", grounder.neck.get("disentangled")):
+        rows["cost_only"] = (
+            "without CA, with the learned cost",
+            no_ca | {at + "neck.edge_aware": False},
+        )
+    if joint:
+        rows["queries"] = "factorised", {at + "neck.queries": "factorised", at + "attributes": None}
     else:
-        rows["queries"] = "joint", joint
-    if grounder.concept_encoder.type == "TowerTextEncoder":
-        # Only joint queries train the adapter on whole concepts.
-        tower = resolve(
-            grounder.concept_encoder.pretrained, grounder.concept_encoder.get("revision")
-        )
-        encoder = dict(
-            type="LlamaConceptEncoder",
-            pretrained=llama,
-            dtype=None,
-            out_channels=text_width(tower),
-            revision=None,
-        )
-        rows["llama"] = "joint, Llama", {**joint, at + "concept_encoder": encoder}
+        rows["queries"] = "joint", {at + "neck": _JOINT, at + "attributes": None}
+    encoder = grounder.concept_encoder
+    if encoder.type == "TowerTextEncoder":
+        aligned = dict(align=encoder.pretrained, align_revision=encoder.get("revision"))
+        other = dict(_delete_=True, type="LlamaConceptEncoder", pretrained=llama, **aligned)
+        rows["llama"] = "Llama", {at + "concept_encoder": other}
+    elif encoder.get("align"):
+        tower = dict(pretrained=encoder.align, revision=encoder.get("align_revision"))
+        other = dict(_delete_=True, type="TowerTextEncoder", **tower)
+        rows["llama"] = "the tower's text encoder", {at + "concept_encoder": other}
     return {key: (title, changed(cfg, changes)) for key, (title, changes) in rows.items()}

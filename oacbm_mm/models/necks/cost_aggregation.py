@@ -48,7 +48,9 @@ class CostAggregationNeck(CostNeck, BaseModule):
     ) -> None:
         if queries not in _QUERIES:
             raise UserError(f"The neck's queries are {queries!r}. Use 'joint' or 'factorised'.")
-        sizes.setdefault("learned_cost", queries == "factorised")
+        # A part's name has no attribute to tell apart from it.
+        sizes["disentangled"] = queries == "joint" and sizes.get("disentangled", False)
+        sizes.setdefault("learned_cost", queries == "factorised" or sizes["disentangled"])
         super().__init__(guidance_channels, text_channels, **sizes)
         self.queries, self.init_cfg = queries, init_cfg
         self.bank = TextBank(MODELS.build(concept_encoder)) if concept_encoder else None
@@ -80,11 +82,12 @@ class CostAggregationNeck(CostNeck, BaseModule):
             dropout: How often a query is hidden, and equally how often one is treated as new.
             kept: The only queries to map. The others share one last, empty map.
         """
-        text, rows = queries.embeddings, slice(None) if kept is None else kept
-        query_to_map = torch.arange(len(text), device=text.device)
-        text, known, active = text[rows], known[rows], torch.ones_like(known[rows])
+        text, rows = self._texts(queries), slice(None) if kept is None else kept
+        query_to_map = torch.arange(len(known), device=text.device)
+        text, known, active = text[:, rows], known[rows], torch.ones_like(known[rows])
         if dropout:
-            draw = torch.rand(len(text), device=text.device)
+            draw = torch.rand(len(known), device=text.device)
+            draw = draw[queries.part_of] if self.disentangled else draw
             active, known = draw >= dropout, known & (draw >= 2 * dropout)
             text = text * active[:, None]
         patches, pixels = features.towers.patches, features.pixels
@@ -107,7 +110,7 @@ class CostAggregationNeck(CostNeck, BaseModule):
     def start_training(self, tree: ConceptTree) -> None:
         """Take a stock model's vocabulary."""
         if self.bank and self.trained:
-            self.bank.rows(tree.seen())
+            self.bank.rows(tree)
             self.trained.update(tree)
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:  # type: ignore[override]
@@ -117,9 +120,15 @@ class CostAggregationNeck(CostNeck, BaseModule):
                 "CostAggregationNeck has no concepts to map. In a stock model, give it a "
                 "concept_encoder, and add dict(type='VocabularyHook') to custom_hooks."
             )
-        text = _QUERIES[self.queries](self.bank(self.trained.tree.seen())).embeddings
-        known = torch.ones_like(text[:, 0], dtype=torch.bool)
+        text = self._texts(_QUERIES[self.queries](self.bank(self.trained.tree.seen())))
+        known = torch.ones_like(text[0, :, 0], dtype=torch.bool)
         return *inputs[:2], self._query(inputs[0], inputs[1], text, known)
+
+    def _texts(self, queries: Queries) -> Tensor:
+        """(1, Q, D) the queries or, if disentangled, (2, Q, D) their parts and then themselves."""
+        if not self.disentangled:
+            return queries.embeddings[None]
+        return torch.stack([columns(queries.parts.T, queries.part_of).T, queries.embeddings])
 
     def _query(
         self,
@@ -127,11 +136,12 @@ class CostAggregationNeck(CostNeck, BaseModule):
         guidance: Tensor,
         text: Tensor,
         known: Tensor,
-        *photo_and_mask: Tensor,
+        pixels: Tensor | None = None,
+        mask: Tensor | None = None,
     ) -> Tensor:
         """The logits of each query and, last, of an empty one that means anything else."""
         text, known = F.pad(text, (0, 0, 0, 1)), torch.cat([known, known.new_zeros(1)])
-        return super().forward(patches, guidance, text, known, *photo_and_mask).float()
+        return super().forward(patches, guidance, text[0], known, pixels, mask, *text[1:]).float()
 
 
 def _log_softmax_by_group(logits: Tensor, group_of: NDArray[np.int64]) -> Tensor:

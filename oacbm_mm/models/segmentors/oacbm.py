@@ -13,9 +13,13 @@ from torch import Tensor
 from oacbm_mm.concepts.palette import pixel_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.layers.pooling import above, best_labels, pool_features, winners
+from oacbm_mm.layers.blocks import positions
+from oacbm_mm.layers.pooling import above, best_labels, winners
 from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.fitting import MAX_PHOTOS
+from oacbm_mm.models.segmentors.context import ObjectContext
 from oacbm_mm.registry import register
+from oacbm_mm.structures.examples import Batches
 from oacbm_mm.structures.grounding import Grounding
 
 _CHUNK = 512  # The most concepts whose logits are in memory at once.
@@ -35,6 +39,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         what_pooling: How far that cosine moves towards its mean under the part's map. At 0 each
             pixel chooses its attribute alone, and at 1 a part has one attribute all over.
         unseen_offset: Added to the logit of each concept that training did not see.
+        context_scale: The weight of `ObjectContext`, which is fitted as training ends: how like the
+            masked object is to those that showed a concept. It moves labels, and never a score.
         object_scale: The inverse temperature of the zero-shot object probabilities of `pred_obj`.
         background_threshold: Without a mask head, a pixel is background where no map reaches this.
         pretrained: Must be None, as must `train_cfg`. mmseg's `init_model` passes both.
@@ -49,6 +55,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         background_threshold: float = 0.5,
         pretrained: None = None,
         train_cfg: None = None,
+        context_scale: float = 0.0,
         **shared: Any,
     ) -> None:
         if pretrained or train_cfg:
@@ -57,6 +64,26 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         self.what_scale, self.what_pooling = what_scale, what_pooling
         self.unseen_offset = unseen_offset
         self.object_scale, self.background_threshold = object_scale, background_threshold
+        self.context_scale, self.context = context_scale, ObjectContext()
+
+    @property
+    def needs_fitting(self) -> bool:
+        return super().needs_fitting or bool(self.context_scale)
+
+    @torch.no_grad()
+    def fit(self, batches: Batches) -> None:
+        super().fit(batches)
+        if not self.context_scale:
+            return
+        grounder, tree, features, shown = self.grounder, self.tree.seen(), [], []
+        numbers = positions(tree.concepts, self.tree.concepts)
+        for inputs, samples in batches("Reading the training objects", MAX_PHOTOS):
+            encoded = grounder.encode(inputs)
+            objects = grounder.find_objects(encoded, grounder.vocabulary(tree))
+            features.append(self.context.features(encoded, objects).cpu())
+            masks = (one.gt_sem_seg.data if "gt_sem_seg" in one else numbers[:0] for one in samples)
+            shown += [torch.isin(numbers, labels.cpu()) for labels in masks]
+        self.context.fit(torch.cat(features), torch.stack(shown), tree)
 
     def set_vocabulary(self, tree: ConceptTree) -> None:
         super().set_vocabulary(tree)
@@ -75,6 +102,10 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         logits = self.grounder.reader.pixel_logits(
             grounding, among, self.what_scale, self.what_pooling
         )
+        if self.context_scale and self.context.is_fitted:
+            features = self.context.features(grounding.features, grounding.objects)
+            evidence = self.context(features, grounding.vocabulary.tree)
+            logits = logits + self.context_scale * evidence[:, among, None, None]
         if not self.unseen_offset:
             return logits
         untrained = self.grounder.trained.untrained(grounding.vocabulary.tree)
@@ -85,8 +116,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         tree, towers = grounding.vocabulary.tree, grounding.features.towers
         if not tree.objects:
             return torch.zeros_like(grounding.scores.patch)
-        inside = pool_features(F.normalize(towers.patches, dim=1), grounding.objects.masks)[:, 0]
-        object_feats = F.normalize(F.normalize(towers.pooled) + F.normalize(inside))
+        inside = self.context.features(grounding.features, grounding.objects)
+        object_feats = F.normalize(F.normalize(towers.pooled) + inside)
         cosines = (object_feats @ grounding.vocabulary.objects.T).float()
         objects = (self.object_scale * cosines).softmax(dim=1)
         return ((objects @ objects.new_tensor(tree.ownership)).float() + 1e-30).log()

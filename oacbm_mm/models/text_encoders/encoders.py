@@ -1,14 +1,20 @@
 """Concept encoders: a frozen part whose output is cached, and a part that may be learned."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from filelock import FileLock
+from mmengine.dist import is_distributed
 from mmengine.model import BaseModule
 from torch import Tensor
 
+from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import TensorCache, digest
 from oacbm_mm.registry import register
@@ -17,6 +23,17 @@ from oacbm_mm.towers.loading import family_of
 
 Ensemble = tuple[str, ...]
 """The prompts of one name."""
+Prompts = Mapping[str, Sequence[str]]
+"""The templates for a "concept", a "part" and an "object"."""
+
+
+def one_rank_at_a_time(cache: TensorCache) -> AbstractContextManager[Any]:
+    """Have a machine's processes take turns, so that the first fills the cache for the others.
+
+    Unlike a barrier, a lock has no time limit, and does not wait for a rank that never comes.
+    """
+    name = f"oacbm-{digest(str(cache.folder))}.lock"
+    return FileLock(Path(tempfile.gettempdir()) / name) if is_distributed() else nullcontext()
 
 
 class ConceptEncoder(BaseModule):
@@ -29,6 +46,7 @@ class ConceptEncoder(BaseModule):
         sources: The `name` and `revision` of each pretrained checkpoint.
         raw_channels: The width that `encode` gives.
         out_channels: The width that `forward` gives.
+        run_on: The language model's device, if not that of this module.
     """
 
     def __init__(
@@ -43,6 +61,7 @@ class ConceptEncoder(BaseModule):
         self.fingerprint = " ".join([recipe, *(weights.fingerprint for weights in sources)])
         self.sources = [weights.source for weights in sources]
         self.raw_channels, self.out_channels = raw_channels, out_channels
+        self.run_on: torch.device | None = None
         self._loaded: list[TextTower] = []  # In a list, torch does not register it.
         self._anchor: Tensor  # Follows `.to(device)`, so that the language model can.
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
@@ -50,13 +69,16 @@ class ConceptEncoder(BaseModule):
     def _load(self) -> TextTower:
         raise NotImplementedError
 
+    def prepare(self, tree: ConceptTree | None, prompts: Prompts) -> None:
+        """Do what must come before the first `forward`, without the tree's unseen rows."""
+
     def encode(self, texts: Sequence[str]) -> Tensor:
         """The frozen part: (N, raw_channels) float32 on the CPU."""
         if not texts:
             return torch.empty(0, self.raw_channels)
         if not self._loaded:
             self._loaded.append(self._load())
-        return self._loaded[0].to(self._anchor.device).encode(texts)
+        return self._loaded[0].to(self.run_on or self._anchor.device).encode(texts)
 
     def encode_ensembles(self, ensembles: Sequence[Ensemble]) -> Tensor:
         """Average each ensemble's unit embeddings, through the disk cache, and then `release`."""
@@ -66,16 +88,18 @@ class ConceptEncoder(BaseModule):
         def compute(batch: list[str], missing: list[int]) -> dict[str, Tensor]:
             return {"text": self.encode([batch[index] for index in missing])}
 
-        for start in range(0, len(texts), 512):  # A kill loses at most this many.
-            batch = texts[start : start + 512]
-            raw = cache.fetch([digest(text) for text in batch], partial(compute, batch))["text"]
-            rows.update(zip(batch, F.normalize(raw, dim=-1), strict=True))
-        self.release()
+        with one_rank_at_a_time(cache):
+            for start in range(0, len(texts), 512):  # A kill loses at most this many.
+                batch = texts[start : start + 512]
+                raw = cache.fetch([digest(text) for text in batch], partial(compute, batch))["text"]
+                rows.update(zip(batch, F.normalize(raw, dim=-1), strict=True))
+            self.release()
         return torch.stack([torch.stack([rows[t] for t in one]).mean(dim=0) for one in ensembles])
 
     def release(self) -> None:
         """Drop the language model. A later `encode` loads it again."""
         self._loaded.clear()
+        torch.cuda.empty_cache()
 
     def forward(self, raw: Tensor) -> Tensor:
         """(N, raw_channels) to (N, out_channels)."""

@@ -73,6 +73,7 @@ class TextBank(Resizable, BaseModule):
         Args:
             stand_ins: Embeddings in that order, which new names get in place of their own.
         """
+        self.encoder.prepare(tree, self.prompts)
         ensembles = [
             *map(self._of_concept, tree.concepts),
             *(self._ensemble("part", part=part) for part in tree.parts),

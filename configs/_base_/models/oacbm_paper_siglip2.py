@@ -1,0 +1,13 @@
+# The same on towers that anyone can download: SigLIP2, and SmolLM2 aligned with its text tower.
+_base_ = ["oacbm_paper.py"]
+
+model = dict(
+    grounder=dict(
+        backbone=dict(pretrained="google/siglip2-base-patch16-224"),
+        concept_encoder=dict(
+            pretrained="HuggingFaceTB/SmolLM2-135M-Instruct",
+            adapter=None,
+            align="google/siglip2-base-patch16-224",
+        ),
+    )
+)
