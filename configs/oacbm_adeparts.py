@@ -7,7 +7,13 @@ _base_ = [
 ]
 
 # Chosen with eight seen objects held out of training; see docs/method.md.
-model = dict(what_scale=60.0, unseen_offset=1.75, object_scale=400.0)
+model = dict(
+    grounder=dict(backbone=dict(guidance="facebook/dinov2-base")),
+    what_scale=30.0,
+    context_scale=6.0,
+    unseen_offset=0.0,
+    object_scale=400.0,
+)
 
 train_cfg = dict(max_epochs=12, val_interval=4)
 default_hooks = dict(checkpoint=dict(save_best="pred_all/seen", rule="greater"))

@@ -22,6 +22,10 @@ class UserError(ValueError):
     """
 
 
+class DownloadError(UserError):
+    """Weights that cannot be had from their hub."""
+
+
 def shortage(error: BaseException) -> str | None:
     """Word the lack of disk space or memory that caused `error`, if one did."""
     for cause in causes(error):

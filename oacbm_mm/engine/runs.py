@@ -20,7 +20,7 @@ from oacbm_mm.engine import build_runner
 from oacbm_mm.engine.checkpoints import latest_checkpoint, trained_checkpoint
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.engine.progress_hook import TimeLeftHook
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import DownloadError, UserError
 from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json
 from oacbm_mm.models.checkpoints import read_saved
@@ -249,6 +249,10 @@ def plain_errors(cfg: Config) -> Iterator[None]:
     name = cfg.filename or "The config"
     try:
         yield
+    except DownloadError as error:
+        if other := cfg.get("without_weights"):
+            raise UserError(f"{error} Or train {other}: the same data, on open towers.") from error
+        raise
     except UserError as error:
         # A loader's worker sends its error back inside the text of a traceback.
         *traceback, message = str(error).split("\noacbm_mm.errors.UserError: ")

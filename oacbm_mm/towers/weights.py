@@ -14,7 +14,7 @@ from typing import Any
 from huggingface_hub import constants, hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError
 
-from oacbm_mm.errors import UserError, raise_if_shortage
+from oacbm_mm.errors import DownloadError, UserError, raise_if_shortage
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike, cache_root, write_text
 
@@ -207,20 +207,20 @@ def _downloading(repo: str) -> Iterator[None]:
             "google/siglip2-base-patch16-224. Check the path."
         ) from None
     except GatedRepoError:
-        raise UserError(
+        raise DownloadError(
             f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, "
             "run `hf auth login`, and try again."
         ) from None
     except Exception as error:  # The HTTP client's own errors share no base with the hub's.
         raise_if_shortage(error)
         if constants.HF_HUB_OFFLINE:
-            raise UserError(
+            raise DownloadError(
                 f"{repo} is no folder here and is not in the cache {constants.HF_HUB_CACHE}, and "
                 f"HF_HUB_OFFLINE forbids downloads. Unset it, or run `hf download {repo}` where "
                 "the hub can be reached and copy that cache."
             ) from None
         cause = str(error).strip().partition("\n")[0]
-        raise UserError(
+        raise DownloadError(
             f"{repo} is no folder here and could not be downloaded ({cause}). Check the name, "
             f"revision and network; or run `hf download {repo} --local-dir FOLDER` where the hub "
             "can be reached, and name that folder."

@@ -35,4 +35,5 @@ model = dict(
         query_dropout=0.05,
     ),
     head=dict(type="ConceptBottleneckHead", readout="patch", joint=False),
+    unseen_offset=1.0,
 )
