@@ -12,7 +12,7 @@ from oacbm_mm.layers.regression import ridge
 from oacbm_mm.layers.state import Fitted
 from oacbm_mm.models.text_encoders.encoders import ConceptEncoder, one_rank_at_a_time
 
-_PENALTIES = (0.03, 0.1, 0.3)
+_PENALTIES = (0.1, 0.3, 1.0)
 
 
 class Alignment(Fitted):

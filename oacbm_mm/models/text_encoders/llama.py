@@ -58,7 +58,7 @@ class LlamaConceptEncoder(ConceptEncoder):
         init_cfg: Any = None,
         align: str | None = None,
         align_revision: str | None = None,
-        phrases: int = 3000,
+        phrases: int = 4000,
         device: str | None = None,
     ) -> None:
         weights = _resolve_as("llama", "pretrained", pretrained, revision)

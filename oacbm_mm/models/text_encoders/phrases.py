@@ -45,12 +45,14 @@ def _unseen_words(tree: ConceptTree) -> list[set[str]]:
 
 
 def _candidates(tree: ConceptTree | None, prompts: Prompts) -> Iterator[str]:
-    """Yield by turns a name, a concept as it is, and two concepts made of others' words."""
+    """Yield by turns two names, a concept as it is, and four that are made of others' words."""
     rng = random.Random(0)
     shipped = [read_tree(f"oacbm_mm::{name}").seen() for name in _TREES]
     # Half of all draws are from the tree itself, whose kind of words its unseen rows will have.
     trees = shipped + [tree.seen()] * len(shipped) if tree else shipped
     things = [name.strip() for key in _CLASS_LISTS for name in get_classes(key)]
+
+    reworded = _reworded(trees, prompts)
 
     def concept() -> tuple[str, str]:
         return rng.choice(rng.choice(trees).concepts).key
@@ -73,3 +75,16 @@ def _candidates(tree: ConceptTree | None, prompts: Prompts) -> Iterator[str]:
         yield prompt("concept", part=part, attribute=attribute)
         yield prompt("concept", part=concept()[0], attribute=blended())
         yield prompt("concept", part=rng.choice([concept()[0], name()]), attribute=blended())
+        yield from islice(reworded, 2)
+
+
+def _reworded(trees: list[ConceptTree], prompts: Prompts) -> Iterator[str]:
+    """Yield a part with any attribute of its tree, about half of whose words are swapped."""
+    rng = random.Random(1)
+    while True:
+        concepts = rng.choice(trees[len(_TREES) :] or trees).concepts
+        pool = [word for one in rng.choices(concepts, k=8) for word in one.attribute.split()]
+        own = rng.choice(concepts).attribute.split()
+        attribute = " ".join(rng.choice([word, rng.choice(pool or own)]) for word in own)
+        part = rng.choice(concepts).part
+        yield rng.choice(prompts["concept"]).format(part=part, attribute=attribute).strip(": ")
