@@ -8,7 +8,6 @@ _base_ = [
 
 # Chosen with eight seen objects held out of training; see docs/method.md.
 model = dict(
-    grounder=dict(backbone=dict(guidance="facebook/dinov2-base")),
     what_scale=30.0,
     context_scale=6.0,
     unseen_offset=0.0,
