@@ -9,8 +9,8 @@ _base_ = [
 # Chosen with eight seen objects held out of training; see docs/method.md.
 model = dict(
     what_scale=30.0,
+    what_pooling=0.4,
     context_scale=6.0,
-    unseen_offset=0.0,
     object_scale=400.0,
 )
 

@@ -250,8 +250,8 @@ def plain_errors(cfg: Config) -> Iterator[None]:
     try:
         yield
     except DownloadError as error:
-        if other := cfg.get("without_weights"):
-            raise UserError(f"{error} Or train {other}: the same data, on open towers.") from error
+        if (other := cfg.get("without_weights")) and re.search("LLM2CLIP|Llama", str(error)):
+            raise UserError(f"{error} Or use {other}: the recipe on open towers.") from error
         raise
     except UserError as error:
         # A loader's worker sends its error back inside the text of a traceback.

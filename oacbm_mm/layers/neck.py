@@ -41,7 +41,7 @@ def strongest(
         return torch.arange(logits.shape[1], device=logits.device).expand(logits.shape[0], -1)
     peaks = _shares(logits, mask).amax(dim=(2, 3))
     if at_random:
-        return torch.multinomial(peaks.float() + 1e-3, count)
+        return torch.multinomial(peaks.float().nan_to_num(0) + 1e-3, count)
     return peaks.topk(count, dim=1).indices
 
 
@@ -64,6 +64,8 @@ class CostNeck(nn.Module):
         edge_aware: If false, that upsampling is bilinear instead, and has no weights to train.
     """
 
+    centre: Tensor
+
     def __init__(
         self,
         guidance_channels: int,
@@ -84,6 +86,8 @@ class CostNeck(nn.Module):
         super().__init__()
         self.keep, self.sampled, self.disentangled = keep, sampled, disentangled
         scales = [40.0] + [15.0] * learned_cost + [40.0] * disentangled
+        if disentangled:  # The mean text of the concepts of training, which has a cost of 0.
+            self.register_buffer("centre", torch.zeros(text_channels))
         self.log_scales = nn.Parameter(torch.tensor(scales).log())
         self.image = nn.Conv2d(guidance_channels, 128, 1) if learned_cost else None
         self.text = nn.Linear(text_channels, 128) if learned_cost else None
@@ -118,7 +122,7 @@ class CostNeck(nn.Module):
         """(B, K, h, w) each attribute's scaled cosine, moved towards its mean over its part."""
         patches = F.normalize(patches, dim=1)
         given = attributes.any(dim=1, keepdim=True)  # An empty query keeps a cost of 0.
-        attributes = (attributes - attributes.sum(dim=0) / given.sum().clamp(min=1)) * given
+        attributes = (attributes - self.centre) * given
         own = resize(
             F.linear(patches.movedim(1, -1), attributes).movedim(-1, 1), part_maps.shape[2:]
         )

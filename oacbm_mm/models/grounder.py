@@ -75,8 +75,10 @@ class Grounder(BaseGrounder):
     def start_training(self, tree: ConceptTree) -> None:
         super().start_training(tree)
         if not self.frozen:
-            names = self.reader.queries(self.vocabulary(tree.seen())).names
+            names = self.reader.queries(vocabulary := self.vocabulary(tree.seen())).names
             self.trained.update(queries=[*names, *tree.seen().parts * self._by_part])
+            if self._by_part:
+                self.neck.centre_on(vocabulary)
 
     @property
     def _by_part(self) -> bool:
@@ -85,7 +87,7 @@ class Grounder(BaseGrounder):
 
     def train(self, mode: bool = True) -> "Grounder":
         super().train(mode)
-        for module in filter(None, [self.backbone, self.adapter] if self.frozen else []):
+        for module in filter(None, [self.backbone, self.adapter, self.neck] if self.frozen else []):
             module.eval()
         return self
 

@@ -87,6 +87,8 @@ def test_concepts_of_one_part_differ_by_their_attribute_s_fit_alone(inputs):
     maps = neck(patches, guidance, text[[0] * 7], known, attributes=torch.eye(8)[:7])
     assert_close(maps[:, 0] - maps[:, 1], torch.full((2, 12, 20), 40.0))
     assert_close(maps[:, 1], maps[:, 2])
+    alone = neck(patches, guidance, text[:1], known[:1], attributes=torch.eye(8)[:1])
+    assert_close(alone[:, 0], maps[:, 0])
 
 
 def test_attention_over_many_queries_stays_within_float16():

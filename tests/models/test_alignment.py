@@ -19,8 +19,10 @@ TREE = ConceptTree(
     [
         Row("car", "wheel", "black"),
         Row("car", "door", "glossy"),
-        Row("Bus", "wheel", "glossy", split="unseen"),
-        Row("Bus", "leg", "long", split="unseen"),
+        Row("7.Bus (vehicle)", "wheel", "glossy", split="unseen"),
+        Row("pottedplant", "leg", "long", split="unseen"),
+        Row("door", "wheel", "black", split="unseen"),
+        Row("car", "roof", "very " * 40 + "flat"),
     ]
 )
 
@@ -36,7 +38,7 @@ def test_the_phrases_repeat_and_hold_nothing_unseen():
     phrases = alignment_phrases(TREE, PROMPTS, 1500)
     assert len(set(phrases)) == 1500 and phrases[:50] == alignment_phrases(TREE, PROMPTS, 50)
     spelt = [set(one.lower().replace(":", " ").replace(".", " ").split()) for one in phrases]
-    for unseen in ({"bus"}, {"leg"}, {"legs"}, {"long"}, {"wheel", "glossy"}):
+    for unseen in ({"bus"}, {"leg"}, {"legs"}, {"long"}, {"potted", "plant"}, {"wheel", "glossy"}):
         assert not [one for one in spelt if unseen <= one]
     assert {"wheel: black", "door: glossy"} <= set(phrases)
 

@@ -35,5 +35,5 @@ model = dict(
         query_dropout=0.05,
     ),
     head=dict(type="ConceptBottleneckHead", readout="patch", joint=False),
-    unseen_offset=1.0,
+    context_scale=6.0,  # Ours. To leave it out, set it to 0 and unseen_offset to 2.
 )

@@ -9,5 +9,8 @@ model = dict(
             adapter=None,
             align="google/siglip2-base-patch16-224",
         ),
-    )
+    ),
+    # An aligned Llama places new texts less exactly than those of training.
+    unseen_offset=1.0,
+    object_scale=100.0,
 )

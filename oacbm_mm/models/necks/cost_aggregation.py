@@ -112,6 +112,12 @@ class CostAggregationNeck(CostNeck, BaseModule):
         if self.bank and self.trained:
             self.bank.rows(tree)
             self.trained.update(tree)
+            self.centre_on(self.bank(tree.seen()))
+
+    def centre_on(self, vocabulary: Vocabulary) -> None:
+        """Measure attributes' costs from these concepts' mean, whatever is asked for later."""
+        if self.disentangled:
+            self.centre.copy_(vocabulary.concepts.detach().mean(dim=0))
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:  # type: ignore[override]
         """Append (B, Q + 1, H, W) logits of the seen queries to a backbone's two maps."""

@@ -13,6 +13,7 @@ from oacbm_mm.structures.grounding import Objects
 
 # An object that is this share as like a concept's objects as they are says nothing either way.
 _NEUTRAL = 0.8
+_PRIOR = 3  # A concept's usual likeness starts from this many examples of all concepts' mean.
 
 
 class ObjectContext(Fitted):
@@ -54,6 +55,11 @@ class ObjectContext(Fitted):
         values, vectors = torch.linalg.eigh(spread.T @ spread / len(spread))
         whitening = vectors * (values.relu() / values.mean().clamp(min=1e-12) + 1).rsqrt()
         prototypes = F.normalize((means - mean) @ whitening)
-        usual = (F.normalize((examples - mean) @ whitening) * prototypes[concept]).sum(dim=1).mean()
+        likeness = (F.normalize((examples - mean) @ whitening) * prototypes[concept]).sum(dim=1)
+        # A concept that several kinds of object share is less like each of them.
+        usual = torch.full((len(among),), _PRIOR * likeness.mean().item())
+        usual = usual.index_add(0, concept, likeness) / (concept.bincount() + _PRIOR)
         keys = [tree.concepts[number].key for number in among.tolist()]
-        self.store(keys, mean=mean, whitening=whitening, prototypes=prototypes / usual.clamp(0.1))
+        self.store(
+            keys, mean=mean, whitening=whitening, prototypes=prototypes / usual.clamp(0.1)[:, None]
+        )

@@ -1,5 +1,6 @@
 """OA-CBM as an mmseg segmentor, and the four protocols."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,6 +25,10 @@ from oacbm_mm.structures.grounding import Grounding
 
 _CHUNK = 512  # The most concepts whose logits are in memory at once.
 _LIKELY, _NO_CHANCE = 64, -20.0  # For `pred_obj` under pruning: a count, and a log-probability.
+_NO_CONTEXT = (
+    "context_scale is set, and these weights were trained without it. docs/api.md#checkpoints "
+    "has the settings for a first-release checkpoint."
+)
 
 
 @register("MODELS")
@@ -102,7 +107,9 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         logits = self.grounder.reader.pixel_logits(
             grounding, among, self.what_scale, self.what_pooling
         )
-        if self.context_scale and self.context.is_fitted:
+        if self.context_scale and not self.context.is_fitted:
+            warnings.warn(_NO_CONTEXT, stacklevel=1)
+        elif self.context_scale:
             features = self.context.features(grounding.features, grounding.objects)
             evidence = self.context(features, grounding.vocabulary.tree)
             logits = logits + self.context_scale * evidence[:, among, None, None]

@@ -38,7 +38,7 @@ class Alignment(Fitted):
 
         def compute(_: list[int]) -> dict[str, Tensor]:
             print_log(f"Aligning the language model on {len(phrases):,} phrases, once.", "current")
-            ensembles = [(phrase,) for phrase in phrases]
+            ensembles = [(phrase,) for phrase in teacher.within_limit(phrases)]
             pair = student.encode_ensembles(ensembles), teacher.encode_ensembles(ensembles)
             return {name: x[None] for name, x in _regress(*pair).items()}
 

@@ -76,9 +76,17 @@ class ConceptEncoder(BaseModule):
         """The frozen part: (N, raw_channels) float32 on the CPU."""
         if not texts:
             return torch.empty(0, self.raw_channels)
+        return self._tower().to(self.run_on or self._anchor.device).encode(texts)
+
+    def _tower(self) -> TextTower:
         if not self._loaded:
             self._loaded.append(self._load())
-        return self._loaded[0].to(self.run_on or self._anchor.device).encode(texts)
+        return self._loaded[0]
+
+    def within_limit(self, texts: Sequence[str]) -> list[str]:
+        """Leave out the texts that `encode` would refuse as too long."""
+        tower = self._tower()
+        return [text for text in texts if len(tower.tokenize(text)) <= tower.max_tokens]
 
     def encode_ensembles(self, ensembles: Sequence[Ensemble]) -> Tensor:
         """Average each ensemble's unit embeddings, through the disk cache, and then `release`."""

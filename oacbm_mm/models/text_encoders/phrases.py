@@ -1,8 +1,9 @@
 """The phrases on which a language model is aligned with a text tower."""
 
 import random
+import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 from mmseg.utils import get_classes
 
@@ -20,17 +21,28 @@ def alignment_phrases(tree: ConceptTree | None, prompts: Prompts, count: int) ->
     """Generate `count` prompts for objects, parts and concepts, the same ones each time.
 
     Their words come from the tree's seen rows, the shipped trees and mmseg's class lists. None
-    holds the words of one of the tree's unseen objects, parts or concepts, in any order.
+    holds the words of one of the tree's unseen objects, parts or concepts, in any order, but for
+    the seen rows' own prompts, which training reads anyway.
     """
     banned = _unseen_words(tree) if tree else []
+    allowed = _own_prompts(tree.seen(), prompts) if tree else set()
     phrases: dict[str, None] = {}
     for phrase in islice(_candidates(tree, prompts), _MAX_TRIES * count):
-        found = set(words(phrase))
-        if not any(one <= found for one in banned):
+        found = {*(spelt := words(phrase)), *map("".join, pairwise(spelt))}  # As in pottedplant.
+        if phrase in allowed or not any(one <= found for one in banned):
             phrases[phrase] = None
         if len(phrases) == count:
             break
     return list(phrases)
+
+
+def _own_prompts(tree: ConceptTree, prompts: Prompts) -> set[str]:
+    names = {
+        "concept": [dict(part=one.part, attribute=one.attribute) for one in tree.concepts],
+        "part": [dict(part=part) for part in tree.parts],
+        "object": [dict(object=name) for name in tree.objects],
+    }
+    return {text.format(**one) for kind in names for one in names[kind] for text in prompts[kind]}
 
 
 def _unseen_words(tree: ConceptTree) -> list[set[str]]:
@@ -38,7 +50,11 @@ def _unseen_words(tree: ConceptTree) -> list[set[str]]:
     seen = tree.seen()
     attributes = {concept.attribute for concept in seen.concepts} | {""}
     names = [*(set(tree.objects) - set(seen.objects)), *(set(tree.parts) - set(seen.parts))]
-    names = [synonym for name in names for synonym in name.split(",")]
+    names = [
+        synonym
+        for name in names
+        for synonym in re.split(r"[,;/]", re.sub(r"\(.*?\)|^\d+\.", "", name))
+    ]
     for concept in set(tree.concepts) - set(seen.concepts):
         names.append(concept.name if concept.attribute in attributes else concept.attribute)
     return [found for name in names if (found := set(words(name)))]

@@ -73,12 +73,12 @@ class TextBank(Resizable, BaseModule):
         Args:
             stand_ins: Embeddings in that order, which new names get in place of their own.
         """
-        self.encoder.prepare(tree, self.prompts)
         ensembles = [
             *map(self._of_concept, tree.concepts),
             *(self._ensemble("part", part=part) for part in tree.parts),
             *(self._ensemble("object", object=name) for name in tree.objects),
         ]
+        self.encoder.prepare(tree, self.prompts)
         keys = [digest(*ensemble) for ensemble in ensembles]
         index = {key: row for row, key in enumerate(self.keys.value)}
         if new := {key: place for place, key in enumerate(keys) if key not in index}:
