@@ -20,8 +20,9 @@ $(STAMP): setup.py
 demo: $(STAMP)
 	$(BIN)/oacbm demo --out work_dirs/demo
 
+# The tests' models are tiny, so two processes of one thread beat one of two.
 test: $(STAMP)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 test-slow: $(STAMP)
 	$(BIN)/python -m pytest -m slow

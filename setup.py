@@ -105,6 +105,7 @@ setup(
             "openvino>=2025",
             "playwright",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "setuptools>=77",
             "tokenizers",

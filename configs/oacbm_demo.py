@@ -5,7 +5,7 @@ _base_ = [
     "_base_/default_runtime.py",
 ]
 
-# The offset is that of oacbm_adeparts.py, and was not tuned on these photos.
+# The offset was chosen on ade-parts, and not tuned on these photos.
 model = dict(unseen_offset=1.75)
 
 data = dict(type="PartSegDataset", data_root="work_dirs/demo/data")

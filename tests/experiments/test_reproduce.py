@@ -10,6 +10,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation import tuning
 from oacbm_mm.experiments.reproduce import reproduce, scoring, store, tables, variants
 from oacbm_mm.experiments.reproduce.store import Digests, Run
+from oacbm_mm.models.text_encoders.phrases import alignment_phrases
 from oacbm_mm.towers import VisionTower
 from tests.damage import cut
 from tests.datasets.miniatures import write_photo
@@ -76,6 +77,8 @@ def test_classification(tiny_config, birds, classifier_checkpoint, tmp_path, cap
 def test_ablation_goes_on_after_a_kill(tiny_config, tiny_towers, shapes, tmp_path, monkeypatch):
     cfg = tiny_config("oacbm_adeparts.py", shapes)
     settings = dict(epochs=1, llama=str(tiny_towers["llama"]))
+    few = "oacbm_mm.models.text_encoders.llama.alignment_phrases"
+    monkeypatch.setattr(few, lambda tree, prompts, _: alignment_phrases(tree, prompts, 100))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(scoring, "score_maps", lambda *_: 1 / 0)
         reproduce("ablation", cfg, tmp_path, **settings)
@@ -113,6 +116,7 @@ def test_changed_data_is_scored_again_and_trained_on_if_need_be(
     cfg = tiny_config("oacbm_adeparts.py", shutil.copytree(shapes, tmp_path / "data"))
     trained, scored = [], []
     monkeypatch.setattr(store, "train_quietly", lambda _, out: trained.append(out) or out)
+    monkeypatch.setattr(store, "is_whole", lambda _: True)
     monkeypatch.setattr(tables, "build_model", lambda *_: None)
 
     def score(*_):
