@@ -15,19 +15,16 @@ from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
+from oacbm_mm.structures.crop import OBJECT_ABOVE, Box, Crop, as_box
+from oacbm_mm.structures.entry import json_entry
 from oacbm_mm.structures.reasons import Reason, ranked_reasons
 from oacbm_mm.structures.rule import DecisionRule, check_array, find_concept
 
 VISIBLE_FROM = 0.5
 """A part whose visibility is below this is reported as not visible."""
-OBJECT_ABOVE = 0.5
-"""The object is where its mask is above this."""
 THUMBNAIL_SIDE = 448
 """The longest side of `Explanation.thumbnail`."""
 UNTRAINED = "The class weights are untrained: they are taken from the concept tree."
-JSON_VERSION = 1
-TOP_CLASSES = 5
-TOP_REASONS = 5
 _NAMED = 12
 
 
@@ -68,6 +65,10 @@ class Explanation:
         extra_notes: Sentences to add to `notes`.
         doubtful_parts: The parts whose maps cannot be trusted.
         likeness: The familiarity, from a model that measures it.
+        given_box: The object's box, if a proposer or the user gave one. See `box`.
+        crop: The window in which the object was read, if that was not the whole photo.
+        objects: Every object of the photo, this one included, if all were asked for.
+        empty: No object was found, so the scores are those of the whole photo.
     """
 
     image: str
@@ -85,6 +86,10 @@ class Explanation:
     extra_notes: tuple[str, ...] = ()
     doubtful_parts: tuple[str, ...] = ()
     likeness: float | None = None
+    given_box: Box | None = None
+    crop: Crop | None = field(default=None, repr=False)
+    objects: tuple["Explanation", ...] | None = field(default=None, repr=False)
+    empty: bool = False
 
     def __post_init__(self) -> None:
         count = len(self.tree.concepts)
@@ -149,6 +154,8 @@ class Explanation:
     @property
     def unknown(self) -> bool:
         """Whether it is none of the classes. `prediction` still names the nearest."""
+        if self.empty:
+            return True
         return self._rule.threshold is not None and self.familiarity < self._rule.threshold
 
     def _label_of(self, cls: str | int | None) -> int:
@@ -192,10 +199,54 @@ class Explanation:
     @cached_property
     def peaks(self) -> NDArray[np.float64]:
         """(K, 2) x, y of each concept's map's peak. (0, 0) is the first pixel's centre."""
-        cells = np.array([_peak_cell(values) for values in self.maps])
-        size = np.array(self.size)
-        pixels = (cells + 0.5) * size / self.maps.shape[:0:-1] - 0.5
-        return pixels.clip(0, size - 1)[self.map_of]
+        return self.view.peaks()[self.map_of]
+
+    @property
+    def view(self) -> Crop:
+        """What the object was read in: its crop, or else the whole photo."""
+        return self.crop or Crop((0, 0, *self.size), self.thumbnail, self.maps, self.object_mask)
+
+    @cached_property
+    def box(self) -> Box:
+        """The object's x0, y0, x1, y1 in pixels of the upright photo.
+
+        It is `given_box`, or else the extent of the object mask, or else the whole photo.
+        """
+        if self.given_box is not None:
+            return as_box(self.given_box)
+        extent = self.view.extent(self.view.object_region()) if self.object_found else None
+        return extent or as_box((0, 0, *self.size))
+
+    def placed(
+        self,
+        window: Sequence[int],
+        size: tuple[int, int],
+        thumbnail: Image.Image,
+        box: Sequence[float] | None = None,
+    ) -> "Explanation":
+        """Turn the explanation of a crop into that of the same object in the whole photo.
+
+        Args:
+            window: The crop's x0, y0, x1, y1 in pixels of the upright photo.
+            size: The photo's (width, height).
+            thumbnail: The whole photo's.
+            box: The object's box in the photo. By default `given_box`, moved with the crop.
+        """
+        x0, y0, x1, y1 = map(int, window)
+        if not (0 <= x0 < x1 <= size[0] and 0 <= y0 < y1 <= size[1]):
+            raise ValueError(f"{self.image}: the window {x0, y0, x1, y1} is not within {size}.")
+        if self.crop is not None:
+            raise ValueError(f"{self.image} is already placed in its photo.")
+        crop = replace(self.view, window=(x0, y0, x1, y1))
+        corners: Any = box
+        if box is None and self.given_box is not None:
+            corners = crop.to_photo(np.reshape(self.given_box, (2, 2)), self.size)
+        given = None if corners is None else as_box(corners)
+        whole = replace(self, size=size, thumbnail=thumbnail, given_box=given)
+        if crop.size == tuple(size):
+            return whole
+        maps, mask = crop.pasted(crop.maps, size), crop.pasted(crop.object_mask, size)
+        return replace(whole, maps=maps, object_mask=mask, crop=crop)
 
     @property
     def visible(self) -> NDArray[np.bool_]:
@@ -204,7 +255,7 @@ class Explanation:
 
     @property
     def object_found(self) -> bool:
-        return bool((self.object_mask > OBJECT_ABOVE).any())
+        return not self.empty and bool((self.view.object_mask > OBJECT_ABOVE).any())
 
     @property
     def grounded(self) -> bool:
@@ -237,6 +288,8 @@ class Explanation:
     def set_concept(self, name: str, value: float) -> "Explanation":
         """A copy with one score set, from 0 (absent) to 1 (present), and the class that follows.
 
+        The score is set on each of `objects` too.
+
         Args:
             name: `part: attribute`, in any case and spacing.
         """
@@ -248,70 +301,16 @@ class Explanation:
             )
         scores = self.scores.copy()
         scores[index] = value
-        return replace(self, scores=scores, corrections={**self.corrections, name: float(value)})
+        corrections = {**self.corrections, name: float(value)}
+        objects = self.objects and tuple(one.set_concept(name, value) for one in self.objects)
+        return replace(self, scores=scores, corrections=corrections, objects=objects)
 
     def to_json(self) -> dict[str, Any]:
         """This photo's entry in `explanations.json`, with every concept in the tree's order."""
-        concepts = [
-            {**concept._asdict(), "score": score, "x": x, "y": y, "visible": visible}
-            for concept, score, (x, y), visible in zip(
-                self.tree.concepts,
-                self.scores.tolist(),
-                self.peaks.round(2).tolist(),
-                self.visible.tolist(),
-                strict=True,
-            )
-        ]
-        if self.rule is not None:
-            sums = zip(self.contributions().tolist(), self.evidence().tolist(), strict=True)
-            for concept, (contribution, evidence) in zip(concepts, sums, strict=True):
-                concept.update(contribution=contribution, evidence=evidence)
-        return {
-            "format_version": JSON_VERSION,
-            "image": self.image,
-            "width": int(self.size[0]),
-            "height": int(self.size[1]),
-            **(self._class_keys() if self.rule is not None else {}),
-            "readout": self.readout,
-            "grounded": self.grounded,
-            "object_found": self.object_found,
-            "notes": list(self.notes),
-            "doubtful_parts": list(self.doubtful_parts),
-            "corrections": dict(self.corrections),
-            "concepts": concepts,
-        }
-
-    def _class_keys(self) -> dict[str, Any]:
-        probabilities = self.probabilities
-        top = [
-            {
-                "class": self._rule.classes[label],
-                "label": label,
-                "logit": float(self.logits[label]),
-                "probability": float(probabilities[label]),
-            }
-            for label in np.argsort(-self.logits, kind="stable")[:TOP_CLASSES].tolist()
-        ]
-        return {
-            "prediction": self.prediction,
-            "label": self.label,
-            "logit": self.logit,
-            "bias": self.bias,
-            "top_classes": top,
-            "familiarity": self.familiarity,
-            "unknown": self.unknown,
-            "baseline": self.baseline(),
-            "reasons": [reason._asdict() for reason in self.reasons()[:TOP_REASONS]],
-        }
+        return json_entry(self)
 
 
 def some_of(names: Sequence[str], separator: str = ", ") -> str:
     """The first few names, and a count of the rest, for a note."""
     rest = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
     return separator.join(names[:_NAMED]) + rest
-
-
-def _peak_cell(values: NDArray[np.floating[Any]]) -> NDArray[np.int64]:
-    """(column, row) of the highest cell. A saturated map is flat on top: take the middle."""
-    highest = np.argwhere(values == values.max())[:, ::-1]
-    return highest[np.square(highest - highest.mean(axis=0)).sum(axis=1).argmin()]

@@ -14,7 +14,8 @@ from PIL import Image, ImageOps
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.io.storage import digest
-from oacbm_mm.structures.explanation import OBJECT_ABOVE, THUMBNAIL_SIDE, Explanation
+from oacbm_mm.structures.crop import OBJECT_ABOVE
+from oacbm_mm.structures.explanation import THUMBNAIL_SIDE, Explanation
 from oacbm_mm.structures.reasons import PRESENT_FROM
 from oacbm_mm.structures.rule import DecisionRule
 

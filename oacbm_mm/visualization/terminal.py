@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oacbm_mm.structures.explanation import TOP_REASONS, Explanation
+from oacbm_mm.structures.entry import TOP_REASONS
+from oacbm_mm.structures.explanation import Explanation
 
 _MAX_DECIMALS = 8
 _LINE = 100
