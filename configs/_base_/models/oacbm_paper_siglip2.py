@@ -6,6 +6,7 @@ model = dict(
         backbone=dict(pretrained="google/siglip2-base-patch16-224"),
         concept_encoder=dict(
             pretrained="HuggingFaceTB/SmolLM2-135M-Instruct",
+            dtype="float32",  # Its own bfloat16 is slow on most CPUs.
             adapter=None,
             align="google/siglip2-base-patch16-224",
         ),
