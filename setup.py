@@ -72,6 +72,7 @@ setup(
         "transformers>=5.6,<6",
         "open_clip_torch>=4.3,<5",
         "numpy>=2",
+        "contourpy",
         "einops",
         "filelock>=3.25",
         "huggingface_hub",

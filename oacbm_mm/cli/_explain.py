@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Failures = list[tuple[str, str]]
 
 _PHOTOS_PRINTED = 5
+_LATER_FLAGS = ("save_coco", "all_objects", "crop")
+"""These name a run only where they are given, so that one begun without them still resumes."""
 
 
 def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
@@ -42,6 +44,12 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
     )
     region.add_argument(
         "--mask", metavar="FILE", help="an image of the photo's size, white on the object"
+    )
+    parser.add_argument(
+        "--save-coco",
+        action="store_true",
+        default=None,
+        help="also write the objects and their parts to predictions.coco.json, to label from",
     )
     parser.add_argument("--device", help="cpu, cuda:0, ... (default: a GPU if there is one)")
     parser.add_argument(
@@ -111,14 +119,16 @@ def report(
     classify: bool,
     correct: Callable[["Explanation"], "Explanation"] = lambda one: one,
 ) -> int:
-    """Write both files, unless no photo could be read, and return the exit status.
+    """Write the files, unless no photo could be read, and return the exit status.
 
     The same command on the same files goes on where an earlier one stopped.
     """
-    from oacbm_mm.visualization.report import Spool
+    from oacbm_mm.visualization.report import COCO, Spool
     from oacbm_mm.visualization.terminal import photo_summary
 
-    spool = Spool(args.out, *_run_ids(inferencer.tree, photos, args))
+    spool = Spool(
+        args.out, *_run_ids(inferencer.tree, photos, args), save_coco=bool(args.save_coco)
+    )
     failures, named = list(spool.failures), 0
     if done := spool.count + len(failures):
         tqdm.write(f"Resuming after {done:,} of {len(photos):,} photos.")
@@ -139,6 +149,8 @@ def report(
     _print_failures(failures[named:])
     spool.publish(failures)
     tqdm.write(_closing_line(count, len(failures), spool.unknown, args.out))
+    if args.save_coco:
+        tqdm.write(f"The COCO file is {os.path.join(args.out, COCO)}")
     return 1 if failures else 0
 
 
@@ -146,7 +158,8 @@ def _run_ids(tree: "ConceptTree", photos: list[str], args: argparse.Namespace) -
     """Name the run by its flags, its tree, and the size and date of each file that it reads."""
     from oacbm_mm.io import migrate_v1, run_dir
 
-    flags = {name: value for name, value in vars(args).items() if name != "out"}
+    left_out = ["out", *(name for name in _LATER_FLAGS if getattr(args, name, None) is None)]
+    flags = {name: value for name, value in vars(args).items() if name not in left_out}
     stamps = []
     for path in filter(None, (model_path(args.model), args.mask, *photos)):
         stat = os.stat(path) if os.path.exists(path) else None

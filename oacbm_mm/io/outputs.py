@@ -22,6 +22,7 @@ _TABLE = rb"# \w+\n\nIn percent\. Brackets"
 _BEGINNINGS = {
     "explanations.json": rb'\[\n(\{\n "format_version": |\]\n)',
     "report.html": rb'.*<meta name="oacbm-report-version"',
+    "predictions.coco.json": rb'\{"info": \{"description": "Predicted by oacbm',
     "metrics.json": rb'\{(\n "[^"]+": [-\d]|\}\n|[^}]{0,40}\Z)',  # The last is cut short.
     "concepts.json": rb'\[\n \{\n  "part": ',
     "per_concept.csv": rb"\xef\xbb\xbflabel,part,attribute,facet,split,pixels,",

@@ -217,6 +217,14 @@ class Explanation:
         extent = self.view.extent(self.view.object_region()) if self.object_found else None
         return extent or as_box((0, 0, *self.size))
 
+    @property
+    def main_number(self) -> int | None:
+        """The place in `objects` of the one that this explains."""
+        for number, one in enumerate(self.objects or ()):
+            if one.box == self.box and np.array_equal(one.scores, self.scores):
+                return number
+        return None
+
     def placed(
         self,
         window: Sequence[int],

@@ -12,12 +12,14 @@ from jinja2.utils import htmlsafe_json_dumps
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from oacbm_mm.concepts.palette import palette
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.io.storage import digest
 from oacbm_mm.structures.crop import OBJECT_ABOVE
 from oacbm_mm.structures.explanation import THUMBNAIL_SIDE, Explanation
 from oacbm_mm.structures.reasons import PRESENT_FROM
 from oacbm_mm.structures.rule import DecisionRule
+from oacbm_mm.visualization.regions import Region, object_regions, part_regions
 
 _ICON_SIDE = 72
 _MAP_LEVELS = 63
@@ -131,6 +133,7 @@ def _vocabulary(tree: ConceptTree, rule: DecisionRule | None) -> dict[str, Any]:
 def _entry(explanation: Explanation) -> dict[str, Any]:
     return {
         "name": explanation.image,
+        "objectCount": len(explanation.objects or ()),
         "verdict": explanation.rule and _verdict(explanation, explanation.rule),
         "icon": _jpeg(ImageOps.fit(explanation.thumbnail, (_ICON_SIDE, _ICON_SIDE)), quality=70),
     }
@@ -144,29 +147,77 @@ def _verdict(explanation: Explanation, rule: DecisionRule) -> dict[str, Any]:
         "logit": explanation.logit,
         "familiarity": float(explanation.familiarity),
         "unknown": bool(explanation.unknown),
+        "empty": explanation.empty,
     }
 
 
 def _photo(explanation: Explanation) -> dict[str, Any]:
-    picture = explanation.thumbnail.copy()
-    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    """Encode the main object at the top level, and in `objects` only its place."""
+    main = explanation.main_number
+    return {
+        "picture": _picture(explanation.thumbnail),
+        "size": [int(side) for side in explanation.size],
+        **_object(explanation, in_scene=bool(explanation.objects)),
+        "objects": [
+            None if number == main else _object(one, in_scene=True)
+            for number, one in enumerate(explanation.objects or ())
+        ],
+    }
+
+
+def _object(explanation: Explanation, in_scene: bool) -> dict[str, Any]:
+    """Encode one object. Grids and peaks span its crop, and shapes are in the photo's pixels."""
+    view, crop = explanation.view, explanation.crop
+    pieces = object_regions(explanation) if in_scene or crop else []
     used, first, map_of = np.unique(explanation.map_of, return_index=True, return_inverse=True)
     names = [concept.name for concept in explanation.tree.concepts]
     parts, doubtful = explanation.tree.parts, set(explanation.doubtful_parts)
+    peaks = (explanation.peaks[first] + 0.5 - view.window[:2]) / view.size
     return {
-        "picture": _jpeg(picture, quality=85),
-        "size": [int(side) for side in explanation.size],
+        "verdict": explanation.rule and _verdict(explanation, explanation.rule),
+        "crop": crop and {"window": crop.window, "picture": _picture(crop.thumbnail)},
+        "box": [round(side, 1) for side in explanation.box],
+        "outline": _path(pieces),
+        "middle": np.round(pieces[0].middle if pieces else explanation.box[:2], 1).tolist(),
+        "regions": _parts(explanation),
         "scores": _packed(explanation.scores.astype("<f8")),
-        "maps": _grids(explanation.maps[used], _MAP_LEVELS),
+        "maps": _grids(view.maps[used], _MAP_LEVELS),
         "mapOf": map_of.tolist(),
-        "peaks": ((explanation.peaks[first] + 0.5) / explanation.size).round(4).tolist(),
-        "mask": _grids(explanation.object_mask[None], _MASK_LEVELS),
+        "peaks": peaks.round(4).tolist(),
+        "mask": _grids(view.object_mask[None], _MASK_LEVELS),
         "objectAbove": OBJECT_ABOVE,
         "hiddenParts": np.unique(explanation.tree.part_of[~explanation.visible]).tolist(),
         "doubtfulParts": [r for r, part in enumerate(parts) if part in doubtful],
         "corrected": [k for k, name in enumerate(names) if name in explanation.corrections],
         "notes": explanation.notes,
     }
+
+
+def _parts(explanation: Explanation) -> list[dict[str, Any]]:
+    names = explanation.tree.parts
+    colours = palette(len(names) + 1)
+    return [
+        {
+            "part": part,
+            "name": names[part],
+            "colour": "#" + bytes(colours[part]).hex(),
+            "path": _path(pieces),
+            "middle": np.round(pieces[0].middle, 1).tolist(),
+        }
+        for part, pieces in part_regions(explanation).items()
+    ]
+
+
+def _path(regions: Sequence[Region]) -> str:
+    """Format regions as an SVG path, to be filled by the even-odd rule."""
+    rings = (ring for region in regions for ring in (region.outline, *region.holes))
+    return "".join("M" + " ".join(f"{n:g}" for n in ring.round(1).flat) + "Z" for ring in rings)
+
+
+def _picture(thumbnail: Image.Image) -> str:
+    picture = thumbnail.copy()
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    return _jpeg(picture, quality=85)
 
 
 def _grids(values: NDArray[np.floating[Any]], levels: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Writing `report.html` and `explanations.json`, one photo at a time."""
+"""Writing `report.html`, `explanations.json` and the COCO file, one photo at a time."""
 
 import base64
 import hashlib
@@ -20,6 +20,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, replacing, write_json
 from oacbm_mm.structures.explanation import Explanation
+from oacbm_mm.visualization.coco import coco_text, photo_record
 from oacbm_mm.visualization.page_data import Block, PageData, json_block
 from oacbm_mm.visualization.scorecard import Scorecard
 
@@ -30,10 +31,11 @@ MAX_PAGE_BYTES = 200_000_000
 """A page takes no more photos once its data has reached this size."""
 SCORECARD = "per_class.json"
 """The file in which `write_scored` leaves the scorecard."""
+COCO = "predictions.coco.json"
 
 _JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
-_SPOOL_FILES = r"entries|blocks|failures|state\.json|\.[0-9a-f]{32}\.tmp\.json"
-_SCRIPTS = "data wording search picture concepts sliders photos answer scorecard report"
+_SPOOL_FILES = r"entries|blocks|failures|coco|state\.json|\.[0-9a-f]{32}\.tmp\.json"
+_SCRIPTS = "data wording search picture scene concepts sliders photos answer scorecard report"
 
 
 def templates() -> jinja2.Environment:
@@ -68,13 +70,17 @@ def write_outputs(
     out_dir: PathLike,
     failures: Sequence[tuple[str, str]] = (),
     title: str = TITLE,
+    save_coco: bool = False,
 ) -> int:
     """Write `report.html` and `explanations.json` in one pass, as `write_report` does.
 
     The JSON lists every explanation, also those past the page's limits.
+
+    Args:
+        save_coco: Also write the objects and their parts to `predictions.coco.json`.
     """
     with locked_folder(out_dir):
-        spool = Spool(out_dir, uuid.uuid4().hex)
+        spool = Spool(out_dir, uuid.uuid4().hex, save_coco=save_coco)
         try:
             for explanation in explanations:
                 spool.add(explanation)
@@ -135,23 +141,27 @@ def is_written(out_dir: PathLike) -> bool:
 class Spool:
     """A report in the making, on disk: memory stays flat, and a kill loses one photo.
 
-    It is a hidden folder with three files that only grow, and a note of how much of each is whole.
+    It is a hidden folder with files that only grow, and a note of how much of each is whole.
     The caller locks `out_dir`.
 
     Args:
         run_ids: The names that this run may have. The first that an earlier process left in
             `out_dir` is taken up, or else the first is begun.
+        save_coco: Write the COCO file too. A run's names must differ with this.
 
     Attributes:
         failures: (photo, reason) of each photo that failed before the last one that was added.
     """
 
-    def __init__(self, out_dir: PathLike, *run_ids: str) -> None:
+    def __init__(self, out_dir: PathLike, *run_ids: str, save_coco: bool = False) -> None:
         folders = [Path(out_dir, _SPOOL + run_id) for run_id in run_ids]
         self.folder = next(filter(Path.exists, folders), folders[0])
         self._page = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
         self._files = [self.folder / name for name in ("entries", "blocks", "failures")]
-        for name in (_JSON, _PAGE):
+        self._files += [self.folder / "coco"] * save_coco
+        self._outputs = [_JSON, _PAGE] + [COCO] * save_coco
+        self._vocabulary: object = None  # The last that the COCO file was told of.
+        for name in self._outputs:
             _refuse_folder(Path(out_dir, name))
         with _naming(Path(out_dir)):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -185,13 +195,16 @@ class Spool:
     def add(self, explanation: Explanation, failures: Sequence[tuple[str, str]] = ()) -> None:
         """Record one photo, and those that failed since the one before."""
         if not self.count:  # Before the work, and again before the files are replaced.
-            refuse_foreign(self.folder.parent, _JSON, _PAGE)
+            refuse_foreign(self.folder.parent, *self._outputs)
         entry = _json_text(explanation.to_json())
-        texts = (
+        texts = [
             "," * bool(self.count) + f"\n{entry}",
             "".join(f"{kind} {text}\n" for kind, text in self._page.blocks(explanation)),
             "".join(f"{json.dumps(failure)}\n" for failure in failures),
-        )
+        ]
+        if COCO in self._outputs:
+            last, self._vocabulary = self._vocabulary, (explanation.tree, explanation.rule)
+            texts.append(json.dumps(photo_record(explanation, last != self._vocabulary)) + "\n")
         for path, text in zip(self._files, texts, strict=True):
             with _open(path, "a") as file:
                 file.write(text)
@@ -199,15 +212,21 @@ class Spool:
         write_json(self.folder / "state.json", {"sizes": self._sizes(), "page": self._page.state})
 
     def publish(self, failures: Sequence[tuple[str, str]], title: str = TITLE) -> None:
-        """Write both files. The spool is then of no use, nor are those of earlier runs."""
+        """Write the files. The spool is then of no use, nor are those of earlier runs."""
         out_dir = self.folder.parent
-        refuse_foreign(out_dir, _JSON, _PAGE)
+        refuse_foreign(out_dir, *self._outputs)
         with _open(self.folder / "entries") as entries, _open(self.folder / "blocks") as lines:
             _write(out_dir / _JSON, chain(["["], entries, ["\n]\n"]))
             blocks = (Block(*line.rstrip("\n").split(" ", 1)) for line in lines)
             _write(out_dir / _PAGE, _page(blocks, self._page, failures, title))
+        if COCO in self._outputs:
+            _write(out_dir / COCO, coco_text(self._coco_records, out_dir))
         for unfinished in out_dir.glob(f"{_SPOOL}*"):
             _remove_spool(unfinished)
+
+    def _coco_records(self) -> Iterator[dict[str, Any]]:
+        with _open(self.folder / "coco") as lines:
+            yield from map(json.loads, lines)
 
     def remove(self) -> None:
         _remove_spool(self.folder)

@@ -19,7 +19,8 @@ def photo_summary(explanation: Explanation) -> str:
         lines = [explanation.image, *(f"  {row}" for row in _rows(explanation, top, names))]
     else:
         lines = [*_verdict(explanation, explanation.rule.threshold), *_sum(explanation)]
-    return "\n".join([*lines, *(_one_line(f"  Note: {note}") for note in explanation.notes), ""])
+    notes = (_one_line(f"  Note: {note}") for note in explanation.notes)
+    return "\n".join([*lines, *notes, *_objects(explanation), ""])
 
 
 def hundredths(terms: Sequence[float], total: float) -> list[int]:
@@ -47,10 +48,28 @@ def _one_line(note: str) -> str:
     return f"{head[: end if end > start else head.rfind(' ')]} ..."
 
 
+def _answer(explanation: Explanation) -> str:
+    nearest = "None of these. The nearest is " * explanation.unknown
+    return f"{nearest}{explanation.prediction} ({explanation.probabilities.max():.0%})"
+
+
+def _objects(explanation: Explanation) -> list[str]:
+    """List every object with its box and its class or, with no classes, its highest score."""
+    if not (objects := explanation.objects):
+        return []
+    boxes = [" ".join(f"{side:.0f}" for side in one.box) for one in objects]
+    width, main = max(map(len, boxes)), explanation.main_number
+    lines = [f"  {len(objects)} object{'s' * (len(objects) != 1)}:"]
+    for number, (one, box) in enumerate(zip(objects, boxes, strict=True)):
+        top = f"{one.tree.concepts[one.scores.argmax()].name} {one.scores.max():.2f}"
+        answer = (top if one.rule is None else _answer(one)) + ", shown above" * (number == main)
+        lines.append(f"  {number + 1:>3}. box {box:<{width}}  {answer}")
+    return lines
+
+
 def _verdict(explanation: Explanation, threshold: float | None) -> list[str]:
-    answer = f"{explanation.prediction} ({explanation.probabilities.max():.0%})"
-    title = f"{explanation.image}: {'None of these. The nearest is ' * explanation.unknown}{answer}"
-    if threshold is None:
+    title = f"{explanation.image}: {_answer(explanation)}"
+    if threshold is None or explanation.empty:
         return [title]
     familiarity, decimals = explanation.familiarity, 2
     while decimals < _MAX_DECIMALS and round(familiarity, decimals) == round(threshold, decimals):

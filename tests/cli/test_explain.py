@@ -219,3 +219,12 @@ def test_a_full_disk_is_one_line_and_the_run_goes_on_afterwards(capsys):
     assert oacbm("explain", "a.jpg") == 0
     printed, errors = capsys.readouterr()
     assert "Resuming after 1" in printed and not errors
+
+
+@pytest.mark.parametrize("command", ["explain", "ground"])
+def test_a_coco_file_is_written_only_on_request(command, capsys):
+    assert oacbm(command, "a.jpg") == 0 and not Path("out/predictions.coco.json").exists()
+    assert oacbm(command, "a.jpg", "--save-coco", "--box", "40", "0", "80", "24") == 0
+    assert capsys.readouterr().out.endswith("out/predictions.coco.json\n")
+    assert main(["check", "out/predictions.coco.json", "--out", "checked"]) == 0
+    assert "1 photos" in capsys.readouterr().out

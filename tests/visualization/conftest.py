@@ -1,5 +1,6 @@
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,6 +72,25 @@ def random_explanations(count, concepts=237, parts=12, classes=50, seed=0):
             visibility=np.ones(len(tree.parts)),
             rule=rule,
         )
+
+
+def two_vehicles(**changes):
+    """A photo of 800x600 with a car and then the main object, a van, each read in a crop of 200.
+
+    Each fills the middle half of its crop, with the wheel on the left and the door on the right.
+    """
+    mask, maps = np.zeros((16, 16)), np.zeros((2, 16, 16))
+    mask[4:12, 4:12] = maps[0, 4:12, 4:8] = maps[1, 4:12, 8:12] = 1
+    crop = small_explanation(size=(200, 200), maps=maps, object_mask=mask, **changes)
+    photo = (800, 600), Image.new("RGB", (448, 336), "navy")
+    car = replace(crop, scores=[0, 1, 0]).placed((0, 100, 200, 300), *photo)
+    van = crop.placed((500, 400, 700, 600), *photo)
+    return replace(van, objects=(car, van))
+
+
+@pytest.fixture(scope="session")
+def scene():
+    return two_vehicles
 
 
 @pytest.fixture(scope="session")

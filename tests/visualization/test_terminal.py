@@ -38,3 +38,17 @@ def test_figures_add_up_as_printed(many):
 def test_grounding_lists_scores(small):
     lines = photo_summary(small(rule=None, scores=[0.2, 0.9, 0.4])).splitlines()
     assert lines[:2] == ["photos/van.jpg", "  wheel: spoked       score 0.90  at (150, 524)"]
+
+
+def test_every_object_is_listed(scene):
+    assert photo_summary(scene()).splitlines()[-3:] == [
+        "  2 objects:",
+        "    1. box 50 150 150 250   car (97%)",
+        "    2. box 550 450 650 550  van (84%), shown above",
+    ]
+    assert "150 250   wheel: spoked 1.00" in photo_summary(scene(rule=None))
+
+
+def test_an_empty_scene_is_not_said_to_be_unfamiliar(small):
+    summary = photo_summary(small(rule=replace(small().rule, threshold=0), empty=True, objects=()))
+    assert "None of these" in summary and "No object" in summary and "Familiarity" not in summary

@@ -1,5 +1,6 @@
 """A COCO file, as labelling tools export it: polygons, run lengths, boxes and keypoints."""
 
+import os
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -39,6 +40,7 @@ class _Category(Schema):
     name: Label
     supercategory: str | None = None
     keypoints: list[Label] | None = None
+    is_object: Any = False
 
 
 class _Runs(Schema):
@@ -64,6 +66,7 @@ class _File(Schema):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Entry]
+    image_root: Any = Field(default=None, validation_alias=AliasPath("info", "image_root"))
 
 
 def find_coco(survey: Survey) -> Splits:
@@ -131,13 +134,17 @@ def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source
     file, *more = (_parse(survey, one) for one in paths)
     objects = _add_parts(file, more[0]) if more else set()
     categories, entries = _link(file, source)
+    objects |= {category.id for category in file.categories if category.is_object is True}
     owners = _owners(file, categories, objects)
     is_drawn = any(e.segmentation or e.bbox or e.keypoints for e in file.annotations)
     _refuse_fractions(file, path)
 
     def convert(image: _Image) -> AnnotatedPhoto:
         stated = image.file_name
-        if image.path and len(survey.find_photos(stated, path)) > 1:
+        rooted = f"{file.image_root}/{stated}"
+        if file.image_root and os.path.isfile(os.path.normpath(path.parent / rooted)):
+            stated = rooted
+        elif image.path and len(survey.find_photos(stated, path)) > 1:
             stated = image.path if survey.find_photos(image.path, path) else stated
         photo = survey.find_photo(stated, path)
         if not is_drawn:  # Classes alone, as iNaturalist has them.

@@ -7,7 +7,7 @@ function explainPrediction() {
   const { classes } = state.photo.vocabulary;
   const rows = range(Math.min(TOP_CLASSES, classes.length)).map(() => fromTemplate("class-row"));
   byId("classes").replaceChildren(...rows);
-  ask(entries[state.number].now.label, null);
+  ask(state.subject.now.label, null);
 }
 
 // "Why A", or "why A and not B".
@@ -53,8 +53,8 @@ function updateClasses() {
     button.querySelector("i").style.width = percent(top[rank]);
     showNumber(button.querySelector("data"), top[rank], figures[rank]);
   });
-  updateHeading(entries[state.number], figures[0]);
-  updateTruth(entries[state.number]);
+  updateHeading(state.subject, figures[0]);
+  updateTruth(state.subject);
 }
 
 function updateHeading({ now, verdict }, share) {
@@ -65,7 +65,7 @@ function updateHeading({ now, verdict }, share) {
   byId("answer").classList.toggle("may-be-unknown", threshold !== null);
   byId("prediction").textContent = now.unknown ? "None of these" : now.prediction;
   byId("probability").textContent = `${nearest}${share} · logit ${signed(now.logit)}`;
-  byId("familiarity").textContent = threshold === null ? "" : familiarityText(now, threshold);
+  byId("familiarity").textContent = now.empty ? "No object was found" : threshold === null ? "" : familiarityText(now, threshold);
   byId("verdict").textContent = now.unknown ? `None of these · nearest ${now.prediction}` : `${share} · ${now.prediction}`;
   byId("before").textContent = now === verdict ? "" : `Before your corrections: ${before}`;
   byId("reset").setAttribute("aria-disabled", now === verdict);
@@ -91,7 +91,7 @@ function listenForQuestions() {
     ask(Number(byId("explained").value), byId("rival").value === "" ? null : Number(byId("rival").value));
   });
   byId("why-not").addEventListener("click", () => {
-    const { now, truth } = entries[state.number];
+    const { now, truth } = state.subject;
     ask(now.label, truth);
   });
 }

@@ -4,8 +4,8 @@ const FIRST_ROWS = 10;
 const MORE_ROWS = 500;
 
 // photo: as read. scores: with the user's edits. label, rival: the question that is asked.
-// answer: what `evidenceFor` makes of those.
-const state = { photo: null, scores: null, label: 0, rival: null, answer: null, limit: FIRST_ROWS, rows: new Map() };
+// answer: what `evidenceFor` makes of those. subject: the chosen object's `verdict` and `now`.
+const state = { photo: null, subject: null, scores: null, label: 0, rival: null, answer: null, limit: FIRST_ROWS, rows: new Map() };
 
 const isEdited = (k) => state.scores[k] !== state.photo.scores[k];
 const isCorrected = (k) => isEdited(k) || state.photo.corrected.includes(k);

@@ -49,11 +49,14 @@ async function readVocabulary(number) {
 
 const vocabularies = [];
 
-async function readPhoto(number) {
-  const data = parse(blocks("photo")[number]);
+// One object of a photo: the main one, unless another's place in `objects` is given.
+async function readPhoto(number, place = null) {
+  const photo = parse(blocks("photo")[number]);
+  const data = { doubtfulParts: [], objects: [], regions: [], ...photo, ...photo.objects?.[place] };
   return {
-    doubtfulParts: [],
     ...data,
+    // The main object is stored once, at the top level.
+    objects: data.objects.map((one) => one ?? { ...photo, main: true }),
     vocabulary: await (vocabularies[data.vocabulary] ??= readVocabulary(data.vocabulary)),
     scores: new Float64Array(await unpack(data.scores)),
     maps: await unpackGrids(data.maps),
@@ -88,7 +91,8 @@ function verdictOf(vocabulary, scores, original) {
     confidence: probabilities[label],
     logit: logits[label],
     familiarity,
-    unknown: vocabulary.threshold !== null && familiarity < vocabulary.threshold,
+    empty: original?.empty,
+    unknown: Boolean(original?.empty) || (vocabulary.threshold !== null && familiarity < vocabulary.threshold),
   };
 }
 

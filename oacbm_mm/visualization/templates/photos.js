@@ -1,6 +1,7 @@
 // The menu and the strip of photos: what they say of each, their order, and their filters.
 
 // verdict: the model's own, or null with no classes. now: the same after the user's corrections.
+// Both are the main object's. Once a photo is opened, `subjects` has the same for each of its objects.
 const entries = Array.from(blocks("entry"), parse);
 const scorecard = Array.from(blocks("scorecard"), parse)[0];
 // listed: the numbers of the photos on offer. cell: the cell of the confusion matrix that was opened.
@@ -8,6 +9,7 @@ const album = { listed: [], current: null, cell: null };
 
 const trueClass = ({ truth }) => scorecard?.classes[truth];
 const isMistake = (entry, verdict) => Boolean(trueClass(entry)?.seen) && entry.truth !== verdict.label;
+const wasCorrected = (entry) => [entry, ...(entry.subjects ?? [])].some(({ now, verdict }) => now !== verdict);
 
 // Mistakes and cells stay the model's own, so that they list the photos that the scores count.
 const FILTERS = {
@@ -15,7 +17,7 @@ const FILTERS = {
   mistakes: (entry) => isMistake(entry, entry.verdict),
   unknown: ({ now }) => now?.unknown,
   known: ({ now }) => now && !now.unknown,
-  corrected: ({ now, verdict }) => now !== verdict,
+  corrected: wasCorrected,
   cell: (entry) => Boolean(album.cell?.holds(entry)),
 };
 
@@ -27,12 +29,12 @@ const ORDERS = {
 };
 
 function photoTitle(entry) {
-  const { name, now, verdict } = entry;
-  const file = name.split(/[\\/]/).pop();
+  const { name, now, objectCount } = entry;
+  const file = name.split(/[\\/]/).pop() + (objectCount > 1 ? ` (${counted(objectCount, "object")})` : "");
   if (!now) return file;
   const answer = `${now.unknown ? "None of these; nearest " : ""}${now.prediction} ${percent(now.confidence, 0)}`;
   const truth = trueClass(entry) && entry.truth !== now.label ? `, truly ${trueClass(entry).class}` : "";
-  return `${isMistake(entry, now) ? "✗ " : ""}${file} — ${answer}${truth}${now === verdict ? "" : " (corrected)"}`;
+  return `${isMistake(entry, now) ? "✗ " : ""}${file} — ${answer}${truth}${wasCorrected(entry) ? " (corrected)" : ""}`;
 }
 
 function labelPhoto(entry) {
@@ -50,9 +52,10 @@ function countFilters() {
 }
 
 // A correction renames its photo at once, but moves none until the next sort or filter.
-function setVerdict(number, verdict) {
-  entries[number].now = verdict;
-  labelPhoto(entries[number]);
+function setVerdict(verdict) {
+  state.subject.now = verdict;
+  labelPhoto(entries[state.number]);
+  labelObjects();
   countFilters();
 }
 

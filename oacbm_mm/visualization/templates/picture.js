@@ -1,4 +1,4 @@
-// Draws the photo, one concept's map and the object's outline.
+// Draws the photo or the object's crop of it, one concept's map and the object's outline.
 
 const CANVAS_SIDE = 640;
 
@@ -74,8 +74,14 @@ function drawOutline(photo) {
   });
 }
 
+// What the object was read in, as x, y, width and height in the photo's pixels.
+function windowOf({ crop, size }) {
+  const [x0, y0, x1, y1] = crop?.window ?? [0, 0, ...size];
+  return [x0, y0, x1 - x0, y1 - y0];
+}
+
 function drawPhoto(photo, name) {
-  const [width, height] = photo.size;
+  const [, , width, height] = windowOf(photo);
   const scale = CANVAS_SIDE / Math.max(width, height);
   for (const canvas of [byId("map"), byId("outline")]) {
     canvas.width = Math.ceil(width * scale);
@@ -83,7 +89,7 @@ function drawPhoto(photo, name) {
   }
   byId("frame").classList.remove("doubtful");
   byId("frame").style.setProperty("--aspect", width / height);
-  Object.assign(byId("picture"), { src: photo.picture, alt: name });
+  Object.assign(byId("picture"), { src: (photo.crop ?? photo).picture, alt: name });
   drawOutline(photo);
 }
 

@@ -1,12 +1,18 @@
-// Opens a photo, and keeps the whole page in step with the sliders.
+// Opens a photo or one of its objects, and keeps the whole page in step with the sliders.
 
-const editedScores = new Map();
-
-async function openPhoto(number) {
+async function openPhoto(number, place = entries[number].place) {
+  const entry = entries[number];
   byId("photo").value = album.current = number;
-  const photo = await readPhoto(number);
-  if (number !== album.current) return;
-  Object.assign(state, { photo, number, scores: editedScores.get(number) ?? photo.scores.slice() });
+  entry.place = place;
+  const photo = await readPhoto(number, place);
+  if (number !== album.current || place !== entry.place) return;
+  entry.subjects ??= photo.objects.map(({ main, verdict }) => (main ? entry : { verdict, now: verdict }));
+  const subject = entry.subjects[place] ?? entry;
+  const sameScene = number === state.number;
+  Object.assign(state, { photo, number, subject, scores: (subject.scores ??= photo.scores.slice()) });
+  if (!sameScene) drawScene(photo, (chosen) => openPhoto(number, chosen));
+  markObject(photo, entry.subjects.indexOf(subject));
+  drawParts(photo);
   const notes = photo.notes.map((textContent) => element("li", { textContent }));
   byId("notes").replaceChildren(...notes);
   byId("name").textContent = entries[number].name;
@@ -21,11 +27,10 @@ async function openPhoto(number) {
 }
 
 function correct(k, score) {
-  const { photo, number, scores } = state;
-  const { verdict } = entries[number];
+  const { photo, subject, scores } = state;
+  const { verdict } = subject;
   scores[k] = score;
-  editedScores.set(number, scores);
-  setVerdict(number, range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
+  setVerdict(range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
   showConcept(k);
   updateConcepts();
   updateClasses();
@@ -33,21 +38,25 @@ function correct(k, score) {
 }
 
 function reset() {
-  const entry = entries[state.number];
-  if (entry.now === entry.verdict) return;
+  const { now, verdict } = state.subject;
+  if (now === verdict) return;
   state.scores.set(state.photo.scores);
-  setVerdict(state.number, entry.verdict);
+  setVerdict(verdict);
   explainPrediction();
+}
+
+// The map and the parts would hide each other, so they take turns.
+function showLayers({ target }) {
+  if (target.id === "show-parts") byId("show-map").checked = !target.checked;
+  if (byId("show-map").checked) byId("show-parts").checked = false;
+  for (const layer of ["map", "outline"]) byId("frame").classList.toggle(`no-${layer}`, !byId(`show-${layer}`).checked);
+  byId("view").classList.toggle("with-parts", byId("show-parts").checked);
 }
 
 async function start() {
   const problems = Array.from(byId("problems").querySelectorAll("h2"), (title) => title.textContent);
   Object.assign(byId("problems-link"), { textContent: problems.join(", "), hidden: !problems.length });
-  for (const layer of ["map", "outline"]) {
-    byId(`show-${layer}`).addEventListener("change", ({ target }) => {
-      byId("frame").classList.toggle(`no-${layer}`, !target.checked);
-    });
-  }
+  byId("layers").addEventListener("change", showLayers);
   byId("reset").addEventListener("click", reset);
   listenToSliders(correct);
   listenForQuestions();
