@@ -23,6 +23,8 @@ from oacbm_mm.visualization.report import Spool, write_outputs
 
 FILE = Path("out/predictions.coco.json")
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+
 
 @pytest.fixture(autouse=True)
 def _photos(tmp_path, monkeypatch):
@@ -43,8 +45,8 @@ def named(coco):
     return [coco.cats[one["category_id"]]["name"] for one in coco.anns.values()]
 
 
-def read_back(file=FILE):
-    source = read_source(file)
+def read_back(file=FILE, **options):
+    source = read_source(file, **options)
     return [
         (one.object, {source.parts[part] for part in one.parts})
         for sample in source.samples
@@ -109,6 +111,16 @@ def test_check_reads_it_back_also_once_it_is_moved_among_the_photos(scene):
     assert read_back() == expected
     shutil.copy(FILE, Path("photos").rename("moved"))
     assert read_back(Path("moved")) == expected
+
+
+def test_the_tree_tells_objects_from_parts_once_a_tool_has_dropped_the_links(scene):
+    file = saved(scene()).dataset
+    file["categories"] = [{"id": one["id"], "name": one["name"]} for one in file["categories"]]
+    for one in file["annotations"]:
+        one.pop("object_id", None)
+    FILE.write_text(json.dumps(file))
+    parts = {"wheel", "side door"}
+    assert read_back(tree=scene().tree) == [("car", parts), ("van", parts)]
 
 
 def test_objects_with_no_class(scene):

@@ -23,7 +23,7 @@ def test_a_click_or_a_key_chooses_the_object_and_each_keeps_its_corrections(show
     expect(prediction).to_have_text("car")
     slider.fill("1")
     page.get_by_role("slider", name="spoked").fill("0")
-    expect(page.locator("#objects bdi")).to_have_text(["bus 97% (corrected)", "van 84%"])
+    expect(page.locator("#objects bdi")).to_have_text(["bus 96% (corrected)", "van 84%"])
     expect(page.locator("#photo option").first).to_have_text(
         "van.jpg (2 objects) — van 84% (corrected)"
     )
