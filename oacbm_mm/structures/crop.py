@@ -66,11 +66,8 @@ class Crop:
 
     def extent(self, region: NDArray[np.bool_]) -> Box | None:
         """Give the box in the photo around a region that spans the window, unless it is empty."""
-        rows, columns = np.flatnonzero(region.any(axis=1)), np.flatnonzero(region.any(axis=0))
-        if not len(rows):
-            return None
-        corners = np.array([[columns[0], rows[0]], [columns[-1] + 1, rows[-1] + 1]])
-        return as_box(self.to_photo(corners, (region.shape[1], region.shape[0])))
+        box, size = extent(region), (region.shape[1], region.shape[0])
+        return box and as_box(self.to_photo(np.reshape(box, (2, 2)), size))
 
     def peaks(self) -> NDArray[np.float64]:
         """(N, 2) x, y of each map's peak in the photo. (0, 0) is the first pixel's centre."""
@@ -93,6 +90,12 @@ def as_box(corners: Any) -> Box:
     """Turn four numbers, or two corners, into a plain tuple."""
     x0, y0, x1, y1 = np.asarray(corners, dtype=np.float64).ravel().tolist()
     return x0, y0, x1, y1
+
+
+def extent(region: NDArray[np.bool_]) -> Box | None:
+    """Give the box around the true cells of (H, W), if it has any."""
+    rows, columns = np.flatnonzero(region.any(axis=1)), np.flatnonzero(region.any(axis=0))
+    return as_box([columns[0], rows[0], columns[-1] + 1, rows[-1] + 1]) if len(rows) else None
 
 
 def _overlaps(start: float, stop: float, count: int) -> NDArray[np.float32]:
