@@ -44,24 +44,22 @@ class Alignment:
         return self.tree.object_index.get(self._ids[sample.object])
 
     def annotations(self, sample: Sample, frame: Frame) -> dict[str, NDArray[Any]]:
-        """Build the `gt_` fields that this photo has, in its upright frame."""
+        """Build the `gt_` fields that this sample has, in its upright photo or its crop of that."""
         fields: dict[str, NDArray[Any]] = {}
+        size, parts, whole, points, box = sample.labels(frame)
         if self._has_regions:
-            if sample.regions:
-                parts, whole = sample.regions.draw(frame)
-            else:
-                parts, whole = np.full(frame.size[::-1], IGNORE, dtype=np.int32), None
+            if parts is None:
+                parts = np.full(size[::-1], IGNORE, dtype=np.int32)
             if self._has_masks:
                 fields["gt_sem_seg"] = self._table(sample.object).take(parts, axis=1)
             if whole is None:
                 whole = (parts >= 0).astype(np.int8) - (parts == IGNORE)
             fields["gt_object_mask"] = whole[None]
         if self._has_points:
-            points = sample.upright_points(frame)
             points[:, 0] = self._parts[points[:, 0].astype(np.int64)]
             fields["gt_points"] = points[points[:, 0] >= 0]
-        if sample.box:
-            fields["gt_box"] = sample.upright_box(frame)
+        if box is not None:
+            fields["gt_box"] = box
         if sample.attributes is not None:
             fields["gt_attributes"] = np.append(sample.attributes, np.float32(-1))[self._columns]
         return fields

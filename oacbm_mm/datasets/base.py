@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from oacbm_mm.concepts.palette import palette, pixel_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.holdout import HoldoutConfig, mark_unseen, parse_holdouts
-from oacbm_mm.datasets.layouts.source import Source, raise_errors
+from oacbm_mm.datasets.layouts.source import Source, raise_errors, sound_samples
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.progress import progress
+from oacbm_mm.io.photos import read_frame
 from oacbm_mm.io.storage import PathLike
 
 Record = dict[str, Any]
@@ -88,19 +89,15 @@ class ConceptDataset(BaseDataset):
             record: Record = {"img_path": str(sample.photo), "name": sample.name}
             if (label := alignment.label(sample)) is not None:
                 record["gt_label"] = label
+            if sample.window:
+                record["window"] = sample.upright_window(read_frame(sample.photo))
             records.append({**record, "sample": sample, "alignment": alignment})
         return records
 
     def filter_data(self) -> list[Record]:
         records = self.data_list
-        for holdout in self._holdouts:
-            seen = [record for record in records if not self.is_unseen(record)]
-            names = [record["name"] for record in seen]
-            taken = holdout.select(names, [record.get("gt_label") for record in seen])
-            kept = {name for name, take in zip(names, taken, strict=True) if take}
-            # Objects that stand in for unseen ones go with the slice that is held at the end.
-            stand_ins = bool(self._unseen_objects) and self._holdouts[-1].take == "held"
-            records = [r for r in records if r["name"] in kept or (stand_ins and self.is_unseen(r))]
+        if self._holdouts:
+            records = self._slice(records)
         if not self.test_mode:
             records = [record for record in records if not self.is_unseen(record)]
         if not records:
@@ -110,6 +107,18 @@ class ConceptDataset(BaseDataset):
                 f"class), or check the splits in {self.tree.source}."
             )
         return records
+
+    def _slice(self, records: list[Record]) -> list[Record]:
+        """Apply the holdouts, each to whole photos."""
+        # Photos of objects that stand in for unseen ones go with the slice that is held at the end.
+        apart = {_photo_name(r) for r in records if self._unseen_objects and self.is_unseen(r)}
+        seen = [r for r in records if not self.is_unseen(r) and _photo_name(r) not in apart]
+        for holdout in self._holdouts:
+            taken = holdout.select(list(map(_photo_name, seen)), [r.get("gt_label") for r in seen])
+            seen = list(compress(seen, taken))
+        kept = {record["name"] for record in seen}
+        added = apart if self._holdouts[-1].take == "held" else ()
+        return [r for r in records if r["name"] in kept or _photo_name(r) in added]
 
     def get_data_info(self, idx: int) -> Record:
         return {**super().get_data_info(idx), "tree": self.tree}
@@ -139,14 +148,14 @@ class ConceptDataset(BaseDataset):
         return "gt_label" in record and bool(self.tree.unseen_objects[record["gt_label"]])
 
     def _check_photos(self) -> None:
-        errors = []
+        errors: list[str] = []
         samples = [record["sample"] for record in self.data_list if "sample" in record]
-        for sample in progress(samples, f"Checking {self.data_root}"):
-            try:
-                sample.check()
-            except UserError as error:
-                errors.append(str(error))
+        sound_samples(samples, errors, f"Checking {self.data_root}")
         raise_errors(errors)
+
+
+def _photo_name(record: Record) -> str:
+    return record["sample"].photo_name if "sample" in record else record["name"]
 
 
 def _packs_for_a_classifier(transform: Any) -> bool:

@@ -16,7 +16,9 @@ from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import Source, open_layout, scoring_split
-from oacbm_mm.datasets.layouts.source import Sample, collecting
+from oacbm_mm.datasets.layouts.crops import crop_objects
+from oacbm_mm.datasets.layouts.recognise import Layout
+from oacbm_mm.datasets.layouts.source import Sample, sound_samples
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
 from oacbm_mm.io.outputs import refuse_foreign
@@ -32,8 +34,9 @@ class CheckReport:
 
     Attributes:
         summaries: How the data was understood, and a line on each split.
-        classes: The number of photos, by split and then by class. Data without splits has "all".
-        parts: The number of photos that label a part, by split and then by part.
+        classes: The number of samples, by split and then by class. Data without splits has "all".
+            A sample is a photo or, where objects are cropped, one of those.
+        parts: The number of samples that label a part, by split and then by part.
     """
 
     errors: list[str] = field(default_factory=list)
@@ -64,6 +67,7 @@ def check_data(
     *,
     format: str | None = None,
     split: str | None = None,
+    each_object: bool = True,
 ) -> CheckReport:
     """Check every split of `data`, or else one of them and perhaps `val`.
 
@@ -72,12 +76,13 @@ def check_data(
         out: The folder for `contact_sheet.png`. Without it, nothing is drawn.
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
+        each_object: As `UserDataset` takes it. False checks only a photo's largest object.
     """
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}
     if out is not None:
         refuse_foreign(Path(out).expanduser(), _SHEET)
-    sources = _read_splits(data, val, tree, format, split, report)
+    sources = _read_splits(data, val, tree, format, split, each_object, report)
     if tree is None:
         tree = default_tree(list(sources.values()))
         _check_parts(sources, report)
@@ -108,22 +113,27 @@ def _read_splits(
     tree: ConceptTree | None,
     format: str | None,
     split: str | None,
+    each_object: bool,
     report: CheckReport,
 ) -> dict[str, Source]:
+    def read(layout: Layout, name: str | None, tree: ConceptTree | None) -> Source:
+        source = layout.read(name, tree)
+        return crop_objects(source) if each_object else source
+
     layout = open_layout(data, format, split)
     report.summaries.append(layout.describe())
     whole = val is None and split is None
-    first = layout.read(next(iter(layout.splits), None) if whole else split, tree)
+    first = read(layout, next(iter(layout.splits), None) if whole else split, tree)
     # The labels that are objects in the first split are objects in all.
     named = [Row(name, "whole") for name in first.objects if first.has_boxes and not first.parts]
     tree = tree or (ConceptTree(named) if named else first.default_tree())
     if val is None:
-        others = {name: layout.read(name, tree) for name in layout.splits[1:] if whole}
+        others = {name: read(layout, name, tree) for name in layout.splits[1:] if whole}
         return {first.split or "all": first, **others}
     if Path(val) != Path(data):
         layout = open_layout(val, format)
         report.summaries.append(layout.describe())
-    return {"train": first, "val": layout.read(scoring_split(layout.splits), tree)}
+    return {"train": first, "val": read(layout, scoring_split(layout.splits), tree)}
 
 
 def _check_parts(sources: Mapping[str, Source], report: CheckReport) -> None:
@@ -149,11 +159,7 @@ def _check_split(
     elif tree:
         alignment = Alignment(source, tree)
         errors, notes = errors + alignment.errors, notes + alignment.notes
-    sound = []
-    for sample in progress(source.samples, f"Checking {split}"):
-        with collecting(errors):
-            sample.check()
-            sound.append(sample)
+    sound = sound_samples(source.samples, errors, f"Checking {split}")
     report.errors += errors
     report.warnings += [f"{split}: {note}" for note in notes]
     report.classes[split] = Counter(dict.fromkeys(source.objects, 0))
@@ -165,9 +171,10 @@ def _check_split(
         "boxes": source.has_boxes,
     }
     found = ", ".join(name for name, present in labels.items() if present) or "class labels only"
-    objects = sum(len(sample.instances) for sample in source.samples)
-    found += f"; {objects} objects" if objects > len(source.samples) else ""
-    report.summaries.append(f"{split}: {len(source.samples)} photos in {source.path} ({found})")
+    if cropped := sum(bool(sample.window) for sample in source.samples):
+        found += f"; {len(source.samples)} objects, {cropped} of them cropped"
+    photos = len({sample.photo_name for sample in source.samples})
+    report.summaries.append(f"{split}: {photos} photos in {source.path} ({found})")
     return sound
 
 
@@ -187,7 +194,11 @@ def _check_classes(
 
 def _check_copies(splits: Mapping[str, Iterable[Sample]], report: CheckReport) -> None:
     """Report files with the same bytes, whatever their names. Only those of equal size are read."""
-    photos = [(split, sample.photo) for split, samples in splits.items() for sample in samples]
+    photos = [
+        (split, photo)
+        for split, samples in splits.items()
+        for photo in {sample.photo_name: sample.photo for sample in samples}.values()
+    ]
     by_size = group_by((photo.stat().st_size, (split, photo)) for split, photo in photos)
     suspects = [pair for group in by_size.values() if len(group) > 1 for pair in group]
     copies = group_by(

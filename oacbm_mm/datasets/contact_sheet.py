@@ -9,7 +9,7 @@ from oacbm_mm.concepts.palette import palette
 from oacbm_mm.datasets.grouping import group_by, in_turn
 from oacbm_mm.datasets.layouts.source import Sample, Source
 from oacbm_mm.io import drawing
-from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.photos import read_frame, read_window
 from oacbm_mm.io.storage import replacing
 
 _PHOTOS, _COLUMNS, _SIDE = 20, 5, 320
@@ -38,17 +38,18 @@ def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
 def _tile(
     split: str, sample: Sample, names: Sequence[str], colours: Mapping[str, drawing.Colour]
 ) -> Image.Image:
-    photo = read_photo(sample.photo, max_side=_SIDE)
-    image, scale = drawing.fit(photo.image, _SIDE), _SIDE / max(photo.size)
+    frame = read_frame(sample.photo)
+    size, parts, whole, points, box = sample.labels(frame)
+    photo = read_window(sample.photo, sample.upright_window(frame), max_side=_SIDE)
+    image, scale = drawing.fit(photo.image, _SIDE), _SIDE / max(size)
     shown = {part: colours[names[part]] for part in sorted(sample.parts)}
-    if sample.regions:
-        parts, whole = sample.regions.draw(photo.frame)
+    if parts is not None:
         image = drawing.draw_labels(image, parts, shown)
         image = image if whole is None else drawing.draw_outline(image, whole)
     draw = ImageDraw.Draw(image)
-    if sample.box:
-        draw.rectangle((sample.upright_box(photo.frame) * scale).tolist(), outline="lime", width=2)
-    for part, x, y in (sample.upright_points(photo.frame) * [1, scale, scale]).tolist():
+    if box is not None:
+        draw.rectangle((box * scale).tolist(), outline="lime", width=2)
+    for part, x, y in (points * [1, scale, scale]).tolist():
         draw.circle((x, y), 4, shown[int(part)], "black")
     title = f"{split} · {sample.object} · {sample.photo.name}"
     entries = [(colour, str(part), names[part].replace("_", " ")) for part, colour in shown.items()]

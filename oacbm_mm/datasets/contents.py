@@ -20,6 +20,8 @@ def contents_digest(data: ConceptDataset) -> str:
 def _contents(record: Record) -> Iterator[bytes | str]:
     yield str(record.get("gt_label"))
     yield record["img"].tobytes() if "img" in record else Path(record["img_path"]).read_bytes()
+    if "window" in record:
+        yield str(record["window"])
     if sample := record.get("sample"):
         for key, array in record["alignment"].annotations(sample, read_frame(sample.photo)).items():
             yield from (key, array.tobytes())

@@ -21,6 +21,12 @@ MAPS = ("gt_sem_seg", "gt_object_mask")
 VECTORS = ("gt_points", "gt_box", "gt_attributes")
 
 
+def window_size(results: Results, photo: Size) -> Size:
+    """Give the full size of what the sample shows: its crop, or else its photo."""
+    x0, y0, x1, y1 = results.get("window") or (0, 0, *photo)
+    return x1 - x0, y1 - y0
+
+
 def annotation_size(results: Results) -> Size:
     return results.get("annotation_size") or results["img_shape"][1::-1]
 

@@ -1,6 +1,7 @@
 """Seeded slices of a split, for validating on photos that training has not seen."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -23,16 +24,24 @@ class Holdout:
     take: str = "rest"
 
     def select(self, names: Sequence[str], classes: Sequence[Hashable]) -> list[bool]:
-        """Tell which photos are taken, from their names and classes and not from their order.
+        """Tell which samples are taken, from their photos' names and classes, in any order.
 
-        A class of two or more photos has at least one on each side.
+        The samples of one photo stay together, and go with the rarest of their classes. No class
+        loses its last photo. Where photos have one class each, a class of two or more photos has
+        at least one on each side.
         """
-        held: set[int] = set()
-        for members in group_by((key, number) for number, key in enumerate(classes)).values():
-            members.sort(key=lambda number: self._rank(names[number]))
-            count = max(1, round(self.fraction * len(members))) if self.fraction else 0
-            held.update(members[: min(count, len(members) - 1)])
-        return [(number in held) == (self.take == "held") for number in range(len(names))]
+        photos = group_by(dict.fromkeys(zip(names, classes, strict=True)))
+        counts = Counter(key for keys in photos.values() for key in keys)
+        rarity = {key: (count, str(key)) for key, count in counts.items()}
+        groups = group_by((min(keys, key=rarity.__getitem__), n) for n, keys in photos.items())
+        held, left = set(), counts.copy()
+        for key in sorted(groups, key=rarity.__getitem__):
+            wanted = max(1, round(self.fraction * counts[key])) if self.fraction else 0
+            for name in sorted(groups[key], key=self._rank):
+                if counts[key] - left[key] < wanted and all(left[k] > 1 for k in photos[name]):
+                    held.add(name)
+                    left.subtract(photos[name])
+        return [(name in held) == (self.take == "held") for name in names]
 
     def _rank(self, name: str) -> bytes:
         return hashlib.sha256(f"{self.seed}:{name}".encode(errors="surrogateescape")).digest()

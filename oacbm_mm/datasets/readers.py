@@ -11,6 +11,7 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.base import ConceptDataset, Record
 from oacbm_mm.datasets.holdout import HoldoutConfig
 from oacbm_mm.datasets.layouts import Source, read_source, read_unstated
+from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.datasets.layouts.cub70 import read_cub70
 from oacbm_mm.datasets.layouts.partseg import read_partseg
@@ -27,6 +28,8 @@ class UserDataset(ConceptDataset):
     Args:
         format: The format, as `--format` names it. By default it is recognised, but class
             folders that the tree names are read as such.
+        each_object: Make each labelled object a sample, cropped to its box and a margin, unless
+            it is large and alone. Otherwise a photo is one sample, of its largest object.
     """
 
     def __init__(
@@ -40,16 +43,23 @@ class UserDataset(ConceptDataset):
         unseen_objects: Sequence[str] = (),
         indices: int | Sequence[int] | None = None,
         format: str | None = None,
+        each_object: bool = False,
     ) -> None:
-        self.format = format
+        self.format, self.each_object = format, each_object
         super().__init__(
             data_root, split, concepts, pipeline, test_mode, holdout, unseen_objects, indices
         )
 
     def read_source(self, tree: ConceptTree | None) -> Source:
         if self.format is None:
-            return read_unstated(self.root, self.split, tree)
-        return read_source(self.root, self.split, tree, self.format)
+            source = read_unstated(self.root, self.split, tree)
+        else:
+            source = read_source(self.root, self.split, tree, self.format)
+        if self.each_object:
+            return crop_objects(source)
+        scenes = [sample.photo for sample in source.samples if len(sample.instances) > 1]
+        source.note("Without each_object=True, only the largest object is used of", scenes)
+        return source
 
 
 @register("DATASETS")

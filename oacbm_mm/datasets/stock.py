@@ -128,6 +128,8 @@ def _call(run: Run, transform: Any, args: Any, kwargs: Any) -> Any:
         return run(results)
     if "mmseg.PackSegInputs" in names or "mmpretrain.PackInputs" in names:
         return _pack(run, results)
+    if "mmcv.LoadImageFromFile" in names and "tree" in results and "window" in results:
+        return _load_window(run, results)
     if "mmcv.LoadAnnotations" in names and "tree" in results:
         return LoadConceptAnnotations()(results)
     placed = results.keys() & {*MAPS, "gt_points", "gt_box"}
@@ -136,6 +138,15 @@ def _call(run: Run, transform: Any, args: Any, kwargs: Any) -> Any:
     if known := next(filter(_MOTIONS.get, names), None):
         return _follow(run, transform, results, known)
     return _watch(run, names, results)
+
+
+def _load_window(run: Run, results: Results) -> Results | None:
+    """Run a stock loader, and cut the object's crop out of its photo."""
+    x0, y0, x1, y1 = results["window"]
+    if loaded := run(results):
+        loaded["img"] = loaded["img"][y0:y1, x0:x1].copy()
+        loaded["img_shape"] = loaded["ori_shape"] = loaded["img"].shape[:2]
+    return loaded
 
 
 def _follow(run: Run, transform: Any, results: Results, known: str) -> Results:

@@ -19,10 +19,11 @@ from oacbm_mm.datasets.geometry import (
     move_points,
     resize_maps,
     swap_sides,
+    window_size,
 )
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
-from oacbm_mm.io.photos import read_frame, read_photo, resize_photo
+from oacbm_mm.io.photos import read_frame, read_window, resize_photo
 from oacbm_mm.registry import register
 
 _META = ("img_path", "ori_shape", "img_shape", "flip", "sample_idx")
@@ -30,7 +31,7 @@ _META = ("img_path", "ori_shape", "img_shape", "flip", "sample_idx")
 
 @register("TRANSFORMS")
 class LoadPhoto(BaseTransform):
-    """Read `img_path` upright, unless the reader gave `img` already.
+    """Read `img_path` upright, or its `window`, unless the reader gave `img` already.
 
     Args:
         max_side: Decode a larger photo at this long side, which is faster. `ori_shape` and the
@@ -46,13 +47,13 @@ class LoadPhoto(BaseTransform):
 
 @register("TRANSFORMS")
 class LoadConceptAnnotations(BaseTransform):
-    """Add the photo's masks, keypoints, box and attributes, in the upright photo's frame."""
+    """Add the photo's masks, keypoints, box and attributes, in the upright photo or its crop."""
 
     def transform(self, results: Results) -> Results:
         if "sample" in results:
             frame = results.get("frame") or read_frame(results["img_path"])
             results.update(results["alignment"].annotations(results["sample"], frame))
-            results["annotation_size"] = frame.size
+            results["annotation_size"] = window_size(results, frame.size)
         return results
 
 
@@ -142,6 +143,8 @@ class PackConceptInputs(BaseTransform):
 def pack_labels(sample: Any, results: Results, ignore_index: int = -1) -> None:
     """Give the sample its name and labels, with `ignore_index` for -1 in `gt_sem_seg`."""
     sample.set_metainfo({"name": results.get("name"), "ignore_index": ignore_index})
+    if "window" in results:
+        sample.set_metainfo({"window": results["window"]})
     for key in results.keys() & MAPS:
         maps = _tensor(results[key], np.int64)
         if key == "gt_sem_seg" and ignore_index != -1:
@@ -155,10 +158,10 @@ def pack_labels(sample: Any, results: Results, ignore_index: int = -1) -> None:
 
 def _with_image(results: Results, max_side: int | None = None) -> Results:
     if "img" not in results:
-        photo = read_photo(results["img_path"], max_side)
+        photo = read_window(results["img_path"], results.get("window"), max_side)
         pixels = np.frombuffer(bytearray(photo.image.tobytes("raw", "BGR")), dtype=np.uint8)
         results["img"] = pixels.reshape(photo.image.height, photo.image.width, 3)
-        results["frame"], results["ori_shape"] = photo.frame, photo.size[::-1]
+        results["frame"], results["ori_shape"] = photo.frame, window_size(results, photo.size)[::-1]
     image = np.asarray(results["img"])
     if image.dtype != np.uint8:
         raise UserError(

@@ -24,6 +24,7 @@ from oacbm_mm.fitting.train_and_report import (
     finish_run,
     results_in,
     start_run,
+    takes_each_object,
 )
 from oacbm_mm.io.run_dir import occupied, recorded_inputs
 from oacbm_mm.io.storage import PathLike, absolute
@@ -109,9 +110,11 @@ def _dataset_settings(
 
 def _arguments(source: Source, out: Path) -> Settings:
     """Say how to read `source` again, in the words of the run that `out` already holds."""
-    shared = dict(
+    shared: Settings = dict(
         data_root=str(source.path), split=source.split, concepts=str(out / "concepts.csv")
     )
+    if takes_each_object(out):
+        shared["each_object"] = True
     if began_without_format(out):
         return shared
     split = source.split or ("all" if source.splits else None)

@@ -14,8 +14,9 @@ from oacbm_mm.concepts.lint import lint
 from oacbm_mm.concepts.tree import WHOLE
 from oacbm_mm.datasets.checks import check_data, default_tree
 from oacbm_mm.datasets.layouts import Source, open_layout, read_source, read_unstated, scoring_split
+from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.errors import UserError, listed
-from oacbm_mm.fitting.train_and_report import began_without_format, results_in
+from oacbm_mm.fitting.train_and_report import began_without_format, results_in, takes_each_object
 from oacbm_mm.io.storage import PathLike, absolute
 
 
@@ -36,7 +37,8 @@ def checked_data(
         if before.kind == "folders":
             format, split = "folders", before.split or "all"
     phrases = tree is not None and not tree.objects and tree.parts == (WHOLE,)
-    sources = _read(data, val, None if phrases else tree, format, split)
+    each_object = takes_each_object(out)
+    sources = _read(data, val, None if phrases else tree, format, split, each_object)
     as_given = tree
     if tree and not tree.objects and not (sources[0].has_masks or sources[0].has_points):
         named = zip(*_classes(sources[0]), strict=True)
@@ -50,7 +52,9 @@ def checked_data(
     if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
         tree = read_tree(file)
     given, sheet = None if own else tree, None if results_in(out) else out
-    report = check_data(data, val, given, sheet, format=format, split=split)
+    report = check_data(
+        data, val, given, sheet, format=format, split=split, each_object=each_object
+    )
     report.print()
     if report.errors:
         raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
@@ -58,7 +62,7 @@ def checked_data(
         tree = _new_tree(sources[0], file, llm)
     for warning in lint(as_given or tree):
         print(f"warning: {warning}")
-    return tree, _read(data, val, tree, format, split)
+    return tree, _read(data, val, tree, format, split, each_object)
 
 
 def _read(
@@ -67,13 +71,14 @@ def _read(
     tree: ConceptTree | None,
     format: str | None,
     split: str | None,
+    each_object: bool,
 ) -> list[Source]:
     """Read the sources. Each keeps the `path` that was given, which its `split` goes with."""
     sources = [replace(read_source(absolute(data), split, tree, format), path=absolute(data))]
     if val is not None:
         layout = open_layout(absolute(val), format)
         sources.append(replace(layout.read(scoring_split(layout.splits), tree), path=layout.path))
-    return sources
+    return list(map(crop_objects, sources)) if each_object else sources
 
 
 def _classes(source: Source) -> tuple[list[str], list[str]]:

@@ -67,7 +67,7 @@ class Plan:
 
     Attributes:
         train: The arguments of the training data set; `test` likewise.
-        photos: How many photos training has.
+        photos: How many samples training has: photos, or crops of their objects.
         start: The checkpoint whose grounder training starts from.
         untrained: Describe the tower alone, with nothing to train.
         calibrate: False to train the reader and the head by gradients, on the tower's own maps

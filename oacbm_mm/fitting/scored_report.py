@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from PIL import Image
 
+from oacbm_mm.datasets.base import Record
+from oacbm_mm.datasets.geometry import window_size
 from oacbm_mm.datasets.transforms import LoadPhoto
 from oacbm_mm.inference.inferencer import ConceptInferencer
-from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.photos import read_frame, read_photo, read_window
 from oacbm_mm.io.storage import PathLike
-from oacbm_mm.structures.explanation import Explanation
+from oacbm_mm.structures.explanation import THUMBNAIL_SIDE, Explanation
 from oacbm_mm.visualization.report import SCORECARD, write_scored
 from oacbm_mm.visualization.scorecard import Scorecard, summary_lines
 
@@ -28,30 +29,31 @@ def report_scored(cfg: Config, model: Path, scored: Any, out: Path) -> None:
     count = len(scored) if head else min(PHOTOS_WITHOUT_A_HEAD, len(scored))
     records = [scored.get_data_info(n * len(scored) // count) for n in range(count)]
     records.sort(key=scored.is_unseen)
-    print(f"Explaining {count} of the {len(scored)} scored photos.", flush=True)
+    what = "objects" if any("window" in record for record in records) else "photos"
+    print(f"Explaining {count} of the {len(scored)} scored {what}.", flush=True)
     loaders = (step for step in scored.pipeline.transforms if isinstance(step, LoadPhoto))
     max_side = next((step.max_side for step in loaders), None)
-    paths = [record["img_path"] for record in records]
-    explanations = _explain(inferencer, paths, max_side, classify=head is not None)
+    explanations = _explain(inferencer, records, max_side, classify=head is not None)
     truths = (record.get("gt_label") for record in records)
     scorecard = Scorecard(getattr(head, "findings", []))
     write_scored(zip(explanations, truths, strict=True), out, scorecard)
 
 
 def _explain(
-    inferencer: ConceptInferencer, paths: list[str], max_side: int | None, classify: bool
+    inferencer: ConceptInferencer, records: list[Record], max_side: int | None, classify: bool
 ) -> Iterator[Explanation]:
     """Decode each photo as the test pipeline did: the cache knows a photo by its exact pixels."""
-    sizes = {}
-
-    def images() -> Iterator[Image.Image]:
-        for path in paths:
-            photo = read_photo(path, max_side)
-            sizes[path] = photo.size
-            yield photo.image
-
-    for path, one in zip(paths, inferencer.stream(images(), classify=classify), strict=True):
-        yield replace(one, image=path, size=sizes[path])
+    images = (read_window(one["img_path"], one.get("window"), max_side).image for one in records)
+    for record, one in zip(records, inferencer.stream(images, classify=classify), strict=True):
+        path = record["img_path"]
+        frame = read_frame(path)
+        one = replace(one, image=path, size=window_size(record, frame.size))
+        if "window" in record:
+            thumbnail = read_photo(path, THUMBNAIL_SIDE).image
+            one = one.placed(
+                record["window"], frame.size, thumbnail, record["sample"].upright_box(frame)
+            )
+        yield one
 
 
 def scorecard_lines(out: PathLike) -> list[str]:

@@ -59,6 +59,12 @@ def began_without_format(out: Path) -> bool:
     return bool(results_in(out)) and "test_dataloader.dataset.format" not in keys
 
 
+def takes_each_object(out: Path) -> bool:
+    """Whether objects are cropped: always, unless `out` holds a run that began without that."""
+    keys = run_dir.recorded_inputs(out)
+    return not results_in(out) or "test_dataloader.dataset.each_object" in keys
+
+
 def start_run(
     out: Path,
     settings: Settings,

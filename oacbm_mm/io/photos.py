@@ -1,5 +1,6 @@
 """Finding, reading and resizing photos, the same way in training and inference."""
 
+import math
 import os
 import re
 import struct
@@ -36,7 +37,7 @@ register_heif_opener()  # It turns a photo upright as it decodes, and resets the
 
 @dataclass(frozen=True)
 class Photo:
-    """An upright 8-bit sRGB image, perhaps shrunk, and the frame of the full photo."""
+    """An upright 8-bit sRGB image, perhaps shrunk or cropped, and the frame of the full photo."""
 
     image: Image.Image
     frame: Frame
@@ -66,6 +67,21 @@ def read_photo(source: PathLike | Image.Image | NDArray[Any], max_side: int | No
         if max_side and image.format in ("JPEG", "MPO"):
             image.thumbnail((max_side, max_side), Image.Resampling.BICUBIC)
         return _upright(_to_rgb(image, source), image, frame, max_side)
+
+
+def read_window(
+    path: PathLike, window: tuple[int, int, int, int] | None, max_side: int | None = None
+) -> Photo:
+    """Read x0, y0, x1, y1 of the upright photo, or else all of it. `max_side` limits the crop."""
+    if window is None:
+        return read_photo(path, max_side)
+    if max_side:
+        side = max(window[2] - window[0], window[3] - window[1])
+        max_side = math.ceil(max(read_frame(path).size) * max_side / side)
+    photo = read_photo(path, max_side)
+    scale = np.tile(np.divide(photo.image.size, photo.size), 2)
+    x0, y0, x1, y1 = np.round(scale * window).astype(int).tolist()
+    return Photo(photo.image.crop((x0, y0, max(x1, x0 + 1), max(y1, y0 + 1))), photo.frame)
 
 
 def read_frame(path: PathLike) -> Frame:

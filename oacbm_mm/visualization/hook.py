@@ -11,7 +11,7 @@ from PIL import Image
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.outputs import path_below
 from oacbm_mm.evaluation.samples import Sample
-from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.photos import read_window
 from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.registry import register
 from oacbm_mm.visualization.visualizer import ConceptVisualizer
@@ -89,6 +89,6 @@ class ConceptVisualizationHook(Hook):
 
 def _photo(sample: Sample, data_batch: Any, number: int) -> Image.Image:
     if sample.get("img_path") and Path(sample["img_path"]).is_file():
-        return read_photo(sample["img_path"]).image
+        return read_window(sample["img_path"], sample.get("window")).image
     # Some data sets, such as CIFAR, keep no file for a photo.
     return Image.fromarray(data_batch["inputs"][number].permute(1, 2, 0).cpu().numpy())

@@ -171,6 +171,21 @@ def write_coco(folder, annotations, categories=("door", "handle"), photos=("a.jp
     return write_json(folder / "annotations.json", content)
 
 
+def write_scenes(folder, photos=1, gates=None, suffix=".jpg"):
+    """A large van between a gate and a small van, each with a part. `gates` photos have a gate."""
+    kinds = ["van", "gate", dict(name="door", supercategory="van")]
+    kinds += [dict(name="knob", supercategory="gate")]
+    entries = []
+    for photo in range(photos):
+        objects = [(1, 5, 10), (1, 15, 5)] + [(2, 0, 5)] * (gates is None or photo < gates)
+        for kind, x, side in objects:
+            whole, part = square(x, 3, x + side, 3 + side), square(x + 1, 4, x + 4, 7)
+            number, image = len(entries) + 1, dict(image_id=photo + 1)
+            entries.append(dict(image, id=number, category_id=kind, segmentation=[whole]))
+            entries.append(dict(image, object_id=number, category_id=kind + 2, segmentation=[part]))
+    return write_coco(folder, entries, kinds, [f"{n}{suffix}" for n in range(photos)])
+
+
 def write_labelme(path, shapes, **keys):
     """`path` is the photo; shapes are (label, type, points)."""
     write_photo(path)

@@ -23,6 +23,18 @@ def test_slices_are_stratified_complementary_and_free_of_order(names, seed):
     assert taken(NAMES, fraction=0.2, seed=seed, take="rest") == set(NAMES) - held
 
 
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from("012345"), st.sampled_from("abcd"))))
+def test_a_photo_of_several_classes_stays_whole_and_no_class_is_lost(pairs):
+    def rest(pairs):
+        chosen = Holdout(0.5).select([name for name, _ in pairs], [key for _, key in pairs])
+        return {pair for pair, take in zip(pairs, chosen, strict=True) if take}
+
+    kept = rest(pairs)
+    assert kept == rest(pairs[::-1]) == {pair for pair in pairs if pair[0] in dict(kept)}
+    assert {key for _, key in kept} == {key for _, key in pairs}
+
+
 def test_the_seed_matters():
     assert taken(NAMES, seed=0) != taken(NAMES, seed=1)
 

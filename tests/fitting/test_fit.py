@@ -18,7 +18,7 @@ from oacbm_mm.models.backbones.tower import PretrainedTower
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from tests.concepts.draft.mocks import Scripted
 from tests.damage import cut, flip_a_weight
-from tests.datasets.miniatures import square, write_coco, write_photo
+from tests.datasets.miniatures import square, write_coco, write_photo, write_scenes
 
 pytestmark = pytest.mark.usefixtures("quick_runner")
 
@@ -310,6 +310,42 @@ def test_a_draft_with_a_skipped_step_is_kept_and_reported(tmp_path, monkeypatch)
     with pytest.raises(UserError, match=r"skipped steps.*grouping the crusts"):
         fit(write_folders(tmp_path / "food"), tmp_path / "out", llm=Scripted())
     assert read_tree(tmp_path / "out" / "concepts.csv").parts == ("crust",)
+
+
+def test_each_object_of_a_scene_is_scored_and_shown_in_its_crop(tmp_path, guided, monkeypatch):
+    data, out = write_scenes(tmp_path / "yards", photos=4), tmp_path / "out"
+    report = train_and_report.report_scored
+
+    def report_from_the_cache(*args):
+        monkeypatch.setattr(PretrainedTower, "run", None)
+        report(*args)
+
+    monkeypatch.setattr(train_and_report, "report_scored", report_from_the_cache)
+    assert {"pred_all/seen", "accuracy/top1"} <= {
+        *fit(data, out, epochs=1, size=56, options=guided)
+    }
+    entries = load(out / "explanations.json")
+    assert sorted((one["box"], one["true_class"]) for one in entries) == [
+        ([0, 3, 5, 8], "gate"),
+        ([5, 3, 15, 13], "van"),
+        ([15, 3, 20, 8], "van"),
+    ]
+    assert len({(one["image"], one["width"], one["height"]) for one in entries}) == 1
+    small_van = next(one for one in entries if one["box"][0] == 15)
+    assert all(14 <= concept["x"] < 21 for concept in small_van["concepts"])
+    assert len(list(out.glob("overlays/*"))) == 3
+
+
+def test_a_run_that_began_with_the_largest_objects_ends_so(tmp_path, monkeypatch):
+    data, out = write_scenes(tmp_path / "yards", photos=2), tmp_path / "out"
+    monkeypatch.setattr(fitting, "finish_run", lambda cfg, out: cfg.train_dataloader.dataset)
+    with monkeypatch.context() as earlier:
+        for module in (fitting, inputs):
+            earlier.setattr(module, "takes_each_object", lambda out: False)
+        began = fit(data, out)
+    (out / "model.pth").touch()
+    assert fit(data, out) == began and "each_object" not in began
+    assert read_tree(out / "concepts.csv").objects == ("van",)
 
 
 def test_a_run_that_names_no_format_keeps_its_class_folders(tmp_path, alone, monkeypatch):

@@ -1,6 +1,6 @@
 """Telling which annotations are whole objects, and which parts belong to each."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.datasets.grouping import group_by
@@ -32,7 +32,7 @@ def group_objects(annotations: Sequence[Annotation]) -> list[list[Annotation]]:
 
     A part goes with the object of its group, or else with the smallest that it lies in.
     """
-    anns = [a for a in annotations if not a.is_crowd and name_key(a.label) not in SPECIAL_LABELS]
+    anns = list(filter(_is_of_one_object, annotations))
     wholes = group_by(((a.group or id(a), name_key(a.label)), a) for a in anns if a.is_object)
     objects = sorted(wholes.values(), key=_area)
     boxes = [union(ann.extent() for ann in some) if len(objects) > 1 else None for some in objects]
@@ -50,6 +50,34 @@ def group_objects(annotations: Sequence[Annotation]) -> list[list[Annotation]]:
             if fits:
                 fits[0][0].append(part)
     return sorted(objects + bare, key=_area, reverse=True)
+
+
+def with_loose_parts(
+    objects: list[list[Annotation]], owners: Mapping[Annotation, str]
+) -> list[list[Annotation]]:
+    """Add an object for each class of which only parts are drawn, unless it is all there is.
+
+    Args:
+        owners: The class of each of the photo's annotations, or "".
+    """
+    taken = {"", *(owners[ann] for anns in objects for ann in anns)}
+    loose = group_by((o, a) for a, o in owners.items() if o not in taken and _is_of_one_object(a))
+    every = [*objects, *loose.values()]
+    return sorted(every, key=_area, reverse=True) if len(every) > 1 else objects
+
+
+def box_around(parts: Sequence[Annotation]) -> Box | None:
+    """Fit a box around an object's parts. Keypoints may lie in a line, so they get a square."""
+    box = union(ann.extent() for ann in parts)
+    if box is None or any(ann.bounds() for ann in parts):
+        return box
+    x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+    half = max(box[2] - x, box[3] - y)
+    return x - half, y - half, x + half, y + half
+
+
+def _is_of_one_object(ann: Annotation) -> bool:
+    return not ann.is_crowd and name_key(ann.label) not in SPECIAL_LABELS
 
 
 def _area(annotations: Sequence[Annotation]) -> float:

@@ -77,9 +77,13 @@ class RLEMasks:
     """Regions from (part, mask) pairs on one canvas. Where they overlap, the smaller wins.
 
     Unlabelled pixels are background, or ignored inside a mask of the whole object.
+
+    Attributes:
+        beneath: Masks whose pixels are ignored where no layer covers them.
     """
 
     layers: tuple[tuple[int, RLE], ...]
+    beneath: tuple[RLE, ...] = ()
 
     def check(self, frame: Frame) -> None:
         """The sample checks the canvas, and nothing else can be wrong."""
@@ -87,7 +91,7 @@ class RLEMasks:
     def draw(self, frame: Frame) -> tuple[NDArray[np.int32], NDArray[np.int8] | None]:
         parts = np.full(self.layers[0][1].size[::-1], BACKGROUND, dtype=np.int32, order="F")
         order = sorted(self.layers, key=lambda pair: (pair[0] != WHOLE, -pair[1].area, pair[0]))
-        for part, mask in order:
+        for part, mask in [*((IGNORE, mask) for mask in self.beneath), *order]:
             np.copyto(parts, part, where=mask.decode())
         parts = frame.upright_map(parts, "The annotation")
         whole = ((parts >= 0) | (parts == WHOLE)).astype(np.int8) - (parts == IGNORE)

@@ -11,7 +11,12 @@ import numpy as np
 from oacbm_mm.concepts.names import name_key, part_name
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, union
-from oacbm_mm.datasets.layouts.objects import group_objects, mark_objects
+from oacbm_mm.datasets.layouts.objects import (
+    box_around,
+    group_objects,
+    mark_objects,
+    with_loose_parts,
+)
 from oacbm_mm.datasets.layouts.regions import RLE, WHOLE, RLEMasks
 from oacbm_mm.datasets.layouts.source import (
     BACKGROUND,
@@ -76,7 +81,6 @@ def read_entries(
     source.objects = tuple(sorted({sample.object for sample in source.samples}))
     source.parts = tuple(name for name, _ in builder.parts.values())
     source.note("Skipped, as they have no labels", bare)
-    source.note("Several objects, of which the largest gives class, box and points", builder.mixed)
     return source
 
 
@@ -130,7 +134,6 @@ class _Builder:
         self.known = object_names(tree)
         self.tree_parts = {name_key(part) for part in tree.parts} if tree else set()
         self.parts: dict[str, tuple[str, int]] = {}
-        self.mixed: list[Path] = []  # photos of several objects
         self.spellings: dict[str, str] = {}
 
     def scene(self, photo: AnnotatedPhoto) -> Sample:
@@ -142,21 +145,33 @@ class _Builder:
         own = [ann for ann in photo.annotations if owners[ann] in ("", name)]
         rivals = [anns for anns in objects if owners[anns[0]] in ("", name)]
         posed = [anns for anns in rivals if any(ann.points for ann in anns)]
-        if len(own) < len(photo.annotations) or len(posed) > 1:
-            self.mixed.append(photo.photo)
         main = next(iter(posed or rivals), [])
         others = {ann for anns in objects if anns is not main for ann in anns}
         chosen = [ann for ann in own if ann not in others and not ann.is_crowd]
         for ann in photo.annotations:
             ann.masks = self._masks(ann, photo)
         sample = self._sample(photo, self._preferred(name, photo), own, chosen, photo.annotations)
-        instances = []
-        for number, anns in enumerate(objects):
-            owner = sample.object if owners[anns[0]] in ("", name) else owners[anns[0]]
-            one = self._sample(photo, owner, anns, anns, anns)
-            box = one.box or union(ann.extent() for ann in anns)
-            instances.append(replace(one, name=f"{photo.name}#{number}", box=box))
-        return replace(sample, instances=tuple(instances))
+        classes = {ann: sample.object if o in ("", name) else o for ann, o in owners.items()}
+        every = enumerate(with_loose_parts(objects, owners))
+        return replace(sample, instances=tuple(self._instance(photo, *e, classes) for e in every))
+
+    def _instance(
+        self,
+        photo: AnnotatedPhoto,
+        number: int,
+        anns: list[Annotation],
+        classes: dict[Annotation, str],
+    ) -> Sample:
+        """Make one object's sample. Others of its class are ignored, and the rest is background."""
+        name = classes[anns[0]]
+        special = [ann for ann in classes if name_key(ann.label) in _SPECIAL]
+        own = anns + special * any(ann.masks for ann in anns)
+        one = self._sample(photo, name, own, anns, own)
+        if isinstance(one.regions, RLEMasks):
+            alike = (ann for ann in classes if classes[ann] == name and ann not in own)
+            beneath = tuple(mask for ann in alike for mask in ann.masks)
+            one = replace(one, regions=replace(one.regions, beneath=beneath))
+        return replace(one, name=f"{photo.name}#{number}", box=one.box or box_around(anns))
 
     def _sample(
         self,
@@ -222,7 +237,12 @@ class _Builder:
         if ann.is_object:
             return WHOLE
         key = name_key(ann.label)
-        return _SPECIAL[key] if key in _SPECIAL else self._part(part_name(ann.label, ann.owner))
+        if key in _SPECIAL:
+            return _SPECIAL[key]
+        # The object's name is cut from a part's, unless only the whole label is the tree's.
+        short = part_name(ann.label, ann.owner)
+        is_kept = key in self.tree_parts and name_key(short) not in self.tree_parts
+        return self._part(ann.label if is_kept else short)
 
     def _part(self, name: str) -> int:
         return self.parts.setdefault(name_key(name), (name.strip(), len(self.parts)))[1]

@@ -7,17 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.concepts.tree import Concept, ConceptTree, Row
+from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.naming import role_of
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.frames import Frame, Size
 from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import absolute
+from oacbm_mm.structures.crop import Window
 
 UNNAMED = "object"
 # Values of a part map beside the part numbers. Being negative, they index a table's last cells.
@@ -37,9 +40,19 @@ class Regions(Protocol):
         """Draw upright (H, W) maps: the parts, and the whole object (1, 0, -1) if labelled."""
 
 
+class Labels(NamedTuple):
+    """A sample's labels in its upright photo or crop, of `size`. `Regions.draw` has the maps."""
+
+    size: Size
+    parts: NDArray[np.int32] | None
+    whole: NDArray[np.int8] | None
+    points: NDArray[np.float32]
+    box: NDArray[np.float32] | None
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One photo. Part numbers index the source's `parts`.
+    """One photo, or one object in a crop of it. Part numbers index the source's `parts`.
 
     Attributes:
         name: The path below the image root, without suffix. Unique in the source.
@@ -50,7 +63,8 @@ class Sample:
         attributes: Targets for the source's `attribute_concepts`; -1 is unknown.
         origin: The file that holds the labels, for messages.
         instances: Each object that the labels tell apart, the largest first, as a sample of the
-            same photo with only its own class, box, pixels and points.
+            same photo with only its own class, box, pixels and points. It is named `<name>#<n>`.
+        window: The crop of the canvas that such an object is seen in. None for the whole photo.
     """
 
     name: str
@@ -64,6 +78,7 @@ class Sample:
     attributes: NDArray[np.float32] | None = None
     origin: Path | None = None
     instances: tuple["Sample", ...] = ()
+    window: Window | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Sample":
         return self
@@ -73,9 +88,14 @@ class Sample:
         """The parts that have pixels or keypoints."""
         return self.region_parts | {part for part, _, _ in self.points}
 
-    def check(self) -> None:
-        """Decode the photo, and raise UserError if it is broken or its labels do not fit."""
-        frame = read_photo(self.photo, max_side=16).frame
+    @property
+    def photo_name(self) -> str:
+        """The name that the objects of one photo share."""
+        return self.name.rpartition("#")[0] if self.window else self.name
+
+    def check(self, frame: Frame | None = None) -> None:
+        """Raise UserError if the labels do not fit the photo, which is decoded unless known."""
+        frame = frame or _decoded_frame(self.photo)
         if self.canvas:
             frame.needs_turn(self.canvas, self._what)
         if self.regions:
@@ -95,7 +115,33 @@ class Sample:
 
     def upright_box(self, frame: Frame) -> NDArray[np.float32]:
         """Return x0, y0, x1, y1 in the upright photo. The sample must have a box."""
-        corners = np.array(self.box, dtype=np.float32).reshape(2, 2)
+        return self._upright(self.box, frame)
+
+    def upright_window(self, frame: Frame) -> Window | None:
+        """Return the crop's x0, y0, x1, y1 in the upright photo, if there is one."""
+        if self.window is None:
+            return None
+        x0, y0, x1, y1 = map(int, self._upright(self.window, frame))
+        return x0, y0, x1, y1
+
+    def labels(self, frame: Frame) -> Labels:
+        """Draw and place the labels. Whatever lies outside a crop is cut off."""
+        parts, whole = self.regions.draw(frame) if self.regions else (None, None)
+        points, box = self.upright_points(frame), self.upright_box(frame) if self.box else None
+        if (window := self.upright_window(frame)) is None:
+            return Labels(frame.size, parts, whole, points, box)
+        x0, y0, x1, y1 = window
+        size = x1 - x0, y1 - y0
+        parts = None if parts is None else parts[y0:y1, x0:x1]
+        whole = None if whole is None else whole[y0:y1, x0:x1]
+        points[:, 1:] -= (x0, y0)
+        points = points[((points[:, 1:] >= 0) & (points[:, 1:] <= size)).all(axis=1)]
+        if box is not None:
+            box = (box - (x0, y0) * 2).clip(0, size * 2).astype(np.float32)
+        return Labels(size, parts, whole, points, box)
+
+    def _upright(self, box: Box | None, frame: Frame) -> NDArray[np.float32]:
+        corners = np.array(box, dtype=np.float32).reshape(2, 2)
         return np.sort(frame.upright_points(corners, self.canvas, self._what), axis=0).ravel()
 
     @property
@@ -174,6 +220,22 @@ def collecting(errors: list[str]) -> Iterator[None]:
         yield
     except UserError as error:
         errors.append(str(error))
+
+
+def sound_samples(samples: Sequence[Sample], errors: list[str], title: str) -> list[Sample]:
+    """Check the samples, and return those that pass. A photo adds at most one error."""
+    sound = []
+    for photo, some in progress(group_by((one.photo, one) for one in samples).items(), title):
+        with collecting(errors):
+            frame = _decoded_frame(photo)
+            for sample in some:
+                sample.check(frame)
+            sound += some
+    return sound
+
+
+def _decoded_frame(photo: Path) -> Frame:
+    return read_photo(photo, max_side=16).frame
 
 
 def photo_names(photos: Sequence[Path], root: Path) -> list[str]:

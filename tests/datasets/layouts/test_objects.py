@@ -1,4 +1,4 @@
-"""Photos of several objects: each is kept, and the largest speaks for the photo."""
+"""Photos of several objects: each is kept, and the largest speaks for the uncropped photo."""
 
 import numpy as np
 import pytest
@@ -42,6 +42,12 @@ def test_a_part_goes_with_the_smallest_object_around_it_in_any_order(tmp_path, s
     file = write_coco(tmp_path, entries, ["van", "gate", "door", "knob"])
     source = read_source(file, tree=ConceptTree([Row("van", "door"), Row("gate", "knob")]))
     assert objects_of(source) == [("van", (0, 0, 24, 16), {"door"}), ("gate", DOOR, {"knob"})]
+
+
+@pytest.mark.parametrize("part", ["door", "van door"])
+def test_a_part_keeps_its_objects_name_if_the_tree_does(tmp_path, part):
+    file = write_coco(tmp_path, [drawn(DOOR, 1)], [dict(name="van door", supercategory="van")])
+    assert read_source(file, tree=ConceptTree([Row("van", part)])).parts == (part,)
 
 
 def test_a_crowd_is_never_the_object(tmp_path):
