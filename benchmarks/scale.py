@@ -53,7 +53,7 @@ def photos(folder: Path, count: int) -> None:
 def concepts(folder: Path, _: int) -> None:
     """One photo of 12 megapixels under 10,000 concepts: its report, then its label maps."""
     Image.open(next(find_photos(PHOTOS))).resize(CAMERA_SIZE).save(file := folder / "large.jpg")
-    inferencer = ConceptInferencer(shipped.GROUNDER)
+    inferencer = ConceptInferencer(shipped.GROUNDER, crop=False)
     tree = with_distractors(inferencer.model.grounder, inferencer.tree, 10_000, SIZES[10_000])
     write_outputs(inferencer.stream(file, tree), folder)
     print(f"Report: {peak()}")

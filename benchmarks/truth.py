@@ -151,4 +151,4 @@ if __name__ == "__main__":
     args = parser.parse_args()
     keep_freed_memory()
     measure = birds if args.data == "birds" else flowers
-    measure(ConceptInferencer(args.model, fast=args.fast, cache=True))
+    measure(ConceptInferencer(args.model, fast=args.fast, cache=True, crop=False))

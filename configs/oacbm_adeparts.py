@@ -6,8 +6,10 @@ _base_ = [
     "_base_/default_runtime.py",
 ]
 
-# Chosen with eight seen objects held out of training; see docs/method.md.
 model = dict(
+    grounder=dict(mask_head=dict(sharpen=True), neck=dict(sharpen=True)),
+    proposer=dict(type="DetectorProposer"),
+    # Chosen with eight seen objects held out of training; see docs/method.md.
     what_scale=30.0,
     what_pooling=0.4,
     context_scale=6.0,

@@ -25,6 +25,9 @@ model = dict(
 )
 _base_.train_dataloader.dataset.pipeline[2].label_size = (48, 48)  # The size of the maps.
 
+train_dataloader = dict(batch_size=4)
+auto_scale_lr = dict(base_batch_size=4)
+
 # It takes under a fiftieth of the steps, so it keeps the base schedule's higher rate.
-train_cfg = dict(max_epochs=10, val_interval=5)
+train_cfg = dict(max_epochs=5, val_interval=5)
 default_hooks = dict(checkpoint=dict(save_best="pred_all/seen", rule="greater"))

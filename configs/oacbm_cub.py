@@ -32,6 +32,7 @@ model = dict(
         ],
     ),
     loss=dict(what=60.0),
+    proposer=dict(type="DetectorProposer"),
 )
 
 train_cfg = dict(max_epochs=10, val_interval=5)

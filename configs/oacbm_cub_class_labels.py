@@ -8,6 +8,8 @@ _base_ = [
 ]
 default_scope = "mmpretrain"
 
+model = dict(proposer=dict(type="DetectorProposer"))
+
 train_dataloader = dict(
     dataset=dict(
         holdout=None,

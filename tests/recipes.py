@@ -56,6 +56,8 @@ def tiny_options(cfg, towers, data_root=None, size=64, epochs=1):
     """The `--cfg-options` that shrink `cfg`, as a dict."""
     options = dict([*_model_options(cfg, towers, size), *_data_options(cfg, data_root, size)])
     options["log_level"] = "WARNING"
+    if cfg.model.get("proposer"):
+        options["model.proposer"] = None
     if cfg.get("train_cfg") and "max_epochs" in cfg.train_cfg:
         options |= {"train_cfg.max_epochs": epochs, "train_cfg.val_interval": epochs}
     for key, node in _dicts(cfg.get("param_scheduler"), "param_scheduler"):

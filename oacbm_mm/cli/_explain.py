@@ -46,6 +46,18 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
         "--mask", metavar="FILE", help="an image of the photo's size, white on the object"
     )
     parser.add_argument(
+        "--all-objects",
+        action="store_true",
+        default=None,
+        help="answer for every object of a photo, and not only for the main one",
+    )
+    parser.add_argument(
+        "--crop",
+        action=argparse.BooleanOptionalAction,
+        help="find the objects, or take the given one, and read each in a crop of its own "
+        "(default: as the model says, and no crop for --box and --mask)",
+    )
+    parser.add_argument(
         "--save-coco",
         action="store_true",
         default=None,
@@ -175,10 +187,12 @@ def _explanations(
     failures: Failures,
     classify: bool,
 ) -> Iterator["Explanation"]:
+    all_objects = bool(args.all_objects)
     if not photos or (args.box is None and args.mask is None):
-        return inferencer.stream(photos, failures=failures, classify=classify)
+        return inferencer.stream(photos, None, failures, classify, all_objects)
     photo = inferencer.encode(photos[0])
-    return iter([(photo.explain if classify else photo.ground)(box=args.box, mask=args.mask)])
+    answer = photo.explain if classify else photo.ground
+    return iter([answer(None, args.box, args.mask, all_objects)])
 
 
 def _closing_line(count: int, failed: int, unknown: int, out: str) -> str:

@@ -49,7 +49,9 @@ def run(args: argparse.Namespace) -> int:
     with locked_folder(args.out):
         from oacbm_mm.inference.inferencer import ConceptInferencer
 
-        inferencer = ConceptInferencer(args.model, tree, args.device, options, args.fast)
+        inferencer = ConceptInferencer(
+            args.model, tree, args.device, options, args.fast, crop=args.crop
+        )
         for name, _ in settings:
             find_concept(inferencer.tree, name)
         for name in args.off:

@@ -32,7 +32,9 @@ def run(args: argparse.Namespace) -> int:
     with locked_folder(args.out):
         from oacbm_mm.inference.inferencer import ConceptInferencer
 
-        inferencer = ConceptInferencer(args.model, tree, args.device, head_options(args), args.fast)
+        inferencer = ConceptInferencer(
+            args.model, tree, args.device, head_options(args), args.fast, crop=args.crop
+        )
         if typed is not None:  # Again, now that the model's own spellings are known.
             inferencer.tree = typed_tree(args.concept, inferencer.model.grounder.saved_tree, tree)
         return report(inferencer, photos, args, classify=False)

@@ -12,17 +12,18 @@ from torch import Tensor
 
 from oacbm_mm import shipped
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import DownloadError, UserError
 from oacbm_mm.inference.editing import Editing
+from oacbm_mm.inference.encoded_photo import EncodedPhoto
 from oacbm_mm.inference.inputs import Inputs, Picture, Source, named_sources, read_picture
-from oacbm_mm.inference.regions import Box, Mask, mask_cover, unit_box, upright_mask
 from oacbm_mm.inference.vocabularies import Concepts, as_tree, check_has_objects
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
-from oacbm_mm.layers.losses import box_cover
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.proposers.detector import DetectorProposer
+from oacbm_mm.structures.boxes import Proposal
 from oacbm_mm.structures.explanation import Explanation, some_of
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import READOUTS, Grounding, Objects
@@ -45,6 +46,8 @@ class ConceptInferencer(Editing):
             choose among the heads that the checkpoint holds.
         fast: Run the towers on the CPU in int8, and decode large JPEGs at a reduced size.
         cache: Read and keep the towers' output in the feature cache, as training does.
+        crop: Whether to find a photo's objects and read each in a crop of its own. By default as
+            the checkpoint says, except that a given box or mask is cropped only if this is True.
 
     Attributes:
         tree: The vocabulary for calls that name none.
@@ -58,14 +61,17 @@ class ConceptInferencer(Editing):
         options: Mapping[str, Any] | None = None,
         fast: bool = False,
         cache: bool = False,
+        crop: bool | None = None,
     ) -> None:
-        self._fast, options = fast, dict(options or {})
+        self._fast, self._crop, options = fast, crop, dict(options or {})
         if fast:
             options["grounder.backbone.fast"], device = True, device or "cpu"
         name = shipped.CLASSIFIER if model is None else model
         path, self._device = shipped.model_path(name), _device(device)
         wanted = {key: options.pop(f"head.{key}") for key in _HEAD_KEYS if f"head.{key}" in options}
         self._model, self._about = load_model(path, options, cache)
+        self._proposer = self.model.proposer or DetectorProposer(cache=cache)
+        self._no_proposer: tuple[str, ...] = ()  # A note, once its weights could not be had.
         self.input_size = tuple(self._about["preprocessing"]["size"])
         # An untrained head classifies by the tree's own weights, under any readout.
         untrained = [{"readout": readout} for readout in READOUTS]
@@ -80,9 +86,11 @@ class ConceptInferencer(Editing):
     def model(self) -> ConceptModel:
         return self._model
 
-    def __call__(self, inputs: Inputs, concepts: Concepts | None = None) -> list[Explanation]:
+    def __call__(
+        self, inputs: Inputs, concepts: Concepts | None = None, all_objects: bool = False
+    ) -> list[Explanation]:
         """Explain a path, a folder, a PIL image, an RGB array, or a list of them."""
-        return list(self.stream(inputs, concepts))
+        return list(self.stream(inputs, concepts, all_objects=all_objects))
 
     def stream(
         self,
@@ -90,6 +98,7 @@ class ConceptInferencer(Editing):
         concepts: Concepts | None = None,
         failures: list[tuple[str, str]] | None = None,
         classify: bool = True,
+        all_objects: bool = False,
     ) -> Iterator[Explanation]:
         """Explain photos in order, a few at a time, showing progress once it takes long.
 
@@ -97,14 +106,16 @@ class ConceptInferencer(Editing):
             failures: Receives (photo, message) for each photo that cannot be read, and the rest
                 go on. Without it, such a photo raises `UserError`.
             classify: False to ground the concepts and give no class.
+            all_objects: Explain every object of a photo, in its explanation's `objects`.
         """
         tree = self._vocabulary(concepts, classify)
         sources: Iterable[tuple[str, Source]] = named_sources(inputs)
         if isinstance(inputs, Sized) or not isinstance(inputs, Iterable):
             sources = list(sources)  # For the bar's total. A generator's photos are not kept.
-        return self._batches(self._pictures(sources, failures), tree, classify)
+        pictures = self._pictures(sources, failures, self._searches(all_objects))
+        return self._batches(pictures, tree, classify, all_objects)
 
-    def encode(self, photo: Source) -> "EncodedPhoto":
+    def encode(self, photo: Source) -> EncodedPhoto:
         """Run the towers on one photo, to ask about it any number of times."""
         sources = list(islice(named_sources(photo), 2))
         if len(sources) != 1:
@@ -112,7 +123,26 @@ class ConceptInferencer(Editing):
                 f"encode takes one photo, and was given {'several' if sources else 'none'}. "
                 "Call the inferencer itself for a folder or a list."
             )
-        return EncodedPhoto(self, read_picture(*sources[0], self.input_size, self._fast))
+        return EncodedPhoto(
+            self, read_picture(*sources[0], self.input_size, self._fast, self._searches(False))
+        )
+
+    def _searches(self, all_objects: bool) -> bool:
+        """Tell whether objects are proposed."""
+        return bool(all_objects or self.model.proposer) if self._crop is None else self._crop
+
+    def _proposals(self, picture: Picture, all_objects: bool) -> list[Proposal] | None:
+        """Propose objects. Give None if none are wanted, or if nobody asked and none can be had."""
+        asked = all_objects or self._crop
+        if not self._searches(all_objects) or (self._no_proposer and not asked):
+            return None
+        try:
+            return self._proposer(picture.thumbnail, picture.frame.size, self._device)
+        except DownloadError as error:
+            if asked:
+                raise
+            self._no_proposer = (f"The photo was read as one object, since {error}",)
+            return None
 
     def _vocabulary(self, concepts: Concepts | None, classify: bool) -> ConceptTree:
         own = self.model.grounder.saved_tree
@@ -122,11 +152,14 @@ class ConceptInferencer(Editing):
         return tree
 
     def _pictures(
-        self, sources: Iterable[tuple[str, Source]], failures: list[tuple[str, str]] | None
+        self,
+        sources: Iterable[tuple[str, Source]],
+        failures: list[tuple[str, str]] | None,
+        for_crops: bool = False,
     ) -> Iterator[Picture]:
         for name, source in progress(sources, "Processing", " photos"):
             try:
-                picture = read_picture(name, source, self.input_size, self._fast)
+                picture = read_picture(name, source, self.input_size, self._fast, for_crops)
             except UserError as error:
                 if failures is None:
                     raise
@@ -135,13 +168,16 @@ class ConceptInferencer(Editing):
                 yield picture
 
     def _batches(
-        self, pictures: Iterator[Picture], tree: ConceptTree, classify: bool
+        self, pictures: Iterator[Picture], tree: ConceptTree, classify: bool, all_objects: bool
     ) -> Iterator[Explanation]:
         grounder = self.model.grounder
         maps = len(grounder.reader.queries(grounder.vocabulary(tree)).names)
         size = min(_BATCH_PHOTOS, max(1, _BATCH_MAPS // maps))
         while batch := list(islice(pictures, size)):
-            yield from self._explain(batch, self._encode(batch), tree, classify)
+            views = self._encode(batch)
+            for row, whole in enumerate(self._explain(batch, views, tree, classify)):
+                photo = EncodedPhoto(self, batch[row], [view[row : row + 1] for view in views])
+                yield photo._with_objects(whole, all_objects)
 
     def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
         pictures = self._pictures(list(named_sources(inputs)), None)
@@ -208,56 +244,6 @@ class ConceptInferencer(Editing):
         off = [tree.concepts[k].name for k in np.flatnonzero(~self.head.allowed(tree))]
         if classify and off:
             yield f"Switched off, so no class uses them: {some_of(off, '; ')}."
-
-
-class EncodedPhoto:
-    """A photo that the towers have seen. No method runs them again.
-
-    Both methods take `concepts` as the inferencer does, and may be told where the object is:
-    by `box`, as x0, y0, x1, y1 in pixels of the upright photo, or by `mask`, a file, PIL image
-    or array of the photo's size that is bright on the object.
-    """
-
-    def __init__(self, inferencer: ConceptInferencer, picture: Picture) -> None:
-        self._inferencer, self._picture = inferencer, picture
-        self._views = inferencer._encode([picture])
-
-    def explain(
-        self, concepts: Concepts | None = None, box: Box | None = None, mask: Mask | None = None
-    ) -> Explanation:
-        """Name the class among the vocabulary's objects, and say why."""
-        return self._explain(concepts, box, mask, classify=True)
-
-    def ground(
-        self, concepts: Concepts | None = None, box: Box | None = None, mask: Mask | None = None
-    ) -> Explanation:
-        """Give a map and a score for each concept, and no class."""
-        return self._explain(concepts, box, mask, classify=False)
-
-    def _explain(
-        self, concepts: Concepts | None, box: Box | None, mask: Mask | None, classify: bool
-    ) -> Explanation:
-        tree, given = self._inferencer._vocabulary(concepts, classify), self._objects(box, mask)
-        return self._inferencer._explain([self._picture], self._views, tree, classify, *given)[0]
-
-    def _objects(self, box: Box | None, mask: Mask | None) -> tuple[Objects | None, list[str]]:
-        """Return what takes the place of the mask head's object, and a note on it."""
-        name, frame = self._picture.name, self._picture.frame
-        if box is not None and mask is not None:
-            raise UserError("Both a box and a mask were given for the object. Give one of them.")
-        # On the maps' own grid: a mask of another size would be blurred.
-        height, width = self._inferencer.model.grounder.neck.map_size(self._views[0].adapted)
-        if box is not None:
-            corners = torch.tensor(unit_box(box, frame.size, name).tolist())
-            kind, cover = "box", box_cover(corners[None], (height, width))
-        elif mask is not None:
-            values = mask_cover(upright_mask(mask, frame), (width, height))
-            kind, cover = "mask", torch.from_numpy(values)[None, None]
-        else:
-            return None, []
-        # An object smaller than a cell of the maps still counts in full.
-        objects = Objects((cover / cover.max()).to(self._views[0].pixels.device))
-        return objects, [f"The object was given as a {kind}, not found by the model."]
 
 
 def _array(values: Tensor) -> NDArray[Any]:

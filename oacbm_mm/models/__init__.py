@@ -11,6 +11,7 @@ from .mask_heads.hc_head import HCMaskHead
 from .mask_heads.probe import ProbeMaskHead
 from .necks.cost_aggregation import CostAggregationNeck
 from .necks.probe import ProbeNeck
+from .proposers.detector import DetectorProposer
 from .readers.attribute import AttributeReader
 from .readers.joint import JointReader
 from .readers.zero_shot import ZeroShotReader
@@ -23,6 +24,7 @@ __all__ = [
     "CLIPBackbone",
     "ConceptBottleneckHead",
     "CostAggregationNeck",
+    "DetectorProposer",
     "Grounder",
     "GroundingLoss",
     "HCMaskHead",

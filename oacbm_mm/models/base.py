@@ -31,6 +31,8 @@ class ConceptModel(BaseModel):
         flip_tta: Average each prediction with that of the mirrored photo.
         calibrate: Fit the reader and the head once the maps are trained, and not by gradients
             beside them. Scores and classes then have true probabilities, and photos can be unknown.
+        proposer: The config of a `DetectorProposer`, with which the inferencer finds the objects of
+            a whole photo. Training and testing take each sample as one object, and never run it.
     """
 
     def __init__(
@@ -42,11 +44,13 @@ class ConceptModel(BaseModel):
         data_preprocessor: Config | None = None,
         init_cfg: Config | None = None,
         calibrate: bool = False,
+        proposer: Config | None = None,
     ) -> None:
         # Not `super()`: the stacks' base classes differ in their arguments, and add only methods.
         BaseModel.__init__(self, data_preprocessor or PhotoPreprocessor(), init_cfg)
         self.grounder = MODELS.build(grounder)
         self.head = None if head is None else MODELS.build(head)
+        self.proposer = None if proposer is None else MODELS.build(proposer)
         self.supervision = MODELS.build({"type": "GroundingLoss", **(loss or {})})
         self.flip_tta, self.calibrate = flip_tta, calibrate
         for stage in filter(None, [self.grounder.reader, self.head] if calibrate else []):

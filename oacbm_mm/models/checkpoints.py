@@ -32,6 +32,7 @@ _OUR_TYPES = (
     *("Grounder", "CLIPBackbone", "TowerTextEncoder", "LlamaConceptEncoder", "HCMaskHead"),
     *("CostAggregationNeck", "AttributeReader", "ConceptBottleneckHead", "GroundingLoss"),
     *("PhotoPreprocessor", "JointReader", "ZeroShotReader", "ProbeMaskHead", "ProbeNeck"),
+    "DetectorProposer",
 )
 
 
@@ -176,7 +177,7 @@ def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[s
         kind = node.get("type", "")
         if (kind and kind not in _OUR_TYPES) or node.get("_scope_", "mmseg") not in _SCOPES:
             raise UserError(f"{path} names the type {kind!r}. Load it through its config instead.")
-        if kind == "CLIPBackbone":
+        if kind in ("CLIPBackbone", "DetectorProposer"):
             node["cache"] = cache
         for key, pin in pins.items():
             if isinstance(node.get(key), str) and revisions.get(node[key]):

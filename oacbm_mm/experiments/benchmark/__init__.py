@@ -153,7 +153,7 @@ def _end_to_end(model: PathLike, files: Sequence[str], folder: Path, rounds: int
         photo = read_picture(file, file, (1, 1)).thumbnail
         photo.resize(CAMERA_SIZE, Image.Resampling.BICUBIC).save(target, quality=92)
     ways = {
-        name: ConceptInferencer(model, None, "cpu", fast=name == "fast")
+        name: ConceptInferencer(model, None, "cpu", fast=name == "fast", crop=False)
         for name in ("eager", "fast")
     }
     classify, sets = bool(ways["eager"].tree.objects), {"given": files, "12mp": large}

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.clustering import ClusterStage
+from oacbm_mm.layers.edges import snap_to_edges
 from oacbm_mm.layers.instances import main_object
 from oacbm_mm.layers.upsampling import SCALE, EdgeAwareUpsampler, blend
 from oacbm_mm.registry import register
@@ -40,6 +41,7 @@ class HCMaskHead(BaseDecodeHead):
         single: Outside training, keep only the main one of several objects that stand apart.
         background: In a stock model, on data with no object masks: the label that is no object.
         channels: mmseg's name for `width`.
+        sharpen: Outside training, move the outline onto the photo's edges.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class HCMaskHead(BaseDecodeHead):
         background: int = 0,
         channels: int | None = None,
         num_classes: int = 2,
+        sharpen: bool = False,
         **decode_head: Any,
     ) -> None:
         if not clusters or clusters[-1] != 1:
@@ -62,6 +65,7 @@ class HCMaskHead(BaseDecodeHead):
             super().__init__(in_channels, width, num_classes=num_classes, **decode_head)
         del self.conv_seg
         self.text_channels, self.single, self.background = text_channels, single, background
+        self.sharpen = sharpen
         self.patches = nn.Sequential(nn.Linear(self.in_channels, width), nn.LayerNorm(width))
         self.objects = nn.Sequential(nn.Linear(text_channels, width), nn.LayerNorm(width))
         self.stages = nn.ModuleList(ClusterStage(width, count) for count in clusters)
@@ -84,6 +88,8 @@ class HCMaskHead(BaseDecodeHead):
             logits = blend(
                 logits, self.upsampler(patches.mT.unflatten(-1, (height, width)), pixels)
             )
+        if self.sharpen and pixels is not None and not self.training:
+            logits = snap_to_edges(logits, pixels)
         if self.training or not self.single:
             return logits
         return logits - _OFF * (1 - main_object(logits.sigmoid()))

@@ -14,6 +14,7 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.blocks import columns, resize
+from oacbm_mm.layers.edges import snap_to_edges
 from oacbm_mm.layers.neck import CostNeck, strongest
 from oacbm_mm.layers.pooling import softmax_pool
 from oacbm_mm.models.text_encoders.text_bank import TextBank
@@ -35,6 +36,8 @@ class CostAggregationNeck(CostNeck, BaseModule):
         queries: "joint" for one map a concept, as in the paper. "factorised" for one map a part,
             from which each of that part's attributes is then read.
         concept_encoder: In a stock model, what encodes the training data's tree.
+        sharpen: Outside training, move the maps' borders onto the photo's edges. Scores are read
+            from the result.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class CostAggregationNeck(CostNeck, BaseModule):
         queries: str = "factorised",
         concept_encoder: Mapping[str, Any] | None = None,
         init_cfg: Mapping[str, Any] | None = None,
+        sharpen: bool = False,
         **sizes: Any,
     ) -> None:
         if queries not in _QUERIES:
@@ -52,7 +56,7 @@ class CostAggregationNeck(CostNeck, BaseModule):
         sizes["disentangled"] = queries == "joint" and sizes.get("disentangled", False)
         sizes.setdefault("learned_cost", queries == "factorised" or sizes["disentangled"])
         super().__init__(guidance_channels, text_channels, **sizes)
-        self.queries, self.init_cfg = queries, init_cfg
+        self.queries, self.init_cfg, self.sharpen = queries, init_cfg, sharpen
         self.bank = TextBank(MODELS.build(concept_encoder)) if concept_encoder else None
         self.trained = TrainedTree() if concept_encoder else None
 
@@ -92,6 +96,8 @@ class CostAggregationNeck(CostNeck, BaseModule):
             text = text * active[:, None]
         patches, pixels = features.towers.patches, features.pixels
         logits = self._query(patches, features.adapted, text, known, pixels, objects.masks)
+        if self.sharpen and not self.training:
+            logits = snap_to_edges(logits, pixels)
         hidden = F.pad(~active, (0, 1))[:, None, None]
         masked = logits.masked_fill(hidden, -torch.inf) if dropout else logits
         if not exclusive:

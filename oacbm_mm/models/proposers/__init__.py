@@ -1,0 +1,1 @@
+"""Stages that say where in a whole photo to look."""
