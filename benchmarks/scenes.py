@@ -22,10 +22,9 @@ from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.io.photos import find_photos
 from oacbm_mm.io.progress import progress
 from oacbm_mm.memory import keep_freed_memory
-from oacbm_mm.structures.boxes import area, iou, window_around
+from oacbm_mm.structures.boxes import MARGIN, area, iou, window_around
 
 SIDE = 48
-MARGIN = 0.2  # That of ade-parts' crops.
 
 
 def rgb(path):
@@ -122,10 +121,7 @@ def ade(args):
     name, root = args.model or shipped.GROUNDER, DATA / "ade-scenes"
     model, whole = (ConceptInferencer(name, cache=True, crop=way) for way in (None, False))
     objects, parts = (COCO(root / f"{kind}_val.json") for kind in ("objects", "parts"))
-    names = {
-        number: model.tree.parts.index(one["name"].removeprefix(f"{one['supercategory']} "))
-        for number, one in parts.cats.items()
-    }
+    names = {number: model.tree.parts.index(one["name"]) for number, one in parts.cats.items()}
     count, found, answers = len(model.tree.parts) + 1, [], []
     confusion = defaultdict(lambda: np.zeros((count, count)))
     for image in progress(list(objects.imgs.values())[args.start :: args.every], "Grounding"):

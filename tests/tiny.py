@@ -106,6 +106,19 @@ def save_dinov2(folder, seed=0, registers=0, **vision):
     return folder
 
 
+def save_detr(folder, seed=0):
+    """Six queries on timm's smallest ResNet."""
+    with _seeded(folder, seed) as folder:
+        sizes = dict(d_model=WIDTH, num_queries=6, backbone="test_resnet", init_std=0.2)
+        for half in ("encoder", "decoder"):
+            sizes |= {f"{half}_layers": 1, f"{half}_ffn_dim": 64, f"{half}_attention_heads": 2}
+        transformers.DetrForObjectDetection(transformers.DetrConfig(**sizes)).save_pretrained(
+            folder
+        )
+        _save_statistics(folder, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    return folder
+
+
 def _clip_config(tokenizer_size=None, max_tokens=512, text_width=WIDTH, **vision):
     ids = dict(vocab_size=tokenizer_size or 8, bos_token_id=0, eos_token_id=1, pad_token_id=1)
     return transformers.CLIPConfig(

@@ -167,6 +167,8 @@ def settings_for(plan: Plan) -> Settings:
 def _model(plan: Plan) -> Settings:
     kind = "OACBMSegmentor" if plan.kind == "masks" else "OACBMClassifier"
     model: Settings = dict(type=kind, grounder=_grounder(plan))
+    if plan.train.get("each_object"):
+        model["proposer"] = dict(type="DetectorProposer")
     if plan.kind == "keypoints" and not plan.untrained:
         model |= dict(head=dict(joint=True), loss=dict(what=10.0))
     if not plan.has_classes:

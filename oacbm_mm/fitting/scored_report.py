@@ -24,7 +24,8 @@ PHOTOS_WITHOUT_A_HEAD = 12
 
 def report_scored(cfg: Config, model: Path, scored: Any, out: Path) -> None:
     """Explain the photos of the data set `scored`, from the features that scoring cached."""
-    inferencer = ConceptInferencer(model, cache=cfg.model.grounder.backbone.get("cache", False))
+    cache = cfg.model.grounder.backbone.get("cache", False)
+    inferencer = ConceptInferencer(model, cache=cache, crop=False)
     head = inferencer.model.head
     count = len(scored) if head else min(PHOTOS_WITHOUT_A_HEAD, len(scored))
     records = [scored.get_data_info(n * len(scored) // count) for n in range(count)]

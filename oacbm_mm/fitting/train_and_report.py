@@ -60,7 +60,7 @@ def began_without_format(out: Path) -> bool:
 
 
 def takes_each_object(out: Path) -> bool:
-    """Whether objects are cropped: always, unless `out` holds a run that began without that."""
+    """Whether objects are cropped and proposed: always, unless the run in `out` began without."""
     keys = run_dir.recorded_inputs(out)
     return not results_in(out) or "test_dataloader.dataset.each_object" in keys
 

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oacbm_mm.structures.boxes import Proposal, area, grown, iou, share_inside, window_around
+from oacbm_mm.structures.boxes import LARGE, Proposal, area, grown, iou, share_inside, window_around
 from oacbm_mm.structures.crop import Box, Grid, Window
 from oacbm_mm.structures.explanation import Explanation
 
 _SAME = 0.5  # The IoU from which two boxes are of one object.
 _MOSTLY = 0.7
 _SURE = 0.7  # The score from which a proposal that was not read is worth a word.
-_LARGE = 0.1  # The share of a photo from which a lone object needs no crop.
 _RIVAL = 0.25  # The share of an object's area from which another is company.
 _WHOLE = 0.7  # The share of a photo from which a window is the photo.
 _SLACK = 0.1  # How far a mask may pass its box, as a share of the box.
@@ -76,7 +75,7 @@ def _subject(proposals: Sequence[Proposal], whole: Explanation) -> Proposal | No
 
 def _is_large_and_alone(box: Box, others: Sequence[Proposal], photo: Window) -> bool:
     rivals = (one for one in others if area(one.box) >= _RIVAL * area(box))
-    return area(box) >= _LARGE * area(photo) and not any(_is_other(one, box) for one in rivals)
+    return area(box) >= LARGE * area(photo) and not any(_is_other(one, box) for one in rivals)
 
 
 def _is_other(one: Proposal | Sighting, box: Box) -> bool:
@@ -104,7 +103,8 @@ def _shows_another(one: Explanation, every: Sequence[Sighting]) -> bool:
     extent = one.view.extent(one.view.object_region())
     if extent is None:
         return True
-    return iou(extent, one.box) < _SAME <= max(iou(extent, other.box) for other in every)
+    best = max(iou(extent, other.box) for other in every)
+    return best >= _SAME and best > iou(extent, one.box)
 
 
 def is_known(one: Explanation) -> bool:

@@ -146,7 +146,7 @@ def load_model(
     cfg = Config(about["model"])
     cfg.grounder.backbone.pop("fast", None)  # That is for whoever runs the model to choose.
     cfg.grounder.concept_encoder.pop("device", None)
-    cfg.merge_from_dict(dict(options or {}))
+    cfg.merge_from_dict(copy.deepcopy(dict(options or {})))  # It takes `_delete_` out of them.
     about["model"] = _plain(cfg.to_dict())
     with DefaultScope.overwrite_default_scope(about["scope"]):
         model = MODELS.build(_for_inference(about, path, cache))

@@ -6,6 +6,11 @@ from typing import NamedTuple
 from oacbm_mm.io.frames import Size
 from oacbm_mm.structures.crop import Box, Window
 
+MARGIN = 0.2
+"""The share of its box's width and height that an object's crop adds on each side."""
+LARGE = 0.1
+"""The share of its photo from which a lone object's box needs no crop."""
+
 
 class Proposal(NamedTuple):
     """A box in pixels of the upright photo, and the probability that it is an object's."""

@@ -44,6 +44,7 @@ def run(tmp_path_factory, tiny_towers, _short_calibration):
         save(root / "train" / row.object, [row.attribute] * (12 - odd) + ["yellow"] * odd)
         save(root / "val" / row.object, [row.attribute], seed=50)
     options = {
+        "model.proposer": None,
         "model.grounder.backbone.pretrained": str(tiny_towers["siglip"]),
         "model.grounder.backbone.guidance": str(tiny_towers["dinov2"]),
         "model.grounder.backbone.size": (56, 56),

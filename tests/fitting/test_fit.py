@@ -74,6 +74,7 @@ def cars(tmp_path_factory, guided):
 
 def test_masks_give_a_model_scores_a_report_and_a_config_that_runs(cars, tmp_path):
     out = cars["out"]
+    assert runs.load_config(out / "config.py").model.proposer == {"type": "DetectorProposer"}
     metrics = load(out / "metrics.json")
     assert "pred_all/seen" in metrics and "accuracy/top1" not in metrics
     assert read_tree(out / "concepts.csv").parts == ("left door", "right door")

@@ -4,12 +4,7 @@ from dataclasses import replace
 
 from oacbm_mm.datasets.layouts.source import Sample, Source
 from oacbm_mm.io.frames import Size
-from oacbm_mm.structures.boxes import area, window_around
-
-MARGIN = 0.2
-"""The share of its box's width and height that an object's crop adds on each side."""
-LARGE = 0.1
-"""The share of its photo from which a lone object's box needs no crop."""
+from oacbm_mm.structures.boxes import LARGE, MARGIN, area, window_around
 
 
 def crop_objects(source: Source) -> Source:

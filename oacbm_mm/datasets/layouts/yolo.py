@@ -39,7 +39,7 @@ class _Settings(Schema):
     names: Annotated[dict[int, Label], BeforeValidator(_by_number)] = Field(default={})
     path: str | None = None
     train: _Paths = Field(default=[])
-    val: _Paths = Field([], validation_alias=AliasChoices("val", "valid", "validation"))
+    val: _Paths = Field(default=[], validation_alias=AliasChoices("val", "valid", "validation"))
     test: _Paths = Field(default=[])
     kpt_shape: tuple[int, Annotated[int, Field(ge=2, le=3)]] | None = None
     kpt_names: dict[str, list[Label]] = Field(default={})

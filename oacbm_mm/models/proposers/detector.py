@@ -13,7 +13,7 @@ from oacbm_mm.io.cache import TensorCache, tensor_key
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.registry import register
-from oacbm_mm.structures.boxes import Proposal
+from oacbm_mm.structures.boxes import MARGIN, Proposal
 from oacbm_mm.structures.crop import as_box
 from oacbm_mm.towers import Weights, resolve
 
@@ -46,7 +46,7 @@ class DetectorProposer:
         min_score: float = 0.3,
         min_side: float = 0.05,
         max_objects: int = 10,
-        margin: float = 0.2,
+        margin: float = MARGIN,
         cache: bool = False,
     ) -> None:
         if size < 32 or max_objects < 1 or margin < 0:

@@ -1,0 +1,42 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from oacbm_mm.errors import UserError
+from oacbm_mm.models import DetectorProposer
+from oacbm_mm.structures.boxes import iou
+from tests import tiny
+
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 90, 3), dtype=np.uint8))
+
+
+@pytest.fixture(scope="module")
+def detr(tmp_path_factory):
+    return str(tiny.save_detr(tmp_path_factory.mktemp("detr")))
+
+
+def test_boxes_are_apart_in_the_photo_s_pixels_and_the_surest_first(detr):
+    proposer = DetectorProposer(detr, size=64, min_score=0, min_side=0)
+    proposals = proposer(PHOTO, (900, 400), "cpu")
+    boxes, scores = (np.array(column) for column in zip(*proposals, strict=True))
+    assert (boxes >= 0).all() and (boxes <= [900, 400] * 2).all()
+    assert list(scores) == sorted(scores, reverse=True)
+    assert all(iou(a, b) <= 0.4 for a, b in combinations(boxes, 2))
+    np.testing.assert_allclose(proposer(PHOTO, (90, 40), "cpu")[0].box, boxes[0] / 10, rtol=1e-5)
+    proposer.min_score = scores[0] + 0.01
+    assert proposer(PHOTO, (900, 400), "cpu") == []
+
+
+def test_a_cached_photo_needs_no_detector(detr):
+    first, second = (DetectorProposer(detr, size=64, min_score=0, cache=True) for _ in range(2))
+    assert first(PHOTO, PHOTO.size, "cpu") == second(PHOTO, PHOTO.size, "cpu") != []
+    assert "_detector" not in vars(second)
+
+
+def test_mistakes_are_named(tiny_towers):
+    with pytest.raises(UserError, match="type 'dinov2', which cannot propose"):
+        DetectorProposer(str(tiny_towers["dinov2"]))(PHOTO, PHOTO.size, "cpu")
+    with pytest.raises(UserError, match="max_objects=0"):
+        DetectorProposer(max_objects=0)
