@@ -86,15 +86,14 @@ class EncodedPhoto:
 
     def _with_objects(self, whole: Explanation, all_objects: bool) -> Explanation:
         """Go from the whole photo's explanation to that of its main object."""
-        inferencer, classify = self._inferencer, whole.rule is not None
-        if (proposals := inferencer._proposals(self._picture, all_objects)) is None:
+        inferencer, judged, proposals = self._inferencer, whole, None
+        if inferencer._searches(all_objects):
+            judged = self._judged(whole)
+            glance = scenes.has_large_object(judged)
+            proposals = inferencer._proposals(self._picture, glance, all_objects)
+        if proposals is None:
             whole = replace(whole, extra_notes=(*whole.extra_notes, *inferencer._no_proposer))
             return replace(whole, objects=(whole,) * whole.object_found) if all_objects else whole
-        judged = whole
-        # Grounding names no class, yet familiarity can still tell which object is meant.
-        own = inferencer.model.grounder.saved_tree
-        if not classify and own and inferencer.head.familiarity.threshold(own) is not None:
-            judged = self._read(self._whole, own, classify=True)
         proposer = inferencer._proposer
         every = scenes.sightings(proposals, judged, proposer.margin, proposer.max_objects)
         found = scenes.objects(every, partial(self._read_sighting, like=judged))
@@ -107,6 +106,13 @@ class EncodedPhoto:
             return replace(main, objects=tuple(objects), empty=not objects)
         notes = (*main.extra_notes, *scenes.note_on_others(sighting, every))
         return replace(main, extra_notes=notes, empty=not objects)
+
+    def _judged(self, whole: Explanation) -> Explanation:
+        """Give a grounding a class, where familiarity can tell which object is meant."""
+        own, head = self._inferencer.model.grounder.saved_tree, self._inferencer.head
+        if whole.rule is not None or not own or head.familiarity.threshold(own) is None:
+            return whole
+        return self._read(self._whole, own, classify=True)
 
     def _read_sighting(self, sighting: scenes.Sighting, like: Explanation) -> Explanation:
         """Read it under the vocabulary of `like`, the whole photo's explanation."""

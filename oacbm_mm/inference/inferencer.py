@@ -124,20 +124,22 @@ class ConceptInferencer(Editing):
                 "Call the inferencer itself for a folder or a list."
             )
         return EncodedPhoto(
-            self, read_picture(*sources[0], self.input_size, self._fast, self._searches(False))
+            self, read_picture(*sources[0], self.input_size, self._fast, self._crop is not False)
         )
 
     def _searches(self, all_objects: bool) -> bool:
         """Tell whether objects are proposed."""
         return bool(all_objects or self.model.proposer) if self._crop is None else self._crop
 
-    def _proposals(self, picture: Picture, all_objects: bool) -> list[Proposal] | None:
-        """Propose objects. Give None if none are wanted, or if nobody asked and none can be had."""
+    def _proposals(
+        self, picture: Picture, glance: bool, all_objects: bool
+    ) -> list[Proposal] | None:
+        """Propose objects. Give None if the weights cannot be had, unless the user asked for it."""
         asked = all_objects or self._crop
-        if not self._searches(all_objects) or (self._no_proposer and not asked):
+        if self._no_proposer and not asked:
             return None
         try:
-            return self._proposer(picture.thumbnail, picture.frame.size, self._device)
+            return self._proposer(picture.sharpest, picture.frame.size, self._device, glance)
         except DownloadError as error:
             if asked:
                 raise

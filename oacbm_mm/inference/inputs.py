@@ -40,9 +40,13 @@ class Picture(NamedTuple):
     thumbnail: Image.Image
     detail: Image.Image | None = None
 
+    @property
+    def sharpest(self) -> Image.Image:
+        return self.detail or self.thumbnail
+
     def cropped(self, window: Window) -> "Picture":
         """Give a window of the upright photo as a photo of its own."""
-        image = self.detail or self.thumbnail
+        image = self.sharpest
         corners = np.reshape(window, (2, 2)) * image.size / self.frame.size
         crop = image.crop(window_around(as_box(corners), 0, image.size))
         pixels = resize_photo(crop, (self.pixels.shape[1], self.pixels.shape[0]))

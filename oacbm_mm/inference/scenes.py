@@ -107,6 +107,11 @@ def _shows_another(one: Explanation, every: Sequence[Sighting]) -> bool:
     return best >= _SAME and best > iou(extent, one.box)
 
 
+def has_large_object(whole: Explanation) -> bool:
+    large = area(whole.box) >= LARGE * area((0, 0, *whole.size))
+    return whole.object_found and large and is_known(whole)
+
+
 def is_known(one: Explanation) -> bool:
     return one.rule is None or not one.unknown
 

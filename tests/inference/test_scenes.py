@@ -110,6 +110,13 @@ def test_what_holds_an_object_and_a_piece_of_it_are_no_objects(model, proposed):
     assert [each.box for each in one.objects] == [BIG]
 
 
+def test_the_detector_only_glances_at_a_photo_of_a_large_known_object(model, monkeypatch):
+    glances = []
+    monkeypatch.setattr(DetectorProposer, "__call__", lambda *args: glances.append(args[-1]) or [])
+    model([photo(white=LONE), photo(cyan=LONE), photo(white=SMALL)])
+    assert glances == [True, False, False]
+
+
 def test_an_object_that_the_detector_misses_is_found_by_its_mask(model):
     (one,) = model(photo(white=SMALL))
     assert one.crop is not None and iou(one.box, SMALL) > 0.6 and not one.unknown

@@ -31,6 +31,7 @@ class DetectorProposer:
         pretrained: A DETR's hub name or folder.
         revision: Its hub commit. The default weights are pinned to one.
         size: The detector sees as many pixels as a square of this side has.
+        glance: The same where the photo already shows a large, known object.
         min_score: The least probability of being an object.
         min_side: The least size of a box, as a share of the photo's. Sizes are roots of areas.
         max_objects: The most objects a photo.
@@ -42,21 +43,22 @@ class DetectorProposer:
         self,
         pretrained: str = DETR,
         revision: str | None = None,
-        size: int = 320,
+        size: int = 512,
+        glance: int = 288,
         min_score: float = 0.3,
         min_side: float = 0.05,
         max_objects: int = 10,
         margin: float = MARGIN,
         cache: bool = False,
     ) -> None:
-        if size < 32 or max_objects < 1 or margin < 0:
+        if min(size, glance) < 32 or max_objects < 1 or margin < 0:
             raise UserError(
-                f"DetectorProposer has size={size}, max_objects={max_objects} and margin={margin}. "
-                "Give at least 32, 1 and 0."
+                f"DetectorProposer has size={size}, glance={glance}, max_objects={max_objects} "
+                f"and margin={margin}. Give at least 32, 32, 1 and 0."
             )
         self.pretrained = pretrained
         self.revision = revision or (_REVISION if pretrained == DETR else None)
-        self.size, self.min_score, self.min_side = size, min_score, min_side
+        self.size, self.glance, self.min_score, self.min_side = size, glance, min_score, min_side
         self.max_objects, self.margin, self.cache = max_objects, margin, cache
 
     @cached_property
@@ -69,9 +71,11 @@ class DetectorProposer:
 
         return Detr(self._weights).eval()
 
-    def __call__(self, image: Image.Image, size: Size, device: torch.device) -> list[Proposal]:
+    def __call__(
+        self, image: Image.Image, size: Size, device: torch.device, glance: bool = False
+    ) -> list[Proposal]:
         """Propose boxes, the surest first, in a photo of `size` that `image` shows at any scale."""
-        boxes, scores = self._detect(image, device)
+        boxes, scores = self._detect(image, self.glance if glance else self.size, device)
         sides = boxes[:, 2:] - boxes[:, :2]
         large = (sides.prod(dim=1) >= self.min_side**2) & (sides * torch.tensor(size) > 1).all(1)
         likely = large & (scores >= self.min_score)
@@ -80,9 +84,9 @@ class DetectorProposer:
         return [Proposal(as_box(boxes[number]), scores[number].item()) for number in kept]
 
     @torch.no_grad()
-    def _detect(self, image: Image.Image, device: torch.device) -> tuple[Tensor, Tensor]:
+    def _detect(self, image: Image.Image, side: int, device: torch.device) -> tuple[Tensor, Tensor]:
         stretch = np.clip(image.width / image.height, 1 / _MOST_STRETCHED, _MOST_STRETCHED) ** 0.5
-        seen = resize_photo(image, (round(self.size * stretch), round(self.size / stretch)))
+        seen = resize_photo(image, (round(side * stretch), round(side / stretch)))
         pixels = torch.from_numpy(seen).permute(2, 0, 1) / 255
 
         def compute(_: list[int]) -> dict[str, Tensor]:
