@@ -97,15 +97,15 @@ class EncodedPhoto:
         proposer = inferencer._proposer
         every = scenes.sightings(proposals, judged, proposer.margin, proposer.max_objects)
         found = scenes.objects(every, partial(self._read_sighting, like=judged))
-        (sighting, main), read = scenes.choose(found, judged, all_objects)
+        sighting, read = scenes.choose(found, judged, all_objects)
         objects = [one if judged is whole else self._read_sighting(at, whole) for at, one in read]
-        main = next(
-            (one for one, (at, _) in zip(objects, read, strict=True) if at is sighting), whole
-        )
+        main = next((objects[n] for n, (at, _) in enumerate(read) if at is sighting), whole)
         if all_objects:
             return replace(main, objects=tuple(objects), empty=not objects)
         notes = (*main.extra_notes, *scenes.note_on_others(sighting, every))
-        return replace(main, extra_notes=notes, empty=not objects)
+        # What only the mask shows may be of an unknown class, which the familiarity then says.
+        empty = not objects and (whole.rule is None or not whole.object_found)
+        return replace(main, extra_notes=notes, empty=empty)
 
     def _judged(self, whole: Explanation) -> Explanation:
         """Give a grounding a class, where familiarity can tell which object is meant."""
@@ -118,8 +118,7 @@ class EncodedPhoto:
         """Read it under the vocabulary of `like`, the whole photo's explanation."""
         if sighting.limit is None:
             return replace(like, given_box=sighting.box)
-        window = sighting.window
-        one = self._read(window, like.tree, like.rule is not None, limit=sighting.limit)
+        one = self._read(sighting.window, like.tree, like.rule is not None, limit=sighting.limit)
         return replace(one, given_box=sighting.box)
 
     def _read_box(self, given: Box, tree: ConceptTree, classify: bool) -> Explanation:

@@ -116,7 +116,9 @@ def is_known(one: Explanation) -> bool:
     return one.rule is None or not one.unknown
 
 
-def choose(found: Iterator[Found], whole: Explanation, read_all: bool) -> tuple[Found, list[Found]]:
+def choose(
+    found: Iterator[Found], whole: Explanation, read_all: bool
+) -> tuple[Sighting, list[Found]]:
     """Give the main object, and all that were read, the most familiar first.
 
     The main one is the first that is known, or else the whole photo's if that is, or else the most
@@ -134,7 +136,7 @@ def choose(found: Iterator[Found], whole: Explanation, read_all: bool) -> tuple[
         main, seen = plain, [plain, *(one for one in seen if iou(one[0].box, whole.box) < _SAME)]
     if whole.rule is not None:
         seen.sort(key=lambda one: -one[1].familiarity)
-    return main or next(iter(seen), plain), seen
+    return (main or next(iter(seen), plain))[0], seen
 
 
 def note_on_others(main: Sighting, every: Sequence[Sighting]) -> tuple[str, ...]:
