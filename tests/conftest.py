@@ -1,6 +1,7 @@
 """Fixtures for the whole suite. They are made once: change only copies of their files."""
 
 import pytest
+from huggingface_hub import constants
 
 from tests import recipes
 
@@ -10,6 +11,14 @@ def _temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OACBM_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_hub(request, monkeypatch, tmp_path_factory):
+    """Only a slow test may read pretrained weights, downloaded or cached."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path_factory.getbasetemp() / "hub"))
 
 
 @pytest.fixture(scope="session", autouse=True)

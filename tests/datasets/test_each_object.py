@@ -14,7 +14,7 @@ from tests.datasets.miniatures import exif, save, square, write_coco, write_scen
 
 TREE = ConceptTree([Row("van", "door"), Row("gate", "knob")])
 OURS = ["LoadPhoto", "LoadConceptAnnotations", "PackConceptInputs"]
-STOCK = ["mmseg.LoadImageFromFile", "mmseg.LoadAnnotations", "mmseg.PackSegInputs"]
+STOCK = ["mmengine.LoadImageFromFile", "mmseg.LoadAnnotations", "mmseg.PackSegInputs"]
 GULL = [dict(name="gull", keypoints=["beak", "tail"])]
 
 
