@@ -17,6 +17,7 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import TensorCache, digest
+from oacbm_mm.io.progress import progress
 from oacbm_mm.registry import register
 from oacbm_mm.towers import TextTower, Weights, load_text_tower, resolve, text_width
 from oacbm_mm.towers.loading import family_of
@@ -91,14 +92,14 @@ class ConceptEncoder(BaseModule):
     def encode_ensembles(self, ensembles: Sequence[Ensemble]) -> Tensor:
         """Average each ensemble's unit embeddings, through the disk cache, and then `release`."""
         texts = list(dict.fromkeys(text for ensemble in ensembles for text in ensemble))
-        cache, rows = TensorCache(self.fingerprint), dict[str, Tensor]()
+        cache, rows, size = TensorCache(self.fingerprint), dict[str, Tensor](), TextTower.batch_size
 
         def compute(batch: list[str], missing: list[int]) -> dict[str, Tensor]:
             return {"text": self.encode([batch[index] for index in missing])}
 
         with one_rank_at_a_time(cache):
-            for start in range(0, len(texts), 512):  # A kill loses at most this many.
-                batch = texts[start : start + 512]
+            for start in progress(range(0, len(texts), size), "Encoding text", " batches"):
+                batch = texts[start : start + size]
                 raw = cache.fetch([digest(text) for text in batch], partial(compute, batch))["text"]
                 rows.update(zip(batch, F.normalize(raw, dim=-1), strict=True))
             self.release()
