@@ -74,6 +74,7 @@ setup(
         "numpy>=2",
         "contourpy",
         "einops",
+        "fastapi",
         "filelock>=3.25",
         "huggingface_hub",
         "jinja2",
@@ -95,12 +96,14 @@ setup(
         "scipy",
         "semhash>=0.5",
         "tqdm",
+        "uvicorn",
         "wrapt>=1.16",
     ],
     extras_require={
         "fast": ["openvino>=2025"],
         "dev": [
             "build",
+            "httpx",
             "hypothesis",
             "mypy",
             "openvino>=2025",

@@ -5,8 +5,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "oacbm_mm"
 LEVELS = (
-    "cli apis explain experiments fitting inference visualization evaluation engine models "
-    "datasets towers layers structures concepts io"
+    "cli apis explain experiments teaching fitting inference visualization evaluation engine "
+    "models datasets towers layers structures concepts io"
 )
 RANK = {name: rank for rank, name in enumerate(LEVELS.split())}
 

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="DIR", required=True, help="the folder for the model and its results")
     add("--concepts", metavar="TREE", help="the tree (default: the data's own, or its part names)")
+    add("--labels", metavar="FILE", help="part labels for a few photos of DATA's class folders")
     add("--val", metavar="DATA", help="the data to score on (default: a held-out fifth)")
     add("--epochs", type=positive, metavar="N", help="(default: from the number of photos)")
     add("--size", type=positive, metavar="PIXELS", help="the side of the model's input")
@@ -50,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
         llm=llm,
         format=args.format,
         split=args.split,
+        labels=args.labels,
     )
     print(summary(metrics, args.out))
     return 0

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import Concept, ConceptTree
-from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNNAMED, Sample, Source
+from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNNAMED, UNSORTED, Sample, Source
 from oacbm_mm.datasets.matching import match_objects, unmatched_object
 from oacbm_mm.errors import listed
 from oacbm_mm.io.frames import Frame
@@ -28,7 +28,9 @@ class Alignment:
         self._parts = np.array([parts.get(name_key(p), -1) for p in source.parts], dtype=np.int64)
         columns = {_concept_key(c): n for n, c in enumerate(source.attribute_concepts)}
         self._columns = np.array([columns.get(_concept_key(c), -1) for c in tree.concepts])
-        self._ids = self._match(source)
+        # A photo with no class yet is of the tree's only object, if it has one.
+        only = tree.object_ids[0] if len(tree.objects) == 1 else ""
+        self._ids = {UNSORTED: only} | self._match(source)
         self._tables: dict[str, NDArray[np.int32]] = {}
         self._check_parts(source)
 
@@ -40,7 +42,7 @@ class Alignment:
         return sample.object in self._ids
 
     def label(self, sample: Sample) -> int | None:
-        """Look up the object's number. None if the tree names no objects."""
+        """Look up the object's number. None if the photo has no class, or the tree none."""
         return self.tree.object_index.get(self._ids[sample.object])
 
     def annotations(self, sample: Sample, frame: Frame) -> dict[str, NDArray[Any]]:
@@ -62,6 +64,13 @@ class Alignment:
             fields["gt_box"] = box
         if sample.attributes is not None:
             fields["gt_attributes"] = np.append(sample.attributes, np.float32(-1))[self._columns]
+        if sample.absent:
+            absent = np.isin(np.arange(len(self.tree.parts)), self._parts[list(sample.absent)])
+            fields["gt_absent"] = absent.astype(np.float32)
+        if sample.answers:
+            said = {_concept_key(Concept(*key)): value for *key, value in sample.answers}
+            answers = [said.get(_concept_key(one), -1) for one in self.tree.concepts]
+            fields["gt_answers"] = np.array(answers, dtype=np.float32)
         return fields
 
     def _match(self, source: Source) -> dict[str, str]:

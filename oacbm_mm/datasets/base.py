@@ -89,6 +89,8 @@ class ConceptDataset(BaseDataset):
             record: Record = {"img_path": str(sample.photo), "name": sample.name}
             if (label := alignment.label(sample)) is not None:
                 record["gt_label"] = label
+            if source.partial and (sample.parts or sample.absent or sample.answers):
+                record["marked"] = True
             if sample.window:
                 record["window"] = sample.upright_window(read_frame(sample.photo))
             records.append({**record, "sample": sample, "alignment": alignment})
@@ -114,7 +116,8 @@ class ConceptDataset(BaseDataset):
         apart = {_photo_name(r) for r in records if self._unseen_objects and self.is_unseen(r)}
         seen = [r for r in records if not self.is_unseen(r) and _photo_name(r) not in apart]
         for holdout in self._holdouts:
-            taken = holdout.select(list(map(_photo_name, seen)), [r.get("gt_label") for r in seen])
+            names, classes = list(map(_photo_name, seen)), [r.get("gt_label") for r in seen]
+            taken = holdout.select(names, classes, {r["name"] for r in seen if "marked" in r})
             seen = list(compress(seen, taken))
         kept = {record["name"] for record in seen}
         added = apart if self._holdouts[-1].take == "held" else ()

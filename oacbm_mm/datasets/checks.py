@@ -17,6 +17,7 @@ from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import Source, open_layout, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
+from oacbm_mm.datasets.layouts.partial import add_labels
 from oacbm_mm.datasets.layouts.recognise import Layout
 from oacbm_mm.datasets.layouts.source import Sample, sound_samples
 from oacbm_mm.datasets.matching import match_objects
@@ -68,6 +69,7 @@ def check_data(
     format: str | None = None,
     split: str | None = None,
     each_object: bool = True,
+    labels: PathLike | None = None,
 ) -> CheckReport:
     """Check every split of `data`, or else one of them and perhaps `val`.
 
@@ -77,12 +79,16 @@ def check_data(
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
         each_object: As `UserDataset` takes it. False checks only a photo's largest object.
+        labels: As `UserDataset` takes them, for the first split.
     """
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}
     if out is not None:
         refuse_foreign(Path(out).expanduser(), _SHEET)
     sources = _read_splits(data, val, tree, format, split, each_object, report)
+    if labels is not None:
+        first = next(iter(sources))
+        sources[first] = add_labels(sources[first], labels, tree)
     if tree is None:
         tree = default_tree(list(sources.values()))
         _check_parts(sources, report)
@@ -163,7 +169,7 @@ def _check_split(
     report.errors += errors
     report.warnings += [f"{split}: {note}" for note in notes]
     report.classes[split] = Counter(dict.fromkeys(source.objects, 0))
-    report.classes[split].update(sample.object for sample in source.samples)
+    report.classes[split].update(sample.object or "(no class)" for sample in source.samples)
     report.parts[split] = Counter(source.parts[p] for s in source.samples for p in s.parts)
     labels = {
         "part masks": source.has_masks,

@@ -18,7 +18,7 @@ from oacbm_mm.io.frames import Size
 Results = dict[str, Any]
 
 MAPS = ("gt_sem_seg", "gt_object_mask")
-VECTORS = ("gt_points", "gt_box", "gt_attributes")
+VECTORS = ("gt_points", "gt_box", "gt_attributes", "gt_absent", "gt_answers")
 
 
 def window_size(results: Results, photo: Size) -> Size:
@@ -60,9 +60,10 @@ def swap_sides(results: Results) -> None:
         points = results["gt_points"].copy()
         points[:, 0] = parts[points[:, 0].astype(np.int64)]
         results["gt_points"] = points[points[:, 0] >= 0]
-    if "gt_attributes" in results:
-        targets = np.append(results["gt_attributes"], np.float32(-1))
-        results["gt_attributes"] = targets[concepts[:-2]]
+    for key in results.keys() & {"gt_attributes", "gt_answers"}:
+        results[key] = np.append(results[key], np.float32(-1))[concepts[:-2]]
+    if "gt_absent" in results:
+        results["gt_absent"] = np.append(results["gt_absent"], np.float32(0))[parts]
 
 
 def warp_labels(results: Results, motion: NDArray[Any], size: Size) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, cast
@@ -23,12 +23,14 @@ class Holdout:
     seed: int = 0
     take: str = "rest"
 
-    def select(self, names: Sequence[str], classes: Sequence[Hashable]) -> list[bool]:
+    def select(
+        self, names: Sequence[str], classes: Sequence[Hashable], marked: Collection[str] = ()
+    ) -> list[bool]:
         """Tell which samples are taken, from their photos' names and classes, in any order.
 
         The samples of one photo stay together, and go with the rarest of their classes. No class
         loses its last photo. Where photos have one class each, a class of two or more photos has
-        at least one on each side.
+        at least one on each side. The `marked` photos are the last to be held.
         """
         photos = group_by(dict.fromkeys(zip(names, classes, strict=True)))
         counts = Counter(key for keys in photos.values() for key in keys)
@@ -37,7 +39,7 @@ class Holdout:
         held, left = set(), counts.copy()
         for key in sorted(groups, key=rarity.__getitem__):
             wanted = max(1, round(self.fraction * counts[key])) if self.fraction else 0
-            for name in sorted(groups[key], key=self._rank):
+            for name in sorted(groups[key], key=lambda name: (name in marked, self._rank(name))):
                 if counts[key] - left[key] < wanted and all(left[k] > 1 for k in photos[name]):
                     held.add(name)
                     left.subtract(photos[name])

@@ -14,6 +14,7 @@ from oacbm_mm.datasets.layouts import Source, read_source, read_unstated
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.datasets.layouts.cub70 import read_cub70
+from oacbm_mm.datasets.layouts.partial import add_labels
 from oacbm_mm.datasets.layouts.partseg import read_partseg
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.registry import register
@@ -30,6 +31,8 @@ class UserDataset(ConceptDataset):
             folders that the tree names are read as such.
         each_object: Make each labelled object a sample, cropped to its box and a margin, unless
             it is large and alone. Otherwise a photo is one sample, of its largest object.
+        labels: A file or folder that labels parts on some of the photos, which are class folders.
+            What it does not mark is unknown, and photos in no class folder are used too.
     """
 
     def __init__(
@@ -44,8 +47,9 @@ class UserDataset(ConceptDataset):
         indices: int | Sequence[int] | None = None,
         format: str | None = None,
         each_object: bool = False,
+        labels: PathLike | None = None,
     ) -> None:
-        self.format, self.each_object = format, each_object
+        self.format, self.each_object, self.labels = format, each_object, labels
         super().__init__(
             data_root, split, concepts, pipeline, test_mode, holdout, unseen_objects, indices
         )
@@ -55,6 +59,8 @@ class UserDataset(ConceptDataset):
             source = read_unstated(self.root, self.split, tree)
         else:
             source = read_source(self.root, self.split, tree, self.format)
+        if self.labels is not None:
+            return add_labels(source, self.labels, tree)
         if self.each_object:
             return crop_objects(source)
         scenes = [sample.photo for sample in source.samples if len(sample.instances) > 1]

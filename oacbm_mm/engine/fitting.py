@@ -48,17 +48,22 @@ def fit_model(runner: Runner) -> None:
     if isinstance(model, ConceptModel) and model.needs_fitting:
         set_random_seed(runner.seed)
         was_training = model.training
-        model.eval().fit(partial(_batches, model, runner.train_dataloader.dataset))
+        model.eval().fit(partial(fitting_batches, model, runner.train_dataloader.dataset))
         model.train(was_training)
 
 
-def _batches(
-    model: ConceptModel, data: Any, title: str, limit: int
+def fitting_batches(
+    model: ConceptModel, data: Any, title: str | None, limit: int
 ) -> Iterator[tuple[Tensor, list[Any]]]:
-    """Yield at most `limit` photos, as evenly from the classes as they allow, and one of each."""
+    """Yield at most `limit` photos, but one of each class: the marked ones, and an even sample."""
     order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
-    labels = torch.tensor([data.get_data_info(n).get("gt_label", -1) for n in order.tolist()])
-    chosen = order[even_sample(labels, max(limit, len(labels.unique())))]
-    for numbers in progress(chosen.sort()[0].split(_BATCH), title, " batches"):
+    records = list(map(data.get_data_info, order.tolist()))
+    labels = torch.tensor([record.get("gt_label", -1) for record in records])
+    marked = torch.tensor([record.get("marked", False) for record in records])
+    evenly = even_sample(labels, len(labels))
+    first = evenly[(~marked[evenly]).argsort(stable=True)]
+    chosen = order[first[: max(limit, len(labels.unique()))]]
+    batches = chosen.sort()[0].split(_BATCH)
+    for numbers in progress(batches, title, " batches") if title else batches:
         batch = model.data_preprocessor(pseudo_collate([data[n] for n in numbers.tolist()]), True)
         yield batch["inputs"], batch["data_samples"]

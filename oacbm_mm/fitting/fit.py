@@ -30,8 +30,6 @@ from oacbm_mm.io.run_dir import occupied, recorded_inputs
 from oacbm_mm.io.storage import PathLike, absolute
 from oacbm_mm.shipped import model_path
 
-_BOUNDS = {"epochs": (1, 10**6), "size": (56, 1344), "seed": (0, 2**32 - 1)}
-
 
 def fit(
     data: PathLike,
@@ -48,6 +46,7 @@ def fit(
     llm: LLM | None = None,
     format: str | None = None,
     split: str | None = None,
+    labels: PathLike | None = None,
 ) -> dict[str, float]:
     """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
 
@@ -60,24 +59,27 @@ def fit(
         llm: Drafts the tree, where neither `concepts` nor the data gives one.
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The split of `data` to train on.
+        labels: Part labels for some of the photos of `data`, which is then class folders.
     """
-    for name, value in (("epochs", epochs), ("size", size), ("seed", seed)):
-        low, high = _BOUNDS[name]
-        if value is not None and not low <= value <= high:
-            raise UserError(f"--{name} is {value}. Give a number from {low} to {high}.")
+    recipe.check_bounds(epochs=epochs, size=size, seed=seed)
     if untrained and (epochs or start_from is not None):
         raise UserError("--untrained trains nothing. Leave out --epochs and --start-from.")
+    if labels is not None and (untrained or start_from is not None):
+        raise UserError("--labels fits probes afresh. Leave out --untrained and --start-from.")
     folder = absolute(out)
     with occupied(folder, OUTPUTS):
-        tree, sources = checked_data(data, val, concepts, folder, llm, format, split)
+        tree, sources = checked_data(data, val, concepts, folder, llm, format, split, labels)
         start = None if start_from is None else absolute(model_path(start_from))
-        datasets = _dataset_settings(sources, tree, folder, seed)
+        datasets = _dataset_settings(sources, tree, folder, seed, labels)
         plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained)
+        plan = replace(plan, scored=sources[-1])
         if began_uncalibrated(folder) or not recipe.can_calibrate(plan, options):
             plan = replace(plan, calibrate=False)
+        if labels is not None and not plan.calibrate:
+            raise UserError(recipe.NO_PROBES)
         if epochs and plan.fitted_at_once:
             print("note: class labels are fitted at once, so --epochs changes nothing.")
-        if plan.kind == "class labels" and not plan.has_classes:
+        if plan.kind == "class labels" and not (plan.has_classes or labels):
             raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
         settings = recipe.settings_for(plan)
         tuned_on = []
@@ -92,20 +94,22 @@ def fit(
 
 
 def _dataset_settings(
-    sources: Sequence[Source], tree: ConceptTree, out: Path, seed: int
+    sources: Sequence[Source], tree: ConceptTree, out: Path, seed: int, labels: PathLike | None
 ) -> tuple[Settings, Settings, int]:
     """Give the arguments of the training and the scored data set, and count the former."""
     train, test = (_arguments(one, out) for one in (sources[0], sources[-1]))
+    if labels is not None:
+        train["labels"] = str(absolute(labels))
     alignment = Alignment(sources[0], tree)
-    labels = map(alignment.label, filter(alignment.uses, sources[0].samples))
-    photos = max(1, sum(label is None or not tree.unseen_objects[label] for label in labels))
+    classes = map(alignment.label, filter(alignment.uses, sources[0].samples))
+    photos = max(1, sum(label is None or not tree.unseen_objects[label] for label in classes))
     if len(sources) > 1:
         return train, test, photos
     if (own := scoring_split(sources[0].splits)) not in (None, sources[0].split or own):
         print(f"note: a fifth of the photos is held out. To score {own!r}, give DATA to --val too.")
-    rest, held = (dict(fraction=recipe.HELD_OUT, seed=seed, take=t) for t in ("rest", "held"))
+    rest, held = recipe.holdouts(seed)
     photos = round((1 - recipe.HELD_OUT) * photos)
-    return {**train, "holdout": rest}, {**test, "holdout": held}, photos
+    return {**train, "holdout": rest}, {**train, "holdout": held}, photos
 
 
 def _arguments(source: Source, out: Path) -> Settings:

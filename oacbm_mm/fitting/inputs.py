@@ -15,6 +15,8 @@ from oacbm_mm.concepts.tree import WHOLE
 from oacbm_mm.datasets.checks import check_data, default_tree
 from oacbm_mm.datasets.layouts import Source, open_layout, read_source, read_unstated, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
+from oacbm_mm.datasets.layouts.partial import add_labels
+from oacbm_mm.datasets.layouts.source import UNSORTED
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.fitting.train_and_report import began_without_format, results_in, takes_each_object
 from oacbm_mm.io.storage import PathLike, absolute
@@ -28,6 +30,7 @@ def checked_data(
     llm: LLM | None,
     format: str | None,
     split: str | None,
+    labels: PathLike | None = None,
 ) -> tuple[ConceptTree, list[Source]]:
     """Check the data. Return its tree, and the training data followed by that of `val`."""
     tree = read_tree(concepts) if isinstance(concepts, str | os.PathLike) else concepts
@@ -38,7 +41,8 @@ def checked_data(
             format, split = "folders", before.split or "all"
     phrases = tree is not None and not tree.objects and tree.parts == (WHOLE,)
     each_object = takes_each_object(out)
-    sources = _read(data, val, None if phrases else tree, format, split, each_object)
+    read = partial(_read, data, val, format, split, each_object, labels)
+    sources = read(None if phrases else tree)
     as_given = tree
     if tree and not tree.objects and not (sources[0].has_masks or sources[0].has_points):
         named = zip(*_classes(sources[0]), strict=True)
@@ -53,7 +57,7 @@ def checked_data(
         tree = read_tree(file)
     given, sheet = None if own else tree, None if results_in(out) else out
     report = check_data(
-        data, val, given, sheet, format=format, split=split, each_object=each_object
+        data, val, given, sheet, format=format, split=split, each_object=each_object, labels=labels
     )
     report.print()
     if report.errors:
@@ -62,19 +66,22 @@ def checked_data(
         tree = _new_tree(sources[0], file, llm)
     for warning in lint(as_given or tree):
         print(f"warning: {warning}")
-    return tree, _read(data, val, tree, format, split, each_object)
+    return tree, read(tree)
 
 
 def _read(
     data: PathLike,
     val: PathLike | None,
-    tree: ConceptTree | None,
     format: str | None,
     split: str | None,
     each_object: bool,
+    labels: PathLike | None,
+    tree: ConceptTree | None,
 ) -> list[Source]:
     """Read the sources. Each keeps the `path` that was given, which its `split` goes with."""
     sources = [replace(read_source(absolute(data), split, tree, format), path=absolute(data))]
+    if labels is not None:
+        sources = [add_labels(sources[0], labels, tree)]
     if val is not None:
         layout = open_layout(absolute(val), format)
         sources.append(replace(layout.read(scoring_split(layout.splits), tree), path=layout.path))
@@ -83,7 +90,7 @@ def _read(
 
 def _classes(source: Source) -> tuple[list[str], list[str]]:
     """The names and ids of the classes that have photos."""
-    subjects = from_words(sorted({sample.object for sample in source.samples}))
+    subjects = from_words(sorted({sample.object for sample in source.samples} - {UNSORTED}))
     return [one.name for one in subjects], [one.id for one in subjects]
 
 

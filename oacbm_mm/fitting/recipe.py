@@ -49,7 +49,12 @@ MIN_EPOCHS, MAX_EPOCHS = 4, 60
 HELD_OUT = 0.2
 TOWER_SIZE = 224
 THRESHOLD_PHOTOS = 40
+NO_PROBES = (
+    f"Labels for a few photos need a calibrated model: at most {MAX_CONCEPTS:,} concepts, of which "
+    "some class owns an attribute if any has one, and no option that replaces a stage."
+)
 
+_BOUNDS = {"epochs": (1, 10**6), "size": (56, 1344), "seed": (0, 2**32 - 1)}
 _GUIDANCE_PATCH = 14
 _DECODED_SIDE = 1024
 _MODEL = "oacbm_mm::_base_/models/oacbm_siglip2.py"
@@ -72,6 +77,7 @@ class Plan:
         untrained: Describe the tower alone, with nothing to train.
         calibrate: False to train the reader and the head by gradients, on the tower's own maps
             where no part is labelled.
+        scored: The data that is scored, if that is not `source`.
     """
 
     source: Source
@@ -85,13 +91,24 @@ class Plan:
     start: Path | None = None
     untrained: bool = False
     calibrate: bool = True
+    scored: Source | None = None
 
     @property
     def kind(self) -> str:
-        """The richest labels that the data has, as a key of `RECIPES`."""
+        """The richest labels that the data has, as a key of `RECIPES`.
+
+        Labels of only some photos and parts do not count: they add to the recipe for class labels.
+        """
+        if self.source.partial:
+            return "class labels"
         if self.source.has_masks:
             return "masks"
         return "keypoints" if self.source.has_points else "class labels"
+
+    @property
+    def measured(self) -> Source:
+        """The data whose labels choose the metrics, and whether the model labels pixels."""
+        return self.scored if self.scored and self.source.partial else self.source
 
     @property
     def recipe(self) -> Recipe:
@@ -120,6 +137,19 @@ class Plan:
         return any((twin != np.arange(len(twin))).any() for twin in twins)
 
 
+def check_bounds(**numbers: int | None) -> None:
+    for name, value in numbers.items():
+        low, high = _BOUNDS[name]
+        if value is not None and not low <= value <= high:
+            raise UserError(f"--{name} is {value}. Give a number from {low} to {high}.")
+
+
+def holdouts(seed: int) -> tuple[Settings, Settings]:
+    """Give the `holdout` of the training photos, and that of the scored ones."""
+    held = dict(fraction=HELD_OUT, seed=seed, take="held")
+    return {**held, "take": "rest"}, held
+
+
 def can_calibrate(plan: Plan, options: Options) -> bool:
     """False for a huge or unowned tree, or if the options refuse it or set a probe's stage."""
     pairs = (option.partition("=")[::2] for option in options or ())
@@ -137,8 +167,8 @@ def can_calibrate(plan: Plan, options: Options) -> bool:
 
 def settings_for(plan: Plan) -> Settings:
     """Choose the config's contents: its `_base_` files, and what differs from those."""
-    masks, recipe = plan.kind == "masks", plan.recipe
-    metrics = ["HIoUMetric"] if masks else ["PointingMetric"] if plan.source.has_points else []
+    masks, points, recipe = plan.measured.has_masks, plan.measured.has_points, plan.recipe
+    metrics = ["HIoUMetric"] if masks else ["PointingMetric"] if points else []
     schedules = [] if plan.untrained else [_FITTED if plan.fitted_at_once else _SCHEDULE]
     settings: Settings = {
         "_base_": [plan.base, *schedules, _RUNTIME],
@@ -165,7 +195,7 @@ def settings_for(plan: Plan) -> Settings:
 
 
 def _model(plan: Plan) -> Settings:
-    kind = "OACBMSegmentor" if plan.kind == "masks" else "OACBMClassifier"
+    kind = "OACBMSegmentor" if plan.measured.has_masks else "OACBMClassifier"
     model: Settings = dict(type=kind, grounder=_grounder(plan))
     if plan.train.get("each_object"):
         model["proposer"] = dict(type="DetectorProposer")
@@ -209,7 +239,7 @@ def _loader(plan: Plan, training: bool) -> Settings:
         dict(type="LoadConceptAnnotations"),
         resize,
         *([dict(type="FlipPhoto", prob=0.5)] if flips else []),
-        dict(type="PackConceptInputs", task="seg" if plan.kind == "masks" else "cls"),
+        dict(type="PackConceptInputs", task="seg" if plan.measured.has_masks else "cls"),
     ]
     data = plan.train if training else plan.test
     return dict(

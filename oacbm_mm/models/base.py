@@ -15,6 +15,7 @@ from oacbm_mm.layers.pooling import peak_points
 from oacbm_mm.models import fitting
 from oacbm_mm.models.base_grounder import Config
 from oacbm_mm.models.data_preprocessor import PhotoPreprocessor
+from oacbm_mm.models.probes import fit_probes, has_probes
 from oacbm_mm.models.tta import mean_with_mirror
 from oacbm_mm.structures.examples import Batches
 from oacbm_mm.structures.features import ImageFeatures
@@ -66,13 +67,13 @@ class ConceptModel(BaseModel):
 
     @property
     def needs_fitting(self) -> bool:
-        return self.calibrate or fitting.has_probes(self)
+        return self.calibrate or has_probes(self.grounder)
 
     @torch.no_grad()
     def fit(self, batches: Batches) -> None:
         """Fit the stages that gradients do not train, in their order."""
-        if fitting.has_probes(self):
-            fitting.fit_probes(self, batches)
+        if has_probes(self.grounder):
+            fit_probes(self.grounder, batches)
         if self.calibrate:
             fitting.calibrate(self, batches)
 

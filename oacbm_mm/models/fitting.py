@@ -1,20 +1,18 @@
-"""Fitting at once, on the training photos, the stages that gradients do not train."""
+"""Calibration: fitting the reader and the head at once, on the training photos."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from oacbm_mm.concepts.colours import COLOURS, colour_of
 from oacbm_mm.concepts.findings import contradictions
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.layers.blocks import positions, resize
+from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.colours import SHADES
 from oacbm_mm.models.losses.grounding_loss import attribute_targets
-from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
-from oacbm_mm.models.necks.probe import ProbeNeck
+from oacbm_mm.models.probes import seen_labels
 from oacbm_mm.structures.examples import Batches, Examples, PartReadings, Targets
 from oacbm_mm.structures.explanation import VISIBLE_FROM
 from oacbm_mm.structures.grounding import ConceptScores
@@ -24,34 +22,10 @@ if TYPE_CHECKING:
 
 MAX_PHOTOS = 5000
 """The reader and the head are fitted on at most this many photos, taken evenly from the classes."""
-MAX_PROBE_PHOTOS = 600
-"""Likewise the probes, which hold every patch in memory."""
 MAX_CONCEPTS = 4000
 """`oacbm fit` calibrates no larger tree: time and memory grow with the square of this."""
 _NOT_THERE, _PLAINLY_THERE = 0.05, 0.5  # Shares of a part's pixels that have a colour.
 _UNLISTED = 0.25  # The weight of a concept that the class does not own, as an example of absence.
-
-
-def has_probes(model: "ConceptModel") -> bool:
-    return any(isinstance(one, ProbeMaskHead | ProbeNeck) for one in model.grounder.children())
-
-
-def fit_probes(model: "ConceptModel", batches: Batches) -> None:
-    """Find the objects and their parts from class labels alone."""
-    grounder, vocabulary = model.grounder, model.grounder.vocabulary(model.tree.seen())
-    rows = []
-    for inputs, samples in batches("Finding the objects and their parts", MAX_PROBE_PHOTOS):
-        features = grounder.encode(inputs)
-        masks = resize(grounder.find_objects(features, vocabulary).masks, features.frozen.shape[2:])
-        pixels = resize(inputs, grounder.neck.map_size(features.adapted))
-        batch = features.frozen.half(), pixels.half(), masks, _labels(samples, model.tree)
-        rows.append([one.cpu() for one in batch])
-    frozen, pixels, masks, labels = map(torch.cat, zip(*rows, strict=True))
-    rows.clear()
-    if isinstance(grounder.mask_head, ProbeMaskHead):
-        masks = grounder.mask_head.fit(frozen)
-    if isinstance(grounder.neck, ProbeNeck):
-        grounder.neck.fit(frozen, pixels, masks, labels, vocabulary)
 
 
 def calibrate(model: "ConceptModel", batches: Batches) -> None:
@@ -60,13 +34,16 @@ def calibrate(model: "ConceptModel", batches: Batches) -> None:
     if head is not None:
         head.familiarity.clear()
     parts, *others = zip(*_read(model, batches), strict=True)
-    patch, cls, presence, features, values, labelled, labels = map(torch.cat, others)
+    patch, cls, presence, features, values, labelled, answers, labels = map(torch.cat, others)
     if parts[0] is not None:
         readings, device = PartReadings.cat(parts), next(reader.buffers()).device
         targets = Targets(values.relu(), (values >= 0).float(), labels)
         targets = _doubting_the_tree(targets, ~labelled, readings, tree)
-        patch = reader.cpu().fit(readings, model.grounder.vocabulary(tree), targets)
+        patch = reader.cpu().fit(readings, model.grounder.vocabulary(tree), targets, answers)
         reader.to(device)
+    patch, cls, presence, features, labels = (
+        one[labels >= 0] for one in (patch, cls, presence, features, labels)
+    )
     if head is not None and len(labels.unique()) > 1:
         visible = ((presence >= VISIBLE_FROM) | torch.as_tensor(tree.is_part_only)).numpy()
         doubtful = np.isin(np.array(tree.parts), model.grounder.doubtful_parts(tree))
@@ -77,6 +54,8 @@ def calibrate(model: "ConceptModel", batches: Batches) -> None:
 
 def _read(model: "ConceptModel", batches: Batches) -> Iterator[tuple[Any, ...]]:
     grounder, tree = model.grounder, model.tree.seen()
+    seen = positions(tree.concepts, model.tree.concepts)
+    unasked = torch.full((len(model.tree.concepts),), -1.0)
     for inputs, samples in batches("Reading the training photos", MAX_PHOTOS):
         one = grounder.ground(grounder.encode(inputs), tree)
         readings = grounder.reader.readings(one.features, one.parts)
@@ -86,13 +65,9 @@ def _read(model: "ConceptModel", batches: Batches) -> Iterator[tuple[Any, ...]]:
         values = one.scores.patch, one.scores.cls, presence, features, targets
         labelled = torch.tensor(["gt_attributes" in sample for sample in samples])
         readings = readings and PartReadings.cat([readings])  # To the CPU.
-        yield readings, *(x.float().cpu() for x in values), labelled, _labels(samples, model.tree)
-
-
-def _labels(samples: Sequence[Any], tree: ConceptTree) -> Tensor:
-    """(B,) each photo's number among the seen classes, or -1."""
-    seen = torch.cat([positions(tree.object_ids, tree.seen().object_ids), torch.tensor([-1])])
-    return seen[[int(sample.get("gt_label", -1)) for sample in samples]]
+        answers = torch.stack([sample.get("gt_answers", unasked).cpu() for sample in samples])
+        labels = seen_labels(samples, model.tree)
+        yield readings, *(x.float().cpu() for x in values), labelled, answers[:, seen], labels
 
 
 def _doubting_the_tree(

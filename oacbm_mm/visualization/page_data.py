@@ -181,10 +181,10 @@ def _object(explanation: Explanation, in_scene: bool) -> dict[str, Any]:
         "middle": np.round(pieces[0].middle if pieces else explanation.box[:2], 1).tolist(),
         "regions": _parts(explanation),
         "scores": _packed(explanation.scores.astype("<f8")),
-        "maps": _grids(view.maps[used], _MAP_LEVELS),
+        "maps": packed_grids(view.maps[used]),
         "mapOf": map_of.tolist(),
         "peaks": peaks.round(4).tolist(),
-        "mask": _grids(view.object_mask[None], _MASK_LEVELS),
+        "mask": packed_grids(view.object_mask[None], _MASK_LEVELS),
         "objectAbove": OBJECT_ABOVE,
         "hiddenParts": np.unique(explanation.tree.part_of[~explanation.visible]).tolist(),
         "doubtfulParts": [r for r, part in enumerate(parts) if part in doubtful],
@@ -220,7 +220,7 @@ def _picture(thumbnail: Image.Image) -> str:
     return _jpeg(picture, quality=85)
 
 
-def _grids(values: NDArray[np.floating[Any]], levels: int) -> dict[str, Any]:
+def packed_grids(values: NDArray[np.floating[Any]], levels: int = _MAP_LEVELS) -> dict[str, Any]:
     """Pack (N, h, w) in 0..1 as bytes, each the step from the last: smooth maps shrink well."""
     cells = (values.astype(np.float32).clip(0, 1) * levels).round().astype(np.uint8)
     steps = np.diff(cells.ravel(), prepend=np.uint8(0))

@@ -47,6 +47,14 @@ def templates() -> jinja2.Environment:
     )
 
 
+def page_script(names: str) -> dict[str, str]:
+    """Join these scripts, and give the hash by which a page's security policy allows them."""
+    environment = templates()
+    script = "\n".join(environment.get_template(f"{name}.js").render() for name in names.split())
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return {"script": script, "script_hash": script_hash}
+
+
 def write_report(
     explanations: Iterable[Explanation],
     path: PathLike,
@@ -255,16 +263,13 @@ def _page(
     title: str,
     scorecard: dict[str, Any] | None = None,
 ) -> Iterator[str]:
-    environment = templates()
-    script = "\n".join(environment.get_template(f"{name}.js").render() for name in _SCRIPTS.split())
-    return environment.get_template("report.html").generate(
+    return templates().get_template("report.html").generate(
         title=title,
         blocks=blocks,
         data=data,
         failures=failures,
         scorecard=scorecard,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **page_script(_SCRIPTS),
     )
 
 

@@ -16,13 +16,13 @@ from oacbm_mm.datasets.layouts.naming import (
     says_photos,
     split_within,
 )
-from oacbm_mm.datasets.layouts.source import UNNAMED, Sample, Source, photo_names
+from oacbm_mm.datasets.layouts.source import UNNAMED, UNSORTED, Sample, Source, photo_names
 from oacbm_mm.datasets.layouts.splits import listed_splits
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import subfolders
 
-_NO_CLASS = ("unknown", "unlabeled", "unlabelled", "no_label")
+NO_CLASS = ("unknown", "unlabeled", "unlabelled", "no_label")
 _SAMPLED = 3
 _TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
 _TABLES = (".xlsx", ".xls", ".ods", ".mat", ".parquet", ".tfrecord")
@@ -64,6 +64,7 @@ def _read(path: Path, root: Path, photos: list[Path], tree: ConceptTree | None) 
     source.note("Skipped, as they are in no class folder", loose)
     source.objects = tuple(folder.name for folder in subfolders(root))
     source.samples = [Sample(n, photo, n.partition("/")[0]) for n, photo in pairs if "/" in n]
+    source.unsorted = [Sample(n, photo, UNSORTED) for n, photo in pairs if "/" not in n]
     return source
 
 
@@ -127,7 +128,7 @@ def _listed(survey: Survey, root: Path, photos: list[Path]) -> dict[str, tuple[P
 def _inside(root: Path, photos: list[Path]) -> Path:
     """Step into a sole folder if that is no class, as in `test/images` or `train/train`."""
     name, *others = _folders(root, photos) or [""]
-    repeats = (name == root.name and split_within(name)) or name in _NO_CLASS or says_photos(name)
+    repeats = (name == root.name and split_within(name)) or name in NO_CLASS or says_photos(name)
     if name and repeats and not others and all(photo.parent != root for photo in photos):
         return _inside(root / name, photos)
     return root
@@ -143,7 +144,7 @@ def _doubt(
     for name, some in list(folders.items())[:_SAMPLED]:
         _refuse_masks(root / name, _folders(root / name, some))
     if len(folders) > 1:
-        odd = [name for name in folders if says_photos(name) or name in _NO_CLASS]
+        odd = [name for name in folders if says_photos(name) or name in NO_CLASS]
         survey.note("Taken as classes, despite their names", odd)
     inner = [frozenset(_folders(root / name, some)) for name, some in folders.items()]
     if len(inner) > 1 and len(set(inner)) == 1 and len(inner[0]) > 1:

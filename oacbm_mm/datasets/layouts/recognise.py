@@ -1,6 +1,6 @@
 """Telling which format a path holds, and reading its splits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,18 +84,21 @@ class Layout:
         return source
 
 
-def open_layout(path: PathLike, format: str | None = None, split: str | None = None) -> Layout:
+def open_layout(
+    path: PathLike, format: str | None = None, split: str | None = None, among: Sequence[Path] = ()
+) -> Layout:
     """Recognise the format of a folder or label file, unless `format` names one of `FORMATS`.
 
     Args:
         split: The split that will be read, if its folder or list has an unusual name.
+        among: The photos that the labels are of, where those lie elsewhere.
     """
     path = Path(path).expanduser()
     if format is not None and format not in FORMATS:
         raise UserError(f"The format {format!r} is unknown. Give one of: {', '.join(FORMATS)}.")
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
-    survey = Survey(path, None if split is None else str(split), forced=format is not None)
+    survey = Survey(path, None if split is None else str(split), format is not None, among)
     names = iter([format] if format else FORMATS)
     for name in names:
         if name == "folders":  # or labelled photos would pass for class folders

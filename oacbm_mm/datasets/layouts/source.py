@@ -23,6 +23,7 @@ from oacbm_mm.io.storage import absolute
 from oacbm_mm.structures.crop import Window
 
 UNNAMED = "object"
+UNSORTED = ""
 # Values of a part map beside the part numbers. Being negative, they index a table's last cells.
 IGNORE = -1
 BACKGROUND = -2
@@ -56,7 +57,7 @@ class Sample:
 
     Attributes:
         name: The path below the image root, without suffix. Unique in the source.
-        object: The class, as the layout names it.
+        object: The class, as the layout names it. `UNSORTED` for a photo that has none yet.
         region_parts: The parts that `regions` holds.
         points: Visible keypoints as (part, x, y).
         canvas: The size of the frame that points and box were drawn in, if the layout tells.
@@ -65,6 +66,8 @@ class Sample:
         instances: Each object that the labels tell apart, the largest first, as a sample of the
             same photo with only its own class, box, pixels and points. It is named `<name>#<n>`.
         window: The crop of the canvas that such an object is seen in. None for the whole photo.
+        absent: The parts that a person said are not there.
+        answers: A person's word on concepts, as (part name, attribute, whether it is true).
     """
 
     name: str
@@ -79,6 +82,8 @@ class Sample:
     origin: Path | None = None
     instances: tuple["Sample", ...] = ()
     window: Window | None = None
+    absent: frozenset[int] = frozenset()
+    answers: tuple[tuple[str, str, bool], ...] = ()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Sample":
         return self
@@ -162,6 +167,8 @@ class Source:
         split: The split that was read, and `splits` all that the layout has.
         own_tree: Reads the tree that comes with the layout.
         lenient: Whether the tree may leave out keypoints, and parts of single objects.
+        unsorted: The photos beside class folders, which only a file of labels can use.
+        partial: Whether a part that a sample does not label is unknown, rather than absent.
     """
 
     kind: str
@@ -176,6 +183,8 @@ class Source:
     attribute_concepts: tuple[Concept, ...] = ()
     own_tree: Callable[[], ConceptTree] | None = None
     lenient: bool = False
+    unsorted: list[Sample] = field(default_factory=list)
+    partial: bool = False
 
     @property
     def has_masks(self) -> bool:

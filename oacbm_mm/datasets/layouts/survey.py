@@ -30,10 +30,17 @@ class Survey:
         split: The split that was asked for. A folder of this name is one, whatever it is called.
         forced: Whether the user named the format.
         notes: What was skipped or assumed about the whole.
+        among: The photos that the labels are of, if they are known and may lie elsewhere.
     """
 
-    def __init__(self, path: Path, split: str | None = None, forced: bool = False) -> None:
-        self.path, self.split, self.forced = path, split, forced
+    def __init__(
+        self,
+        path: Path,
+        split: str | None = None,
+        forced: bool = False,
+        among: Sequence[Path] = (),
+    ) -> None:
+        self.path, self.split, self.forced, self.among = path, split, forced, among
         self.file = None if path.is_dir() else path
         self.root = _above_labels(path.parent) if self.file else path
         self.notes: list[str] = []
@@ -48,7 +55,9 @@ class Survey:
     @cached_property
     def photos(self) -> list[Path]:
         """Every image file, masks included."""
-        return [file for file in self.files if file.suffix.lower() in PHOTO_SUFFIXES]
+        own = [] if self.among and self.file else self.files
+        found = (file for file in own if file.suffix.lower() in PHOTO_SUFFIXES)
+        return list(dict.fromkeys([*self.among, *found]))
 
     @cached_property
     def partners(self) -> Partners:
@@ -166,6 +175,8 @@ class Survey:
         if is_photo and not os.path.isabs(stated):
             return [exact]
         role = naming.role_of(split or file.stem)
+        if self.among:
+            return self._index(self.root).find(stated)
         folders = [file.parent, self.root, _above_labels(file.parent, stated.startswith(".."))]
         for folder in dict.fromkeys(folders):
             found = self._index(folder).find(stated)
@@ -178,6 +189,8 @@ class Survey:
     def find_photo(self, stated: str, file: Path, split: str = "") -> Path:
         """Find the one photo that `file` means by `stated`."""
         found = self.find_photos(stated, file, split)
+        if not found and self.among:
+            raise UserError(f"{file} lists {stated}, which is not among the photos. Remove it.")
         if not found:
             raise UserError(
                 f"{file} lists {stated}, which is nowhere beneath {self.root}. "

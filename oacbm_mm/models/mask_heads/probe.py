@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from mmengine.model import BaseModule
 from torch import Tensor
@@ -14,13 +15,15 @@ from oacbm_mm.layers.upsampling import SCALE
 from oacbm_mm.registry import register
 
 _WHOLE_PHOTO = 10.0  # The logit of every pixel, until it is fitted.
+_SHARPNESS = 10.0
 
 
 @register("MODELS")
 class ProbeMaskHead(Fitted, BaseModule):
     """Marks the kind of thing that the training photos have in their middle, wherever it is.
 
-    It is one linear probe on the guidance features.
+    It is one linear probe on the guidance features. Marked parts that lie outside of what that
+    finds, such as a flower's leaves, each add one more.
 
     Args:
         in_channels: With `text_channels`, the input's widths. A `Grounder` fills them in.
@@ -45,6 +48,7 @@ class ProbeMaskHead(Fitted, BaseModule):
         logits = features[:, :1] * 0 + _WHOLE_PHOTO
         if self.is_fitted:
             logits = F.conv2d(features[:, self.guidance], self.weight[..., None, None], self.bias)
+            logits = logits.amax(dim=1, keepdim=True)
         return resize(logits, (SCALE * features.shape[2], SCALE * features.shape[3]))
 
     def fit(self, frozen: Tensor) -> Tensor:
@@ -53,3 +57,14 @@ class ProbeMaskHead(Fitted, BaseModule):
         probe = find_foreground(features)
         self.store({}, **probe._asdict())
         return F.linear(features, *probe).sigmoid().movedim(-1, 1)
+
+    def foreground(self, frozen: Tensor) -> Tensor:
+        """(n, 1, h, w) the masks that `fit` found, on the CPU."""
+        weight, bias = self.weight[:1, :, None, None].cpu(), self.bias[:1].cpu()
+        return F.conv2d(frozen[:, self.guidance], weight, bias).sigmoid()
+
+    def widen(self, weight: Tensor, bias: Tensor) -> None:
+        """Have the object also hold the places where any of these (T, G) probes is above 0."""
+        weight = torch.cat([self.weight[:1], _SHARPNESS * weight.to(self.weight)])
+        bias = torch.cat([self.bias[:1], _SHARPNESS * bias.to(self.bias)])
+        self.store({}, weight=weight, bias=bias)

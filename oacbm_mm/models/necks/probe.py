@@ -1,4 +1,4 @@
-"""A neck that needs no part labels."""
+"""A neck that needs few part labels, or none."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +18,7 @@ from oacbm_mm.layers.pooling import pool_features, softmax_pool
 from oacbm_mm.layers.regression import platt
 from oacbm_mm.layers.state import Fitted
 from oacbm_mm.layers.upsampling import SCALE
+from oacbm_mm.models.necks.marked import MarkedProbes
 from oacbm_mm.registry import register
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Objects, PartMaps
@@ -31,10 +32,11 @@ _OFF_OBJECT = 4.0  # Standard deviations that a place loses for lying off the ob
 
 @register("MODELS")
 class ProbeNeck(Fitted, BaseModule):
-    """Maps each part by one linear probe on the guidance features, found from class labels.
+    """Maps each part by one linear probe on the guidance features.
 
-    A part that it was not fitted for is mapped by the tower's likeness to its name. No part's map
-    depends on another's, so a new part changes no other score.
+    The probe comes from the part's marks or, where it has none, from class labels. A part that it
+    was not fitted for is mapped by the tower's likeness to its name. No part's map depends on
+    another's, so a new part changes no other score.
 
     Args:
         guidance_channels: With `text_channels`, the input's widths. A `Grounder` fills them in.
@@ -49,13 +51,14 @@ class ProbeNeck(Fitted, BaseModule):
     ) -> None:
         super().__init__("weight", "gate")
         self.init_cfg, self.widths = init_cfg, [text_channels, guidance_channels]
+        self.marked = MarkedProbes()
 
     def map_size(self, guidance: Tensor) -> tuple[int, int]:
         return SCALE * guidance.shape[2], SCALE * guidance.shape[3]
 
     def doubtful(self, tree: ConceptTree) -> tuple[str, ...]:
         """Name the parts whose maps cannot be trusted."""
-        trust = self.about.value or {}
+        trust = (self.about.value or {}) | dict.fromkeys(self.marked.parts, 1)
         return tuple(part for part in tree.parts if trust.get(part, 0) < TRUSTED_FROM)
 
     def locate(
@@ -78,6 +81,10 @@ class ProbeNeck(Fitted, BaseModule):
             # The tree need not list every part of a class, so only a clear no closes a gate.
             gates = torch.where(rows >= 0, (2 * there.sigmoid()).clamp(1e-6, 1.0), 1.0)
             log_probs = log_probs + gates.log()[..., None, None]
+        if self.marked.is_fitted:
+            is_marked = positions(queries.names, self.marked.parts).to(rows)[:, None, None] >= 0
+            logits = self.marked(guidance, masks, queries.names).where(is_marked, logits)
+            log_probs = F.logsigmoid(logits).where(is_marked, log_probs)
         maps, own = log_probs.exp() * masks, torch.arange(len(rows), device=rows.device)
         logits = F.pad(logits, (0, 0, 0, 0, 0, 1))
         return PartMaps(queries, logits, log_probs, maps, softmax_pool(maps), own, own >= 0)
@@ -91,7 +98,7 @@ class ProbeNeck(Fitted, BaseModule):
             frozen: (n, D + G, h, w) as in `ImageFeatures`.
             pixels: (n, 3, 4h, 4w) RGB in 0..255.
             masks: (n, 1, h, w) the objects.
-            labels: (n,) each photo's class.
+            labels: (n,) each photo's class, or -1.
         """
         tree, (patches, guidance) = vocabulary.tree, frozen.split(self.widths, dim=1)
         names = vocabulary.parts.float().cpu()
@@ -124,7 +131,8 @@ def _hints(
     tree, patches = vocabulary.tree, patches.float()
     owned = torch.as_tensor(tree.ownership).float()
     part_of = F.one_hot(torch.as_tensor(tree.part_of)).float()
-    telling = (owned - owned.mean(dim=0))[labels, :, None] * part_of  # (n, K, R)
+    # The last row serves the photos of no class.
+    telling = F.pad(owned - owned.mean(dim=0), (0, 0, 0, 1))[labels, :, None] * part_of  # (n, K, R)
     colours = torch.tensor([[colour_of(one) == c for c in COLOURS] for one in tree.concepts])
     seen = F.avg_pool2d(ColourNet().pixel_colours(pixels.float()), SCALE)
     words = cosine_maps(patches, vocabulary.concepts.float().cpu())
@@ -138,7 +146,9 @@ def _hints(
 def _gate(under: Tensor, names: Tensor, labels: Tensor, tree: ConceptTree) -> Tensor:
     """Scale each part's name, so that it tells the classes that have the part from the others."""
     has = torch.as_tensor(tree.ownership).float() @ F.one_hot(torch.as_tensor(tree.part_of)).float()
-    has = (has > 0).float()[labels]
+    if not (labels >= 0).any():
+        return names.new_zeros(len(names), names.shape[1] + 1)
+    has, under = (has > 0).float()[labels[labels >= 0]], under[labels >= 0]
     scale, offset = platt((under * names).sum(dim=-1), has, torch.ones_like(has))[:-1].T
     gate = torch.cat([scale[:, None] * names, offset[:, None]], dim=1)
     return gate * ~has.bool().all(dim=0)[:, None]  # A part that every class has is always open.

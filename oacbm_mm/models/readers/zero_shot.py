@@ -12,6 +12,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.layers.blocks import columns, resize
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.layers.pooling import pool_features
+from oacbm_mm.models.readers.answers import AnswerCorrection
 from oacbm_mm.models.readers.base import ZERO_SHOT_SCALE, BaseReader, cls_scores
 from oacbm_mm.models.readers.calibration import Calibration
 from oacbm_mm.models.trained_tree import TrainedTree
@@ -46,13 +47,14 @@ class ZeroShotReader(BaseReader):
         super().__init__(in_channels, init_cfg)
         if recolour is not None and not 0 <= recolour <= 1:
             raise UserError(f"The reader's recolour is {recolour}. Give a number from 0 to 1.")
-        self.recolour, self.calibration = recolour, Calibration()
+        self.recolour, self.calibration, self.answers = recolour, Calibration(), AnswerCorrection()
 
     def queries(self, vocabulary: Vocabulary) -> Queries:
         return vocabulary.part_queries()
 
     def start_training(self, tree: ConceptTree) -> None:
         self.calibration.clear()
+        self.answers.clear()
 
     def forward(
         self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
@@ -62,7 +64,8 @@ class ZeroShotReader(BaseReader):
             with torch.autocast(presence.device.type, enabled=False):
                 readings = self.readings(features, parts)
                 prior = self._prior(readings, tree, self.calibration.margins(readings, vocabulary))
-                logits = _logit(self.calibration.with_colours(prior, readings, tree))
+                seen = self.calibration.with_colours(prior, readings, tree)
+                logits = _logit(self.answers(seen, readings, tree))
             presence = self.calibration.visibility(readings, tree)[:, tree.part_of]
         else:
             logits = self.attribute_logits(features, vocabulary, parts)
@@ -84,14 +87,25 @@ class ZeroShotReader(BaseReader):
         """Learn what `_prior` needs. Returns it as it would be for photos not learned from."""
         return self._prior(readings, tree, margins)
 
-    def fit(self, readings: PartReadings, vocabulary: Vocabulary, targets: Targets) -> Tensor:
-        """Calibrate on the CPU, and return the photos' (N, K) scores."""
+    def fit(
+        self, readings: PartReadings, vocabulary: Vocabulary, targets: Targets, answers: Tensor
+    ) -> Tensor:
+        """Calibrate on the CPU, and return the photos' (N, K) scores.
+
+        Args:
+            answers: (N, K) a person's, as `AnswerCorrection` takes them. They overrule `targets`.
+        """
+        given = answers >= 0
+        values, weights = answers.where(given, targets.values), targets.weights.where(~given, 1)
+        targets = Targets(values, weights, targets.labels)
         calibration, tree = self.calibration, vocabulary.tree
         margins = calibration.fit_scales(readings, vocabulary, targets)
         prior = self._fit_prior(readings, tree, margins, targets)
         if self.recolour is not None:
             calibration.fit_colours(prior, readings, tree, targets, self.recolour)
-        logits = _logit(calibration.with_colours(prior, readings, tree))
+        seen = calibration.with_colours(prior, readings, tree)
+        self.answers.fit(seen, readings, tree, answers)
+        logits = _logit(self.answers(seen, readings, tree))
         return patch_scores(calibration.visibility(readings, tree)[:, tree.part_of], logits, tree)
 
     def attribute_logits(

@@ -93,10 +93,9 @@ function drawPhoto(photo, name) {
   drawOutline(photo);
 }
 
-function drawMap(photo, concept) {
-  const canvas = byId("map");
-  const number = photo.mapOf[concept];
-  const values = enlarge(photo.maps, number, canvas);
+// Colours a canvas by one of the maps, and returns its highest value.
+function paintMap(canvas, maps, number) {
+  const values = enlarge(maps, number, canvas);
   let highest = 0;
   paint(canvas, (bytes) => {
     const pixels = new Uint32Array(bytes.buffer);
@@ -105,6 +104,12 @@ function drawMap(photo, concept) {
       highest = Math.max(highest, values[at]);
     }
   });
+  return highest;
+}
+
+function drawMap(photo, concept) {
+  const number = photo.mapOf[concept];
+  const highest = paintMap(byId("map"), photo.maps, number);
   const [x, y] = photo.peaks[number];
   Object.assign(byId("peak").style, { left: `${100 * x}%`, top: `${100 * y}%` });
   byId("peak").hidden = highest === 0 || isHidden(photo, concept);

@@ -1,0 +1,165 @@
+"""What a person has said of their photos in `oacbm teach`, and the COCO file that keeps it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasPath, Field
+
+from oacbm_mm.concepts.tree import Row
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.files import Label, Schema, parse
+from oacbm_mm.datasets.layouts.source import UNNAMED
+from oacbm_mm.errors import UserError
+from oacbm_mm.io.frames import Size
+from oacbm_mm.io.storage import write_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class PhotoAnswers:
+    """All that was said of one photo, which is of `size` when upright.
+
+    Attributes:
+        object: Its class, if that was given or confirmed.
+        points: Clicks as (part, x, y), in its pixels.
+        absent: The parts that are not there.
+        concepts: (part, attribute, whether it is true).
+    """
+
+    size: Size
+    object: str | None = None
+    points: tuple[tuple[str, float, float], ...] = ()
+    absent: tuple[str, ...] = ()
+    concepts: tuple[tuple[str, str, bool], ...] = ()
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The answers by each photo's path below the data, and the vocabulary that was written.
+
+    Attributes:
+        classes: Those that were added beside the folders'. Like `parts`, they need no row.
+    """
+
+    photos: Mapping[str, PhotoAnswers] = field(default_factory=dict)
+    rows: tuple[Row, ...] = ()
+    parts: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+
+
+class _Image(Schema):
+    id: int
+    file_name: str
+    width: int = Field(gt=0)
+    height: int = Field(gt=0)
+
+
+class _Category(Schema):
+    id: int
+    name: Label
+    keypoints: list[Label]
+
+
+class _Entry(Schema):
+    image_id: int
+    category_id: int
+    keypoints: list[float] = []
+    absent: tuple[Label, ...] = ()
+    concepts: tuple[tuple[Label, Label, bool], ...] = ()
+
+
+class _File(Schema):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Entry]
+    rows: tuple[Row, ...] = Field(validation_alias=AliasPath("oacbm", "tree"))
+    parts: tuple[Label, ...] = Field(validation_alias=AliasPath("oacbm", "parts"))
+    classes: tuple[Label, ...] = Field(validation_alias=AliasPath("oacbm", "classes"))
+
+
+def holds_answers(content: Any) -> bool:
+    return isinstance(content, dict) and isinstance(content.get("oacbm"), dict)
+
+
+def parse_answers(content: Any, path: Path) -> Answers:
+    """Check the content of the file at `path`."""
+    if (version := content["oacbm"].get("format_version")) != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has the labels format {version!r}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade oacbm-mm."
+        )
+    file = parse(_File, content, path, "as `oacbm teach` writes it")
+    categories = {one.id: one for one in file.categories}
+    entries = group_by((one.image_id, one) for one in file.annotations)
+    for entry in file.annotations:
+        category = categories.get(entry.category_id)
+        if not category or len(entry.keypoints) not in (0, 3 * len(category.keypoints)):
+            raise UserError(
+                f"{path}: an annotation of image {entry.image_id} does not fit its category "
+                f"{entry.category_id}. Give x, y and visibility for each of that one's keypoints."
+            )
+    photos = {
+        image.file_name: _photo(image, entries[image.id], categories)
+        for image in file.images
+        if image.id in entries
+    }
+    return Answers(photos, file.rows, file.parts, file.classes)
+
+
+def _photo(
+    image: _Image, entries: Sequence[_Entry], categories: Mapping[int, _Category]
+) -> PhotoAnswers:
+    points = [
+        (part, *one.keypoints[3 * n : 3 * n + 2])
+        for one in entries
+        for n, part in enumerate(categories[one.category_id].keypoints if one.keypoints else ())
+        if one.keypoints[3 * n + 2] == 2
+    ]
+    first = entries[0]
+    name = categories[first.category_id].name if first.category_id else None
+    clicks = tuple(sorted((part, x, y) for part, x, y in points))
+    return PhotoAnswers((image.width, image.height), name, clicks, first.absent, first.concepts)
+
+
+def write_answers(answers: Answers, path: Path, root: Path) -> None:
+    """Write COCO keypoints of the photos beneath `root`. Category 0 says nothing of the class."""
+    photos = sorted(answers.photos.items())
+    parts = sorted({part for _, one in photos for part, _, _ in one.points})
+    classes = [None, *sorted({one.object for _, one in photos if one.object})]
+    annotations: list[dict[str, Any]] = []
+    for number, (_, one) in enumerate(photos, 1):
+        # COCO has one place for each keypoint, so further clicks go in further annotations.
+        shared = dict(image_id=number, category_id=classes.index(one.object))
+        shared["object_id"] = len(annotations) + 1
+        for entry in _entries(one, parts):
+            annotations.append(dict(id=len(annotations) + 1, **shared, **entry))
+    own = dict(format_version=FORMAT_VERSION, parts=answers.parts, classes=answers.classes)
+    content = dict(
+        oacbm=dict(**own, tree=[asdict(row) for row in answers.rows]),
+        info=dict(image_root=Path(os.path.relpath(root, path.parent)).as_posix()),
+        images=[
+            dict(id=number, file_name=name, width=one.size[0], height=one.size[1])
+            for number, (name, one) in enumerate(photos, 1)
+        ],
+        categories=[
+            dict(id=number, name=name or UNNAMED, keypoints=parts, skeleton=[])
+            for number, name in enumerate(classes)
+        ],
+        annotations=annotations,
+    )
+    write_json(path, content)
+
+
+def _entries(photo: PhotoAnswers, parts: Sequence[str]) -> Iterator[dict[str, Any]]:
+    clicks = ([(x, y, 2) for name, x, y in photo.points if name == part] for part in parts)
+    said = dict(absent=photo.absent, concepts=photo.concepts)
+    for points in list(zip_longest(*clicks, fillvalue=(0, 0, 0))) or [((0, 0, 0),) * len(parts)]:
+        flat = [value for point in points for value in point]
+        count = flat[2::3].count(2)
+        yield dict(keypoints=flat, num_keypoints=count, iscrowd=0, **said)
+        said = {}

@@ -1,0 +1,145 @@
+"""Class folders joined with labels that cover only some of their photos and parts."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.answers import Answers, holds_answers, parse_answers
+from oacbm_mm.datasets.layouts.files import read_json
+from oacbm_mm.datasets.layouts.folders import NO_CLASS
+from oacbm_mm.datasets.layouts.lookup import PhotoIndex
+from oacbm_mm.datasets.layouts.recognise import open_layout
+from oacbm_mm.datasets.layouts.source import UNNAMED, UNSORTED, Sample, Source
+from oacbm_mm.datasets.matching import match_objects
+from oacbm_mm.errors import UserError, listed
+from oacbm_mm.io.storage import PathLike, absolute
+
+
+def all_photos(source: Source) -> Source:
+    """Add the photos that are in no class folder, as samples of no class."""
+    if source.parts or source.has_boxes:
+        raise UserError(
+            f"{source.path} has part labels or boxes of its own. Train on those with `oacbm fit`, "
+            "or give the folder that holds only the photos."
+        )
+    classless = {UNNAMED, *NO_CLASS}
+    samples = [replace(s, object=UNSORTED) if s.object in classless else s for s in source.samples]
+    return replace(
+        source,
+        samples=[*samples, *source.unsorted],
+        objects=tuple(name for name in source.objects if name not in classless),
+        notes=[note for note in source.notes if "no class folder" not in note],
+        unsorted=[],
+        partial=True,
+    )
+
+
+def add_labels(source: Source, labels: PathLike, tree: ConceptTree | None) -> Source:
+    """Give class folders the marks of `labels`, a file or folder in any format that we read."""
+    source, path = all_photos(source), absolute(labels)
+    if path.suffix.lower() == ".json" and holds_answers(content := read_json(path)):
+        return add_answers(source, parse_answers(content, path), path)
+    photos = [absolute(sample.photo) for sample in source.samples]
+    marked = open_layout(path, among=photos).read(tree=tree)
+    if not (marked.has_masks or marked.has_points or marked.errors):
+        raise UserError(f"{path} marks no part. Give a file of keypoints, polygons or masks.")
+    index, found, strays = PhotoIndex(photos), dict[Path, Sample](), []
+    exact = {photo.resolve(): photo for photo in photos}
+    for one in marked.samples:  # Labelling tools keep copies of the photos.
+        same = exact.get(one.photo.resolve())
+        if len(own := [same] if same else index.find(str(one.photo))) == 1:
+            found[own[0]] = one
+        else:
+            strays.append(one.photo)
+    if strays and not found:
+        raise UserError(f"{path} labels {listed(strays)}, but no single photo of {source.path}.")
+    samples = [_marked(one, found.get(absolute(one.photo))) for one in source.samples]
+    source = replace(
+        source,
+        samples=samples,
+        parts=marked.parts,
+        errors=source.errors + marked.errors,
+        lenient=marked.lenient,
+    )
+    source.note(f"Labelled in {path}, but not found once among the photos", strays)
+    return _with_tree(source, Answers(parts=marked.parts), path)
+
+
+def _marked(sample: Sample, labels: Sample | None) -> Sample:
+    """Take the pixels, the box, and the points of every object. The class stays the folder's."""
+    if labels is None:
+        return sample
+    points = tuple(dict.fromkeys(p for one in (labels, *labels.instances) for p in one.points))
+    own = dict(name=sample.name, photo=sample.photo, object=sample.object)
+    return replace(labels, **own, points=points, instances=())  # type: ignore[arg-type]
+
+
+def photo_key(sample: Sample, root: Path) -> str:
+    """Name a photo as a file of answers does: by its path below the data's folder."""
+    folder = root if root.is_dir() else root.parent
+    return absolute(sample.photo).relative_to(absolute(folder)).as_posix()
+
+
+def add_answers(source: Source, answers: Answers, path: Path) -> Source:
+    """Apply the answers to `all_photos`. One whose photo has moved is found by its file's name."""
+    keys = [photo_key(sample, source.path) for sample in source.samples]
+    given = follow_moves(answers, keys).photos
+    named = (
+        [*(part for part, _, _ in one.points), *one.absent] for one in answers.photos.values()
+    )
+    parts = tuple(dict.fromkeys(part for some in named for part in some))
+    samples = []
+    for key, sample in zip(keys, source.samples, strict=True):
+        if one := given.get(key):
+            sample = replace(
+                sample,
+                object=one.object or sample.object,
+                points=tuple((parts.index(part), x, y) for part, x, y in one.points),
+                absent=frozenset(map(parts.index, one.absent)),
+                answers=one.concepts,
+                canvas=one.size if one.points else None,
+                origin=path,
+            )
+        samples.append(sample)
+    objects = tuple(sorted({*source.objects, *(one.object for one in samples)} - {UNSORTED}))
+    source = replace(source, samples=samples, objects=objects, parts=parts, notes=[*source.notes])
+    source.note(f"Answered in {path}, but not among the photos", sorted(given.keys() - {*keys}))
+    return _with_tree(source, replace(answers, parts=(*answers.parts, *parts)), path)
+
+
+def follow_moves(answers: Answers, keys: Iterable[str]) -> Answers:
+    """Rename each answered photo that is gone to the one unanswered photo of its file name."""
+    keys = set(keys)
+    free = group_by((Path(key).name, key) for key in keys - answers.photos.keys())
+    lost = group_by((Path(key).name, key) for key in answers.photos.keys() - keys)
+    moved = {
+        old[0]: free[name][0] for name, old in lost.items() if len(old) == len(free.get(name, ())) == 1
+    }
+    return replace(answers, photos={moved.get(k, k): one for k, one in answers.photos.items()})
+
+
+def _with_tree(source: Source, answers: Answers, path: Path) -> Source:
+    if not (answers.rows or answers.parts):
+        return source
+    return replace(source, own_tree=lambda: whole_tree(answers, source.objects, path))
+
+
+def whole_tree(answers: Answers, folders: Iterable[str], path: Path) -> ConceptTree:
+    """Complete the rows: a class with none has every part, and a part with none every class."""
+    rows, names = list(answers.rows), list(dict.fromkeys([*folders, *answers.classes]))
+    written = ConceptTree(rows, f"the tree of {path}") if rows else None
+    matches = match_objects(names, written) if written else [None] * len(names)
+    missing = [name for name, match in zip(names, matches, strict=True) if match is None]
+    words = {name: re.sub(r"^\d+\.(?=.)", "", name).replace("_", " ") for name in missing}
+    new = [Row(text, "", id=name * (name != text)) for name, text in words.items()]
+    known = {name_key(part): part for part in (written.parts if written else ())}
+    bare = {name_key(part): part for part in answers.parts if name_key(part) not in known}
+    old = {Row(r.object, "", split=r.split, id=r.id): None for r in rows if r.object}
+    owners = [*old, *new] or [Row("", "")]
+    rows += [replace(owner, part=part) for owner in new for part in known.values()]
+    rows += [replace(owner, part=part) for owner in owners for part in bare.values()]
+    return ConceptTree(rows, f"the tree of {path}")

@@ -1,0 +1,1 @@
+"""Teaching a model by clicking: `oacbm teach`."""

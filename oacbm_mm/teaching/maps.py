@@ -1,0 +1,71 @@
+"""A part's maps as the latest clicks make them, without waiting for the whole fit."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.datasets.layouts.answers import Answers, PhotoAnswers
+from oacbm_mm.layers.marks import Marks, click_heat
+from oacbm_mm.models.probes import MAX_PHOTOS, fit_marked
+from oacbm_mm.structures.features import ImageFeatures, TowerFeatures
+from oacbm_mm.structures.grounding import Objects
+from oacbm_mm.structures.vocabulary import Vocabulary
+from oacbm_mm.teaching.lesson import Learner, Lesson
+
+
+class LiveMaps:
+    """Keeps its own copy of the model's probes, and teaches that the one part that is shown."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.photos, (self.mask_head, self.neck) = learner.photos, learner.probes()
+        self._lesson: Lesson | None = None
+        self._taught: dict[str, dict[int, PhotoAnswers]] = {}
+
+    def marked(self, answers: Answers) -> dict[int, PhotoAnswers]:
+        """Give the photos that have marks, by their numbers."""
+        said = ((n, answers.photos.get(key)) for n, key in enumerate(self.photos.keys))
+        return {number: one for number, one in said if one and (one.points or one.absent)}
+
+    @torch.no_grad()
+    def __call__(
+        self, numbers: Sequence[int], part: str, answers: Answers, lesson: Lesson | None
+    ) -> dict[int, np.ndarray]:
+        """Give (H, W) maps for those of the photos that are encoded, if the part can be mapped."""
+        if lesson and lesson is not self._lesson:
+            self.mask_head, self.neck = copy.deepcopy((lesson.mask_head, lesson.neck))
+            self._lesson, self._taught = lesson, {}
+        marked = {n: one for n, one in self.marked(answers).items() if n in self.photos.encoded}
+        if self._taught.get(part) != marked:
+            self._teach(part, dict(list(marked.items())[:MAX_PHOTOS]))
+            self._taught[part] = marked
+        name = torch.zeros(1, self.neck.widths[0])
+        if lesson and part in lesson.tree.parts:
+            name = lesson.parts[[lesson.tree.parts.index(part)]]
+        numbers = [number for number in numbers if number in self.photos.encoded]
+        if not numbers or not (part in self.neck.marked.parts or name.any()):
+            return {}
+        frozen = self._frozen(numbers).float()
+        features = ImageFeatures(frozen, TowerFeatures(frozen, frozen, frozen), frozen, frozen)
+        objects = Objects(self.mask_head.segment(frozen).sigmoid())
+        queries = Vocabulary(ConceptTree([Row("", part)]), name, name, name[:0]).part_queries()
+        maps = self.neck.locate(features, objects, queries).maps[:, 0]
+        return dict(zip(numbers, maps.numpy(), strict=True))
+
+    def _frozen(self, numbers: Sequence[int]) -> Tensor:
+        return torch.stack([self.photos.frozen(number) for number in numbers])
+
+    def _teach(self, part: str, marked: dict[int, PhotoAnswers]) -> None:
+        if not marked:
+            return self.neck.marked.clear()
+        parts = list(dict.fromkeys([part, *(p[0] for one in marked.values() for p in one.points)]))
+        frozen, heat = self._frozen(list(marked)), []
+        for one in marked.values():
+            rows = torch.tensor([(parts.index(name), x, y) for name, x, y in one.points])
+            points = rows.view(-1, 3) / torch.tensor([1, *one.size])
+            heat.append(click_heat(points, len(parts), (frozen.shape[2], frozen.shape[3])))
+        absent = torch.tensor([[name in one.absent for name in parts] for one in marked.values()])
+        fit_marked(self.mask_head, self.neck, frozen, Marks(torch.stack(heat), absent), parts, part)
