@@ -1,0 +1,92 @@
+// The Parts tab: one large photo to click on, and every photo's map of the chosen part.
+
+const cross = { x: 0.5, y: 0.5 };
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+let offered = [];
+
+const gallery = photoList("gallery", {
+  count: 24,
+  query: () => ({ list: "all", part: view.part }),
+  caption: (card) => (card.absent?.includes(view.part) ? "Not there" : className(card.object)),
+  empty: () => "",
+});
+
+async function refreshParts() {
+  const { parts } = view.vocabulary;
+  if (!parts.some(({ name }) => name === view.part)) view.part = parts[0]?.name ?? "";
+  replaceControls(byId("part-list"), parts.map(partButton));
+  const { part, photo } = view;
+  const [card] = (await request("cards", { part, start: photo, count: 1 })).cards;
+  if (!card) return openPhoto(0);
+  view.card = card;
+  showPicture(byId("picture"), byId("frame"), card, "large");
+  byId("clicks").replaceChildren(...clickMarks(card.points, part));
+  const isAbsent = Boolean(card.absent?.includes(part));
+  byId("absent").setAttribute("aria-pressed", isAbsent);
+  setText(byId("showing"), !part ? "Add a part to begin" : isAbsent ? `${part}: not there` : `Click the ${part}`);
+  byId("verdict").textContent = byId("verdict").title = card.problem ?? card.name;
+  await Promise.all([showMap(byId("map"), card, CANVAS_SIDE / 2), gallery.refresh()]);
+}
+
+function partButton({ name, photos }) {
+  const made = button(name, () => choose({ part: name }), name === view.part);
+  if (photos) made.append(element("small", { textContent: photos, title: `Marked on ${counted(photos, "photo")}` }));
+  return made;
+}
+
+function openPhoto(photo) {
+  choose({ tab: "parts", photo });
+}
+
+// Marks the photo that is on the screen, which the one that was just asked for may not be yet.
+function mark(kind, place = {}) {
+  if (!view.part) return byId("add-part").elements.name.focus();
+  if (view.card) edit({ kind, photo: view.card.id, part: view.part, ...place });
+}
+
+// Pressed again with no mark made, it passes over the photos that it has offered.
+function suggest() {
+  act(async () => {
+    const { cards } = await request("cards", { list: "next", count: 12 });
+    if (!cards.length) throw new Error("Every photo has marks.");
+    const fresh = cards.find(({ id }) => !offered.includes(id));
+    offered = fresh ? [...offered, fresh.id] : [cards[0].id];
+    openPhoto(offered.at(-1));
+  });
+}
+
+function nextPart() {
+  const names = view.vocabulary.parts.map(({ name }) => name);
+  if (names.length) choose({ part: names[(names.indexOf(view.part) + 1) % names.length] });
+}
+
+function moveCross(x, y) {
+  Object.assign(cross, { x: Math.min(Math.max(x, 0), 1), y: Math.min(Math.max(y, 0), 1) });
+  Object.assign(byId("cross").style, { left: `${100 * cross.x}%`, top: `${100 * cross.y}%` });
+}
+
+byId("frame").addEventListener("click", ({ clientX, clientY, shiftKey }) => {
+  const { left, top, width, height } = byId("frame").getBoundingClientRect();
+  moveCross((clientX - left) / width, (clientY - top) / height);
+  mark(shiftKey ? "click again" : "click", cross);
+});
+byId("frame").addEventListener("keydown", (event) => {
+  const step = event.shiftKey ? 0.1 : 0.02;
+  const [across, down] = ARROWS[event.key] ?? [];
+  const actions = {
+    enter: () => mark(event.shiftKey ? "click again" : "click", cross),
+    x: () => mark("absent"),
+    delete: () => mark("forget"),
+    p: nextPart,
+    n: suggest,
+  };
+  const action = ARROWS[event.key] ? () => moveCross(cross.x + step * across, cross.y + step * down) : actions[event.key.toLowerCase()];
+  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  action();
+});
+byId("absent").onclick = () => mark(byId("absent").ariaPressed === "true" ? "forget" : "absent");
+byId("forget").onclick = () => mark("forget");
+byId("suggest").onclick = suggest;
+byId("show-map").onchange = ({ target }) => byId("frame").classList.toggle("no-map", !target.checked);
+moveCross(cross.x, cross.y);
