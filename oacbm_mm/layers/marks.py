@@ -54,7 +54,7 @@ def click_heat(points: Tensor, parts: int, size: tuple[int, int]) -> Tensor:
 
 
 def in_context(values: Tensor) -> Tensor:
-    """Blend (n, G, h, w) features, or a linear function of them, with their 3×3 means."""
+    """Blend (n, G, h, w) features, or a linear function of them, with their local means."""
     return values.lerp(F.avg_pool2d(values, 3, 1, 1, count_include_pad=False), _CONTEXT)
 
 

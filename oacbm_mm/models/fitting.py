@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from oacbm_mm.concepts.colours import COLOURS, colour_of
 from oacbm_mm.concepts.findings import contradictions

@@ -10,11 +10,23 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.layouts.answers import Answers, PhotoAnswers
 from oacbm_mm.layers.marks import Marks, click_heat
+from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
+from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.models.probes import MAX_PHOTOS, fit_marked
 from oacbm_mm.structures.features import ImageFeatures, TowerFeatures
 from oacbm_mm.structures.grounding import Objects
 from oacbm_mm.structures.vocabulary import Vocabulary
 from oacbm_mm.teaching.lesson import Learner, Lesson
+
+
+def locate(
+    mask_head: ProbeMaskHead, neck: ProbeNeck, frozen: Tensor, parts: Sequence[str], names: Tensor
+) -> Tensor:
+    """Map parts, whose (R, D) embeddings are `names`, from frozen features: all that probes read."""
+    frozen, tree = frozen.float(), ConceptTree(Row("", part) for part in parts)
+    features = ImageFeatures(frozen, TowerFeatures(frozen, frozen, frozen), frozen, frozen)
+    queries = Vocabulary(tree, names, names, names[:0]).part_queries()
+    return neck.locate(features, Objects(mask_head.segment(frozen).sigmoid()), queries).maps
 
 
 class LiveMaps:
@@ -48,11 +60,7 @@ class LiveMaps:
         numbers = [number for number in numbers if number in self.photos.encoded]
         if not numbers or not (part in self.neck.marked.parts or name.any()):
             return {}
-        frozen = self._frozen(numbers).float()
-        features = ImageFeatures(frozen, TowerFeatures(frozen, frozen, frozen), frozen, frozen)
-        objects = Objects(self.mask_head.segment(frozen).sigmoid())
-        queries = Vocabulary(ConceptTree([Row("", part)]), name, name, name[:0]).part_queries()
-        maps = self.neck.locate(features, objects, queries).maps[:, 0]
+        maps = locate(self.mask_head, self.neck, self._frozen(numbers), [part], name)[:, 0]
         return dict(zip(numbers, maps.numpy(), strict=True))
 
     def _frozen(self, numbers: Sequence[int]) -> Tensor:

@@ -86,7 +86,9 @@ def open_session(
     """Go on with the answers in `out`, or begin. The model learns until the block is left."""
     check_bounds(size=size)
     folder = absolute(out)
-    source = all_photos(replace(read_source(absolute(data), split, None, format), path=absolute(data)))
+    source = all_photos(
+        replace(read_source(absolute(data), split, None, format), path=absolute(data))
+    )
     raise_errors(source.errors)
     if folder.resolve().is_relative_to(source.path.resolve()):
         raise UserError(f"{folder} would be read as a part of {source.path}. Put --out elsewhere.")

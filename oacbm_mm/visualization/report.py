@@ -263,13 +263,17 @@ def _page(
     title: str,
     scorecard: dict[str, Any] | None = None,
 ) -> Iterator[str]:
-    return templates().get_template("report.html").generate(
-        title=title,
-        blocks=blocks,
-        data=data,
-        failures=failures,
-        scorecard=scorecard,
-        **page_script(_SCRIPTS),
+    return (
+        templates()
+        .get_template("report.html")
+        .generate(
+            title=title,
+            blocks=blocks,
+            data=data,
+            failures=failures,
+            scorecard=scorecard,
+            **page_script(_SCRIPTS),
+        )
     )
 
 

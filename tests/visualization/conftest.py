@@ -1,23 +1,13 @@
-import os
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.structures.explanation import DecisionRule, Explanation
 from oacbm_mm.visualization.report import write_report
-
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
+from tests.browser import chromium
 
 
 def small_explanation(**changes):
@@ -105,14 +95,8 @@ def many():
 
 @pytest.fixture(scope="module")
 def context():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser")
-    if executable is None:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("Chromium is not on PATH. Install it: apt-get install chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=FLAGS)
+    with chromium() as browser:
         yield browser.new_context(offline=True)
-        browser.close()
 
 
 @pytest.fixture

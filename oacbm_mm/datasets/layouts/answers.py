@@ -68,7 +68,7 @@ class _Category(Schema):
 class _Entry(Schema):
     image_id: int
     category_id: int
-    keypoints: list[float] = []
+    keypoints: tuple[float, ...] = ()
     absent: tuple[Label, ...] = ()
     concepts: tuple[tuple[Label, Label, bool], ...] = ()
 

@@ -30,7 +30,7 @@ def all_photos(source: Source) -> Source:
     samples = [replace(s, object=UNSORTED) if s.object in classless else s for s in source.samples]
     return replace(
         source,
-        samples=[*samples, *source.unsorted],
+        samples=[*source.unsorted, *samples],
         objects=tuple(name for name in source.objects if name not in classless),
         notes=[note for note in source.notes if "no class folder" not in note],
         unsorted=[],
@@ -88,9 +88,7 @@ def add_answers(source: Source, answers: Answers, path: Path) -> Source:
     """Apply the answers to `all_photos`. One whose photo has moved is found by its file's name."""
     keys = [photo_key(sample, source.path) for sample in source.samples]
     given = follow_moves(answers, keys).photos
-    named = (
-        [*(part for part, _, _ in one.points), *one.absent] for one in answers.photos.values()
-    )
+    named = ([*(part for part, _, _ in one.points), *one.absent] for one in answers.photos.values())
     parts = tuple(dict.fromkeys(part for some in named for part in some))
     samples = []
     for key, sample in zip(keys, source.samples, strict=True):
@@ -117,7 +115,9 @@ def follow_moves(answers: Answers, keys: Iterable[str]) -> Answers:
     free = group_by((Path(key).name, key) for key in keys - answers.photos.keys())
     lost = group_by((Path(key).name, key) for key in answers.photos.keys() - keys)
     moved = {
-        old[0]: free[name][0] for name, old in lost.items() if len(old) == len(free.get(name, ())) == 1
+        old[0]: free[name][0]
+        for name, old in lost.items()
+        if len(old) == len(free.get(name, ())) == 1
     }
     return replace(answers, photos={moved.get(k, k): one for k, one in answers.photos.items()})
 

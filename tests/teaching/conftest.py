@@ -1,0 +1,94 @@
+"""Drawn flowers with a stem on either side, and sessions on them. The towers are random."""
+
+import threading
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from oacbm_mm.concepts import ConceptTree, Row
+from oacbm_mm.teaching import worker
+from oacbm_mm.teaching.server import listen, make_server
+from oacbm_mm.teaching.session import open_session
+
+PAINTS = dict(poppy=(210, 30, 30), flax=(40, 70, 210))
+TREE = ConceptTree([Row("poppy", "petal", "red"), Row("flax", "petal", "blue")])
+SIZE = 168, 112
+
+
+def stem_of(number):
+    """Where the white square of a photo is, as shares."""
+    return (0.125, 0.875)[number % 2], (0.125, 0.375, 0.875)[number % 3]
+
+
+def draw(path, kind, number):
+    y, x = (np.mgrid[: SIZE[1], : SIZE[0]] + 0.5) / np.reshape(SIZE[::-1], (2, 1, 1))
+    pixels = np.where((np.hypot(x - 0.5, y - 0.5) < 0.3)[..., None], PAINTS[kind], (50, 90, 40))
+    across, down = stem_of(number)
+    pixels[np.maximum(abs(x - across), abs(y - down)) < 0.125] = 255
+    pixels = pixels + np.random.default_rng(number).normal(0, 4, pixels.shape)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels.clip(0, 255).astype("u1")).save(path)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """flax/0 to 5 are photos 1 to 6, poppy/0 to 5 are 7 to 12, and loose.png, a poppy, is 0."""
+    for kind in PAINTS:
+        for number in range(6):
+            draw(tmp_path / "photos" / kind / f"{kind}{number}.png", kind, number)
+    draw(tmp_path / "photos" / "loose.png", "poppy", 7)
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def settings(tiny_towers):
+    options = {
+        "model.proposer": None,
+        "model.grounder.backbone.pretrained": str(tiny_towers["siglip"]),
+        "model.grounder.backbone.guidance": str(tiny_towers["dinov2"]),
+        "model.grounder.backbone.size": (56, 56),
+        "model.grounder.concept_encoder.pretrained": str(tiny_towers["siglip"]),
+    }
+    return dict(size=112, options=options)
+
+
+@pytest.fixture
+def begin(photos, settings, tmp_path, monkeypatch, quick_runner):
+    """Opens a session. The last one is ended first, as by a restart."""
+    monkeypatch.setattr(worker, "PAUSE", 0.2)
+    with ExitStack() as stack:
+
+        def open_one(concepts=TREE, data=photos):
+            stack.close()
+            return stack.enter_context(open_session(data, tmp_path / "out", concepts, **settings))
+
+        yield open_one
+
+
+def settle(session):
+    """Wait until all is encoded, learned and saved. Returns the last lesson."""
+    busy, deadline = session.worker, time.monotonic() + 120
+    while busy.waiting or busy.behind or busy.saving:
+        assert busy.is_alive() and time.monotonic() < deadline, busy.problem
+        time.sleep(0.02)
+    return busy.lessons[1]
+
+
+@pytest.fixture
+def serve(begin):
+    """Starts a real server on a session, and gives its address."""
+    with ExitStack() as stack:
+
+        def start(session):
+            listener = stack.enter_context(listen(0))
+            server, address = make_server(session, listener)
+            thread = threading.Thread(target=server.run, args=([listener],))
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(setattr, server, "should_exit", True)
+            return address
+
+        yield start

@@ -1,0 +1,182 @@
+"""What clicks and answers teach, and that the file of them gives the same model."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pydantic import TypeAdapter
+
+from oacbm_mm.apis import ConceptInferencer
+from oacbm_mm.apis.export import export
+from oacbm_mm.apis.fit import fit
+from oacbm_mm.errors import UserError
+from oacbm_mm.models.checkpoints import read_checkpoint
+from oacbm_mm.teaching import views
+from oacbm_mm.teaching.edits import Edit
+from tests.teaching.conftest import SIZE, TREE, draw, settle, stem_of
+
+EDIT = TypeAdapter(Edit)
+
+
+def say(session, kind, **fields):
+    session.edit(EDIT.validate_python(dict(kind=kind, **fields)))
+
+
+def click_stems(session, numbers=(1, 2, 9)):
+    say(session, "add part", name="stem")
+    for photo in numbers:
+        x, y = stem_of((photo - 1) % 6)
+        say(session, "click", photo=photo, part="stem", x=x, y=y)
+
+
+def peak(values):
+    return (np.array(np.unravel_index(values.argmax(), values.shape))[::-1] + 0.5) / len(values)
+
+
+def listed(session, **query):
+    return [card["id"] for card in views.cards(session, views.Query(**query))["cards"]]
+
+
+def test_clicks_move_the_maps_at_once_and_the_next_fit_agrees(begin):
+    session = begin()
+    before = settle(session)
+    click_stems(session)
+    live = session.maps(range(1, 13), "stem", session.now.answers, before)
+    for photo, values in live.items():
+        assert peak(values) == pytest.approx(stem_of((photo - 1) % 6), abs=0.13)
+        assert values.max() > 0.5  # Though the stem lies off the object that was found.
+    fitted = session.maps(range(1, 13), "stem", session.now.answers, settle(session))
+    assert all(fitted[photo] == pytest.approx(live[photo], abs=0.1) for photo in range(1, 13))
+
+
+def test_fit_gives_the_saved_model_from_the_labels_alone(begin, photos, settings, tmp_path):
+    stored = {file: file.read_bytes() for file in photos.rglob("*.png")}
+    session = begin()
+    click_stems(session)
+    say(session, "click again", photo=1, part="stem", x=0.2, y=0.2)
+    say(session, "absent", photo=0, part="petal")
+    say(session, "class", photo=3, object="poppy")
+    say(session, "answer", photo=4, part="petal", attribute="red", present=True)
+    session.worker.save()
+    right = settle(session).right()
+    metrics = fit(photos, tmp_path / "again", labels=session.file, **settings)
+    ours, again = (read_checkpoint(tmp_path / name / "model.pth") for name in ("out", "again"))
+    assert ours["meta"]["oacbm"] == again["meta"]["oacbm"]
+    for key, values in again["state_dict"].items():
+        if ".text." not in key:  # The session has embedded its earlier trees too.
+            torch.testing.assert_close(ours["state_dict"][key], values, atol=1e-3, rtol=1e-3)
+    assert metrics["accuracy/top1"] == pytest.approx(100 * np.mean([*right.values()]), abs=0.01)
+    assert not right.keys() & {1, 2, 4, 9}
+    assert stored == {file: file.read_bytes() for file in photos.rglob("*") if file.is_file()}
+    (one,) = ConceptInferencer(tmp_path / "out/model.pth")(photos / "poppy/poppy4.png")
+    stem = one.peaks[one.tree.parts.index("stem") == one.tree.part_of][0]
+    assert stem / SIZE == pytest.approx(stem_of(4), abs=0.13) and "stem" not in one.doubtful_parts
+
+
+@pytest.mark.slow
+def test_a_taught_model_is_exported(begin, tmp_path):
+    session = begin()
+    click_stems(session)
+    say(session, "answer", photo=4, part="petal", attribute="red", present=True)
+    session.worker.save()
+    settle(session)
+    export(tmp_path / "out/model.pth", tmp_path / "model.onnx")  # It compares with torch.
+    assert (tmp_path / "model.onnx").is_file()
+
+
+def test_an_answer_moves_the_score_its_way(begin):
+    session = begin()
+    before = settle(session).scores[8, 0]
+    say(session, "answer", photo=8, part="petal", attribute="red", present=False)
+    assert settle(session).scores[8, 0] < before / 2
+
+
+def test_a_photo_in_the_wrong_folder_is_doubted_until_it_is_corrected(begin, photos):
+    draw(photos / "flax/flax9.png", "poppy", 9)
+    session = begin()
+    settle(session)
+    assert listed(session, list="doubted") == [7] and listed(session, list="unsorted") == [0]
+    say(session, "class", photo=7, object="poppy")
+    assert listed(session, list="doubted") == []
+    assert 7 in listed(session, list="class", object="poppy")
+
+
+def test_it_starts_from_photos_alone(begin, photos, settings, tmp_path):
+    session = begin(None, photos / "flax")
+    assert settle(session) is None
+    session.worker.save()
+    settle(session)
+    assert "no model to save" in session.worker.problem
+    say(session, "add part", name="stem")
+    say(session, "click", photo=0, part="stem", x=0.125, y=0.125)
+    assert settle(session).probabilities.shape == (6, 0)
+    assert fit(photos / "flax", tmp_path / "again", labels=session.file, **settings) == {}
+    for name, numbers in dict(left=(0, 2), right=(1, 3)).items():
+        say(session, "add class", name=name)
+        for number in numbers:
+            say(session, "class", photo=number, object=name)
+    say(session, "add row", object="left", part="Stem", attribute="white")
+    lesson = settle(session)
+    assert [one.name for one in lesson.tree.concepts] == ["stem: white", "stem"]
+    assert lesson.probabilities.shape == (6, 2) and not session.worker.problem
+
+
+def test_answers_outlast_a_restart_a_moved_photo_and_concepts_given_again(begin, photos):
+    session = begin()
+    click_stems(session, [1])
+    say(session, "remove row", object="flax", part="petal", attribute="blue")
+    rows = session.now.answers.rows
+    shutil.move(photos / "flax/flax0.png", photos / "poppy")
+    answers = begin().now.answers
+    assert answers.photos["poppy/flax0.png"].points == (("stem", 21, 14),)
+    assert answers.rows == rows != TREE.rows
+
+
+def test_undo_takes_back_each_change_on_disk_too(begin):
+    session = begin()
+    states = [session.file.read_bytes()]
+    for kind, fields in [
+        ("add class", dict(name="rose")),
+        ("add row", dict(object="rose", part="thorn", attribute="sharp")),
+        ("click", dict(photo=1, part="thorn")),
+        ("remove part", dict(part="thorn")),
+        ("remove class", dict(object="rose")),
+    ]:
+        say(session, kind, **fields)
+        states.append(session.file.read_bytes())
+    assert session.now.tree == TREE and not session.now.answers.photos
+    for state in states[-2::-1]:
+        session.undo()
+        assert session.file.read_bytes() == state
+    with pytest.raises(UserError, match="nothing to undo"):
+        session.undo()
+
+
+def test_an_unreadable_photo_is_named_and_the_rest_goes_on(begin, photos):
+    (photos / "flax/broken.png").write_text("no picture")
+    session = begin()
+    assert len(settle(session).numbers) == 13
+    assert "broken.png is not a readable image" in views.vocabulary(session)["problems"][0]
+
+
+def test_a_click_is_kept_in_the_upright_photo(begin, photos):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (40, 20)).save(photos / "a.jpg", exif=exif)
+    session = begin()
+    say(session, "click", photo=0, part="petal", x=0.5, y=0.25)
+    saved = json.loads(session.file.read_bytes())
+    assert saved["images"] == [dict(id=1, file_name="a.jpg", width=20, height=40)]
+    assert saved["annotations"][0]["keypoints"] == [10, 10, 2]
+
+
+@pytest.mark.parametrize("name", ["labels.json", "model.pth"])
+def test_another_program_s_file_is_not_replaced(begin, tmp_path, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("{}")
+    with pytest.raises(UserError, match=f"{name} was not written by oacbm teach"):
+        begin()
+    assert (tmp_path / "out" / name).read_text() == "{}"
