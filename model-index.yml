@@ -45,11 +45,11 @@ Models:
       - Task: Open Concept Grounding
         Dataset: ade-parts  # 471 `val` crops of one object each
         Metrics:
-          pred_all/hIoU: 19.6
-          pred_obj/hIoU: 40.1
-          oracle_all/hIoU: 26.8
-          oracle_obj/hIoU: 69.0
-          object/IoU: 76.3
+          pred_all/hIoU: 25.0
+          pred_obj/hIoU: 40.7
+          oracle_all/hIoU: 34.3
+          oracle_obj/hIoU: 69.2
+          object/IoU: 76.5
     Config: configs/oacbm_adeparts.py
     Metadata:
       Training Data: ADE20K-Part-234
@@ -60,6 +60,31 @@ Models:
       Training Resources: 2 CPU cores
       Memory (GB): 2.6
     Weights: oacbm_mm::adeparts
+    License: LicenseRef-OACBM-NonCommercial
+    README: docs/models/adeparts.md
+    Paper: *paper
+    Framework: PyTorch
+  - Name: adeparts_paper
+    In Collection: OA-CBM
+    Results:
+      - Task: Open Concept Grounding
+        Dataset: ade-parts
+        Metrics:
+          pred_all/hIoU: 14.7
+          pred_obj/hIoU: 16.6
+          oracle_all/hIoU: 20.1
+          oracle_obj/hIoU: 63.0
+          object/IoU: 72.4
+    Config: configs/oacbm_adeparts_paper.py
+    Metadata:
+      Training Data: ADE20K-Part-234
+      Architecture:
+        - OA-CBM
+        - SigLIP2-B/16
+        - DINOv2-S
+        - SmolLM2-135M
+      Training Resources: 1 CPU core
+    Weights: oacbm_mm::adeparts_paper
     License: LicenseRef-OACBM-NonCommercial
     README: docs/models/adeparts.md
     Paper: *paper

@@ -1,6 +1,7 @@
 """The models in the package. The slow tests need their towers, and `data/`."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,9 +33,12 @@ def test_the_index_lists_what_is_shipped():
 
 
 def test_the_index_gives_the_figures_of_the_docs():
-    cub, ade = (entry.results[0].metrics for entry in INDEX.models)
+    cub, ade, paper = (entry.results[0].metrics for entry in INDEX.models)
     row = " | ".join(map(str, ade.values()))
-    assert f"the shipped model | {row} |" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    assert f"the shipped model | {row} |" in results
+    row = " | ".join(map(str, paper.values()))
+    assert f"| As configured | {row} |" in re.sub(r" \[.*?\]", "", results)
     card = (ROOT / "docs/models/cub50.md").read_text(encoding="utf-8")
     assert f"Top-1 {cub['Top 1 Accuracy']} and pointing {cub['Pointing']} " in card
 
@@ -56,6 +60,7 @@ def test_a_model_is_small_and_comes_from_its_config(entry):
     [
         ("oacbm_cub.py", shipped.CLASSIFIER, 703, {"accuracy/top1": 75, "pointing": 90}),
         ("oacbm_adeparts.py", shipped.GROUNDER, 471, {"oracle_obj/seen": 45, "object/IoU": 65}),
+        ("oacbm_adeparts_paper.py", "oacbm_mm::adeparts_paper", 471, {"oracle_obj/seen": 40}),
     ],
 )
 def test_the_code_still_reads_the_weights_right(config, model, total, floors, tmp_path):

@@ -88,6 +88,8 @@ class EncodedPhoto:
         """Go from the whole photo's explanation to that of its main object."""
         inferencer, judged, proposals = self._inferencer, whole, None
         if inferencer._searches(all_objects):
+            if scenes.is_blank(self._picture.thumbnail):
+                return replace(whole, empty=True, objects=() if all_objects else None)
             judged = self._judged(whole)
             glance = scenes.has_large_object(judged)
             proposals = inferencer._proposals(self._picture, glance, all_objects)

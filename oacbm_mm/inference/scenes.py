@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from oacbm_mm.structures.boxes import LARGE, Proposal, area, grown, iou, share_inside, window_around
 from oacbm_mm.structures.crop import Box, Grid, Window
@@ -18,6 +19,7 @@ _SURE = 0.7  # The score from which a proposal that was not read is worth a word
 _RIVAL = 0.25  # The share of an object's area from which another is company.
 _WHOLE = 0.7  # The share of a photo from which a window is the photo.
 _SLACK = 0.1  # How far a mask may pass its box, as a share of the box.
+_GLIMPSE, _EDGE = 128, 10  # A side in pixels, and the least step between two that is an edge.
 
 
 class Sighting(NamedTuple):
@@ -105,6 +107,12 @@ def _shows_another(one: Explanation, every: Sequence[Sighting]) -> bool:
         return True
     best = max(iou(extent, other.box) for other in every)
     return best >= _SAME and best > iou(extent, one.box)
+
+
+def is_blank(photo: Image.Image) -> bool:
+    """Tell whether it has no edge at all. A mask head that knows only crops marks its middle."""
+    pixels = np.asarray(photo.resize((_GLIMPSE, _GLIMPSE), Image.Resampling.BOX), dtype=int)
+    return all(np.abs(np.diff(pixels, axis=axis)).max() < _EDGE for axis in (0, 1))
 
 
 def has_large_object(whole: Explanation) -> bool:

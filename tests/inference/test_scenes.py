@@ -181,3 +181,10 @@ def test_a_checkpoint_with_no_proposer_crops_when_a_flag_asks(
     (entry,) = json.loads((tmp_path / "explanations.json").read_text())
     assert (tuple(entry["box"]) == BIG) == cropped
     assert ("objects" in entry and len(entry["objects"])) == (count or False)
+
+
+@pytest.mark.parametrize("all_objects", [False, True])
+def test_a_clear_sky_has_no_object_whatever_the_mask_head_marks(model, all_objects):
+    shades = np.linspace((225, 235, 245), (255, 255, 255), 200)[:, None].repeat(300, axis=1)
+    (one,) = model(shades.astype("u1"), all_objects=all_objects)
+    assert one.unknown and not one.object_found and one.objects == (() if all_objects else None)
