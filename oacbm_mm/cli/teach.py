@@ -6,6 +6,7 @@ from contextlib import suppress
 from oacbm_mm.cli._data import add_data_arguments
 from oacbm_mm.cli._llm import positive
 from oacbm_mm.cli._runs import add_options_argument
+from oacbm_mm.memory import keep_freed_memory
 
 HELP = "Teach a model in your browser: click parts, answer yes or no, and sort photos."
 
@@ -24,6 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.teaching.server import listen, make_server
     from oacbm_mm.teaching.session import open_session
 
+    keep_freed_memory()
     settings = dict(size=args.size, options=args.cfg_options, format=args.format, split=args.split)
     with (
         listen(args.port) as listener,

@@ -40,7 +40,7 @@ class LiveMaps:
     def marked(self, answers: Answers) -> dict[int, PhotoAnswers]:
         """Give the photos that have marks, by their numbers."""
         said = ((n, answers.photos.get(key)) for n, key in enumerate(self.photos.keys))
-        return {number: one for number, one in said if one and (one.points or one.absent)}
+        return {number: one for number, one in said if one and one.parts}
 
     @torch.no_grad()
     def __call__(

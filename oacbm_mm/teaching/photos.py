@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.base import ConceptDataset, Record
-from oacbm_mm.datasets.layouts.partial import photo_key
+from oacbm_mm.datasets.layouts.partial import photo_keys
 from oacbm_mm.datasets.layouts.source import Source
 from oacbm_mm.datasets.transforms import LoadPhoto
 from oacbm_mm.errors import UserError
@@ -34,7 +34,7 @@ class Photos:
 
     def __init__(self, source: Source, cfg: Config, grounder: BaseGrounder) -> None:
         self.source, self.grounder = source, grounder
-        self.keys = [photo_key(sample, source.path) for sample in source.samples]
+        self.keys = photo_keys(source)
         self.numbers = {sample.name: number for number, sample in enumerate(source.samples)}
         self.encoded: set[int] = set()
         self.problems: dict[int, str] = {}

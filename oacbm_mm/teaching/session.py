@@ -10,7 +10,13 @@ from oacbm_mm.concepts import ConceptTree, read_tree
 from oacbm_mm.datasets.layouts import Source, read_source
 from oacbm_mm.datasets.layouts.answers import Answers, holds_answers, parse_answers, write_answers
 from oacbm_mm.datasets.layouts.files import read_json
-from oacbm_mm.datasets.layouts.partial import all_photos, follow_moves, photo_key, whole_tree
+from oacbm_mm.datasets.layouts.partial import (
+    all_photos,
+    follow_moves,
+    photo_keys,
+    photo_root,
+    whole_tree,
+)
 from oacbm_mm.datasets.layouts.source import raise_errors
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError
@@ -61,7 +67,7 @@ class Session:
             keys = dict(zip(match_objects(names, tree), names, strict=True))
             pairs = zip(tree.object_ids, tree.objects, strict=True)
             classes = {keys.get(key, key): name for key, name in pairs}
-        write_answers(answers, self.file, source.path)
+        write_answers(answers, self.file, photo_root(source))
         self.now, self.changes = Context(answers, self.photos, tree, classes), self.changes + 1
         self.worker.learn(answers)
         self.worker.prefer(self.maps.marked(answers))
@@ -114,7 +120,7 @@ def _first_answers(
 ) -> Answers:
     answers, file = Answers(), folder / LABELS
     if file.exists() and holds_answers(content := read_json(file)):
-        keys = [photo_key(sample, source.path) for sample in source.samples]
+        keys = photo_keys(source)
         answers = follow_moves(parse_answers(content, file), keys)
         if answers.photos and not answers.photos.keys() & keys:
             raise UserError(f"{file} is of other photos than {source.path}. Choose another --out.")

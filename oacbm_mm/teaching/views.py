@@ -31,9 +31,8 @@ class Query(Schema):
 def status(session: Session) -> Plain:
     """Give what changes by itself. `version` changes whenever anything else may have."""
     worker, (before, lesson) = session.worker, session.worker.lessons
-    learned = lesson and [id(lesson), len(lesson.numbers)]
     return {
-        "version": str([session.changes, learned, len(session.photos.problems)]),
+        "version": str([session.changes, worker.fits, len(session.photos.problems)]),
         "photos": len(session.photos),
         "waiting": worker.waiting,
         "learning": worker.behind and worker.is_alive(),
@@ -55,8 +54,7 @@ def _accuracy(before: Lesson | None, lesson: Lesson) -> Plain | None:
 
 def vocabulary(session: Session) -> Plain:
     now, tree = session.now, session.now.tree
-    said = now.answers.photos.values()
-    marked = Counter(part for one in said for part in {*(p[0] for p in one.points), *one.absent})
+    marked = Counter(part for one in now.answers.photos.values() for part in one.parts)
     sizes = Counter(map(session.class_of, range(len(session.photos))))
     keys = dict(zip(tree.object_ids, now.classes, strict=True)) if tree else {}
     return {
@@ -102,7 +100,8 @@ def _listed(session: Session, query: Query, lesson: Lesson | None) -> Sequence[i
             raise UserError("The model has not seen enough photos to choose. Pick any for now.")
         return []
     if query.list == "next":
-        done = np.isin(lesson.numbers, list(session.maps.marked(session.now.answers)))
+        marked = session.maps.marked(session.now.answers)
+        done = np.isin(lesson.numbers, [n for n, one in marked.items() if query.part in one.parts])
         return lesson.numbers[most_telling(lesson.looks, done)]
     if query.list == "doubted":
         return _doubted(session, lesson)

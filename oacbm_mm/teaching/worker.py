@@ -25,6 +25,7 @@ class Worker(threading.Thread):
 
     Attributes:
         lessons: The last finished fit, after the last one on other answers. Either may be None.
+        fits: How many have finished.
         problem: Why the last fit or save failed, or "".
         saved: The answers of the model that was last saved.
     """
@@ -34,7 +35,7 @@ class Worker(threading.Thread):
         self.learner, self.photos, self.model_file = learner, learner.photos, model_file
         self.lessons: tuple[Lesson | None, Lesson | None] = None, None
         self.saved: Answers | None = None
-        self.answers, self.problem, self.saving = answers, "", False
+        self.answers, self.fits, self.problem, self.saving = answers, 0, "", False
         self._tried: tuple[Answers | None, int] = None, 0
         self._changed, self._stopped, self._wake = -PAUSE, False, threading.Event()
         self._wanted: list[int] = []
@@ -110,17 +111,18 @@ class Worker(threading.Thread):
             try:
                 lesson, (before, last) = self.learner.fit(answers, go_on), self.lessons
                 self.lessons = (last if last and last.answers is not answers else before), lesson
-                self.problem = ""
+                self.fits, self.problem = self.fits + 1, ""
             except UserError as error:
                 self.problem = str(error)
             self._tried = answers, count
 
     def _save(self) -> None:
         lesson = self.lessons[1]
-        if lesson and lesson.answers is self.answers is self._tried[0]:
+        current = self.answers, len(self.photos.encoded)
+        if lesson and (lesson.answers, len(lesson.numbers)) == current == self._tried:
             try:
                 self.learner.save(self.model_file)
-                self.saved, self.problem = lesson.answers, ""
+                self.saved, self.problem = current[0], ""
             except OSError as error:
                 self.problem = f"{self.model_file} was not saved: {error.strerror}."
         elif self.behind:  # An answer came just now.

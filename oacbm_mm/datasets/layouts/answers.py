@@ -37,6 +37,11 @@ class PhotoAnswers:
     absent: tuple[str, ...] = ()
     concepts: tuple[tuple[str, str, bool], ...] = ()
 
+    @property
+    def parts(self) -> set[str]:
+        """The parts that are clicked or absent."""
+        return {*(part for part, _, _ in self.points), *self.absent}
+
 
 @dataclass(frozen=True)
 class Answers:

@@ -1,5 +1,6 @@
 """Class folders joined with labels that cover only some of their photos and parts."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -78,18 +79,21 @@ def _marked(sample: Sample, labels: Sample | None) -> Sample:
     return replace(labels, **own, points=points, instances=())  # type: ignore[arg-type]
 
 
-def photo_key(sample: Sample, root: Path) -> str:
-    """Name a photo as a file of answers does: by its path below the data's folder."""
-    folder = root if root.is_dir() else root.parent
-    return absolute(sample.photo).relative_to(absolute(folder)).as_posix()
+def photo_root(source: Source) -> Path:
+    return source.path if source.path.is_dir() else source.path.parent
+
+
+def photo_keys(source: Source) -> list[str]:
+    """Name the photos as a file of answers does: by their paths from `photo_root`."""
+    root = photo_root(source)
+    return [os.path.relpath(one.photo, root).replace(os.sep, "/") for one in source.samples]
 
 
 def add_answers(source: Source, answers: Answers, path: Path) -> Source:
     """Apply the answers to `all_photos`. One whose photo has moved is found by its file's name."""
-    keys = [photo_key(sample, source.path) for sample in source.samples]
+    keys = photo_keys(source)
     given = follow_moves(answers, keys).photos
-    named = ([*(part for part, _, _ in one.points), *one.absent] for one in answers.photos.values())
-    parts = tuple(dict.fromkeys(part for some in named for part in some))
+    parts = tuple(sorted({part for one in answers.photos.values() for part in one.parts}))
     samples = []
     for key, sample in zip(keys, source.samples, strict=True):
         if one := given.get(key):

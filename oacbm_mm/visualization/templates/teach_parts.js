@@ -2,7 +2,7 @@
 
 const cross = { x: 0.5, y: 0.5 };
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-let offered = [];
+const offers = new Map(); // The photos that were suggested for each part.
 
 const gallery = photoList("gallery", {
   count: 24,
@@ -47,11 +47,13 @@ function mark(kind, place = {}) {
 // Pressed again with no mark made, it passes over the photos that it has offered.
 function suggest() {
   act(async () => {
-    const { cards } = await request("cards", { list: "next", count: 12 });
-    if (!cards.length) throw new Error("Every photo has marks.");
+    const { part } = view;
+    const { cards } = await request("cards", { list: "next", part, count: 12 });
+    if (!cards.length) throw new Error("This part is marked on every photo.");
+    const offered = offers.get(part) ?? [];
     const fresh = cards.find(({ id }) => !offered.includes(id));
-    offered = fresh ? [...offered, fresh.id] : [cards[0].id];
-    openPhoto(offered.at(-1));
+    offers.set(part, fresh ? [...offered, fresh.id] : [cards[0].id]);
+    openPhoto(offers.get(part).at(-1));
   });
 }
 
