@@ -22,7 +22,7 @@ from oacbm_mm.teaching.lesson import Learner, Lesson
 def locate(
     mask_head: ProbeMaskHead, neck: ProbeNeck, frozen: Tensor, parts: Sequence[str], names: Tensor
 ) -> Tensor:
-    """Map parts, whose (R, D) embeddings are `names`, from frozen features: all that probes read."""
+    """Map parts, whose (R, D) embeddings are `names`, from all that probes read: `frozen`."""
     frozen, tree = frozen.float(), ConceptTree(Row("", part) for part in parts)
     features = ImageFeatures(frozen, TowerFeatures(frozen, frozen, frozen), frozen, frozen)
     queries = Vocabulary(tree, names, names, names[:0]).part_queries()
