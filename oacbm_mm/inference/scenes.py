@@ -96,7 +96,8 @@ def objects(every: Sequence[Sighting], read: Reader) -> Iterator[Found]:
         mask = one.view.pasted(one.view.object_mask, one.size)
         if any(np.minimum(mask, other).sum() >= _MOSTLY * mask.sum() for other in taken):
             continue
-        taken += [mask] * is_known(one)
+        if is_known(one) and (sighting.score or _can_tell(one)):
+            taken.append(mask)
         yield sighting, one
 
 
@@ -118,6 +119,11 @@ def is_blank(photo: Image.Image) -> bool:
 def has_large_object(whole: Explanation) -> bool:
     large = area(whole.box) >= LARGE * area((0, 0, *whole.size))
     return whole.object_found and large and is_known(whole)
+
+
+def _can_tell(one: Explanation) -> bool:
+    """Tell whether the model calls anything unknown. If not, its mask of a room is no object's."""
+    return one.rule is not None and one.rule.threshold is not None
 
 
 def is_known(one: Explanation) -> bool:

@@ -2,6 +2,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from oacbm_mm.errors import UserError
@@ -17,15 +18,14 @@ def detr(tmp_path_factory):
     return str(tiny.save_detr(tmp_path_factory.mktemp("detr")))
 
 
-def test_boxes_are_apart_in_the_photo_s_pixels_and_the_surest_first(detr):
+def test_boxes_are_apart_in_the_photo_s_pixels(detr):
     proposer = DetectorProposer(detr, size=64, min_score=0, min_side=0)
     proposals = proposer(PHOTO, (900, 400), "cpu")
     boxes, scores = (np.array(column) for column in zip(*proposals, strict=True))
     assert (boxes >= 0).all() and (boxes <= [900, 400] * 2).all()
-    assert list(scores) == sorted(scores, reverse=True)
     assert all(iou(a, b) <= 0.4 for a, b in combinations(boxes, 2))
     np.testing.assert_allclose(proposer(PHOTO, (90, 40), "cpu")[0].box, boxes[0] / 10, rtol=1e-5)
-    proposer.min_score = scores[0] + 0.01
+    proposer.min_score = scores.max() + 0.01
     assert proposer(PHOTO, (900, 400), "cpu") == []
 
 
@@ -40,3 +40,13 @@ def test_mistakes_are_named(tiny_towers):
         DetectorProposer(str(tiny_towers["dinov2"]))(PHOTO, PHOTO.size, "cpu")
     with pytest.raises(UserError, match="max_objects=0"):
         DetectorProposer(max_objects=0)
+
+
+@pytest.mark.parametrize(("cups", "looks"), [(2, [288]), (12, [288, 512])])
+def test_a_crowd_gets_a_closer_look_and_clutter_gives_way_to_a_sofa(cups, looks):
+    boxes = [[n / 12, 0, n / 12 + 0.06, 0.06] for n in range(cups)] + [[0, 0.5, 0.5, 1]]
+    output, sides = (torch.tensor(boxes), torch.tensor([0.99] * cups + [0.7])), []
+    proposer = DetectorProposer()
+    proposer._detect = lambda image, side, device: sides.append(side) or output
+    proposals = proposer(PHOTO, (100, 100), "cpu", glance=True)
+    assert sides == looks and proposals[0].box == (0, 50, 50, 100) and len(proposals) <= 10
