@@ -120,14 +120,14 @@ def _photo(
     image: _Image, entries: Sequence[_Entry], categories: Mapping[int, _Category]
 ) -> PhotoAnswers:
     points = [
-        (part, *one.keypoints[3 * n : 3 * n + 2])
+        (part, one.keypoints[3 * n], one.keypoints[3 * n + 1])
         for one in entries
         for n, part in enumerate(categories[one.category_id].keypoints if one.keypoints else ())
         if one.keypoints[3 * n + 2] == 2
     ]
     first = entries[0]
     name = categories[first.category_id].name if first.category_id else None
-    clicks = tuple(sorted((part, x, y) for part, x, y in points))
+    clicks = tuple(sorted(points))
     return PhotoAnswers((image.width, image.height), name, clicks, first.absent, first.concepts)
 
 

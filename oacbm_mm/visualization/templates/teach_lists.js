@@ -5,7 +5,7 @@ const className = (key) => view.vocabulary.classes.find((one) => one.key === key
 // Takes [value, text] pairs, and keeps the choice. Unchanged options stay, so that an open menu does too.
 function setOptions(select, pairs) {
   if (select.dataset.shown === JSON.stringify(pairs)) return select;
-  const chosen = select.value;
+  const chosen = select.length ? select.value : null;
   select.replaceChildren(...pairs.map(([value, text]) => new Option(text, value, false, value === chosen)));
   select.dataset.shown = JSON.stringify(pairs);
   return select;
