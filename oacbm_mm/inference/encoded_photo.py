@@ -93,6 +93,8 @@ class EncodedPhoto:
             judged = self._judged(whole)
             glance = scenes.has_large_object(judged)
             proposals = inferencer._proposals(self._picture, glance, all_objects)
+            if glance and all_objects and len(proposals or ()) >= scenes.CROWD:
+                proposals = inferencer._proposals(self._picture, False, all_objects)
         if proposals is None:
             whole = replace(whole, extra_notes=(*whole.extra_notes, *inferencer._no_proposer))
             return replace(whole, objects=(whole,) * whole.object_found) if all_objects else whole

@@ -13,6 +13,8 @@ from oacbm_mm.structures.boxes import LARGE, Proposal, area, grown, iou, share_i
 from oacbm_mm.structures.crop import Box, Grid, Window
 from oacbm_mm.structures.explanation import Explanation
 
+CROWD = 6
+"""Where all objects are wanted, a glance that finds this many is followed by a closer look."""
 _SAME = 0.5  # The IoU from which two boxes are of one object.
 _MOSTLY = 0.7
 _SURE = 0.7  # The score from which a proposal that was not read is worth a word.

@@ -188,3 +188,16 @@ def test_a_clear_sky_has_no_object_whatever_the_mask_head_marks(model, all_objec
     shades = np.linspace((225, 235, 245), (255, 255, 255), 200)[:, None].repeat(300, axis=1)
     (one,) = model(shades.astype("u1"), all_objects=all_objects)
     assert one.unknown and not one.object_found and one.objects == (() if all_objects else None)
+
+
+@pytest.mark.parametrize(
+    ("count", "all_objects", "glances"),
+    [(5, True, [True]), (6, False, [True]), (6, True, [True, False])],
+)
+def test_only_all_objects_of_a_crowd_take_a_closer_look(
+    model, monkeypatch, count, all_objects, glances
+):
+    looks, crowd = [], [Proposal((20 * n, 0, 20 * n + 18, 18), 0.9) for n in range(count)]
+    monkeypatch.setattr(DetectorProposer, "__call__", lambda *args: looks.append(args[-1]) or crowd)
+    model(photo(white=LONE), all_objects=all_objects)
+    assert looks == glances

@@ -42,11 +42,9 @@ def test_mistakes_are_named(tiny_towers):
         DetectorProposer(max_objects=0)
 
 
-@pytest.mark.parametrize(("cups", "looks"), [(2, [288]), (12, [288, 512])])
-def test_a_crowd_gets_a_closer_look_and_clutter_gives_way_to_a_sofa(cups, looks):
-    boxes = [[n / 12, 0, n / 12 + 0.06, 0.06] for n in range(cups)] + [[0, 0.5, 0.5, 1]]
-    output, sides = (torch.tensor(boxes), torch.tensor([0.99] * cups + [0.7])), []
+def test_clutter_gives_way_to_a_less_sure_sofa():
+    boxes = [[n / 12, 0, n / 12 + 0.06, 0.06] for n in range(12)] + [[0, 0.5, 0.5, 1]]
     proposer = DetectorProposer()
-    proposer._detect = lambda image, side, device: sides.append(side) or output
-    proposals = proposer(PHOTO, (100, 100), "cpu", glance=True)
-    assert sides == looks and proposals[0].box == (0, 50, 50, 100) and len(proposals) <= 10
+    proposer._detect = lambda *_: (torch.tensor(boxes), torch.tensor([0.99] * 12 + [0.7]))
+    proposals = proposer(PHOTO, (100, 100), "cpu")
+    assert proposals[0].box == (0, 50, 50, 100) and len(proposals) == 10

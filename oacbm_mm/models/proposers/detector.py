@@ -21,7 +21,6 @@ DETR = "facebook/detr-resnet-50"
 _REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 _SAME_OBJECT = 0.4  # The IoU above which the weaker of two boxes goes.
 _MOST_STRETCHED = 4
-_CROWD = 6  # A glance that finds this many objects is followed by a closer look.
 _SMALL = 0.12  # A box under this share of the photo's size gives way to less sure ones.
 
 
@@ -33,7 +32,7 @@ class DetectorProposer:
         pretrained: A DETR's hub name or folder.
         revision: Its hub commit. The default weights are pinned to one.
         size: The detector sees as many pixels as a square of this side has.
-        glance: The same where the photo already shows a large, known object, and few others.
+        glance: The same where the photo already shows a large, known object.
         min_score: The least probability of being an object.
         min_side: The least size of a box, as a share of the photo's. Sizes are roots of areas.
         max_objects: The most objects a photo.
@@ -77,13 +76,7 @@ class DetectorProposer:
         self, image: Image.Image, size: Size, device: torch.device, glance: bool = False
     ) -> list[Proposal]:
         """Propose boxes, the best first, in a photo of `size` that `image` shows at any scale."""
-        if glance:
-            proposals = self._choose(*self._detect(image, self.glance, device), size)
-            if len(proposals) < _CROWD:
-                return proposals
-        return self._choose(*self._detect(image, self.size, device), size)
-
-    def _choose(self, boxes: Tensor, scores: Tensor, size: Size) -> list[Proposal]:
+        boxes, scores = self._detect(image, self.glance if glance else self.size, device)
         sides = boxes[:, 2:] - boxes[:, :2]
         large = (sides.prod(dim=1) >= self.min_side**2) & (sides * torch.tensor(size) > 1).all(1)
         likely = large & (scores >= self.min_score)
