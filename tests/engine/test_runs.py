@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 import torch
@@ -135,6 +136,7 @@ def test_the_copy_of_the_config_replaces_only_an_earlier_copy(config, tmp_path):
     copy, cfg = tmp_path / "run" / "toy.py", runs.load_config(config)
     for cfg.train_cfg.max_epochs in (2, 1):
         runs.train(cfg, validate=False)
+        time.sleep(1)  # MMEngine names a run's logs by the second.
     assert "max_epochs=1" in copy.read_text()
     copy.write_text(edited := copy.read_text() + "# Mine.\n")
     with pytest.warns(UserWarning, match="left as it is"):

@@ -185,10 +185,10 @@ def test_the_untrained_tower_chooses_its_threshold_without_the_scored_photos(
     assert {concept["visible"] for one in explained for concept in one["concepts"]} == {True}
 
 
-def test_class_folders_get_a_template_and_then_a_classifier(tmp_path, alone, capsys):
+def test_class_folders_get_a_template_and_then_a_classifier(tmp_path, guided, capsys):
     data, out = write_folders(tmp_path / "food"), tmp_path / "out"
     words = ["fit", str(data), "--out", str(out), "--epochs", "1", "--size", "64"]
-    words += ["--cfg-options", *alone]
+    words += ["--cfg-options", *guided]
     assert main(words) == main(words) == 2
     assert f"Fill in {out / 'concepts.csv'}" in capsys.readouterr().err
     assert "apple pie" in (out / "concepts.csv").read_text(encoding="utf-8")
@@ -204,7 +204,7 @@ def test_class_folders_get_a_template_and_then_a_classifier(tmp_path, alone, cap
 
 
 def test_the_report_shows_every_scored_photo_without_running_the_towers_again(
-    tmp_path, alone, monkeypatch, quick_runner
+    tmp_path, guided, monkeypatch, quick_runner
 ):
     data, val, out = write_folders(tmp_path / "food"), tmp_path / "val", tmp_path / "out"
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 1300, 3), np.uint8))
@@ -222,7 +222,7 @@ def test_the_report_shows_every_scored_photo_without_running_the_towers_again(
         report(*args)
 
     monkeypatch.setattr(train_and_report, "report_scored", report_from_the_cache)
-    metrics = fit(data, out, tree, val, epochs=1, size=64, options=alone)
+    metrics = fit(data, out, tree, val, epochs=1, size=64, options=guided)
     wrong, right = load(out / "explanations.json")
     assert wrong["true_class"] != wrong["prediction"] == right["true_class"]
     assert wrong["image"] == str(val / wrong["true_class"].replace(" ", "_") / "large.jpg")

@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.state import Fitted
 from oacbm_mm.structures.examples import PartReadings
 
@@ -27,13 +26,15 @@ class AnswerCorrection(Fitted):
 
     def forward(self, probabilities: Tensor, readings: PartReadings, tree: ConceptTree) -> Tensor:
         """Correct (N, K) probabilities."""
-        rows = positions((one.key for one in tree.concepts), map(tuple, self.about.value or ()))
-        among = (rows >= 0).nonzero()[:, 0]
-        if not len(among):
+        own = {tuple(key): row for row, key in enumerate(self.about.value or ())}
+        among = [k for k, concept in enumerate(tree.concepts) if concept.key in own]
+        if not among:
             return probabilities
-        features = readings.features[:, tree.part_of[among.numpy()]] - self.centre[rows[among]]
-        change = (F.normalize(features, dim=-1) * self.weight[rows[among]]).sum(dim=-1)
-        return probabilities.index_add(1, among.to(change.device), change).clamp(0.0, 1.0)
+        rows = [own[tree.concepts[k].key] for k in among]
+        features = readings.features[:, tree.part_of[among]] - self.centre[rows]
+        change = (F.normalize(features, dim=-1) * self.weight[rows]).sum(dim=-1)
+        corrected = (probabilities[:, among] + change).clamp(0.0, 1.0)
+        return probabilities.index_copy(1, torch.tensor(among, device=change.device), corrected)
 
     def fit(
         self, probabilities: Tensor, readings: PartReadings, tree: ConceptTree, answers: Tensor
