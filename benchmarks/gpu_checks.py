@@ -76,8 +76,10 @@ def configs(folder: Path, small: bool) -> dict[str, Config]:
 
 
 def weights(checkpoint: Path) -> torch.Tensor:
+    """All that steps move. Only the last epoch has the object context, which is fitted at once."""
     state = read_checkpoint(checkpoint)["state_dict"]
-    return torch.cat([x.flatten() for x in state.values() if x.dtype == torch.float32])
+    stepped = (x for name, x in state.items() if not name.startswith("context."))
+    return torch.cat([x.flatten() for x in stepped if x.dtype == torch.float32])
 
 
 def require(holds: Any, figures: Figures) -> Figures:
