@@ -57,6 +57,18 @@ def tiny_towers(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def probe_options(tiny_towers):
+    """The options that put `fit`'s recipe for class labels on tiny towers."""
+    return {
+        "model.proposer": None,
+        "model.grounder.backbone.pretrained": str(tiny_towers["siglip"]),
+        "model.grounder.backbone.guidance": str(tiny_towers["dinov2"]),
+        "model.grounder.backbone.size": (56, 56),
+        "model.grounder.concept_encoder.pretrained": str(tiny_towers["siglip"]),
+    }
+
+
+@pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """The demo's drawn data at 64 px: 24 `train` photos, three of each seen object, 10 `val`."""
     from oacbm_mm.datasets.shapes import draw_dataset

@@ -57,16 +57,19 @@ def mask_from_box(boxes: Tensor, guidance: Tensor, size: tuple[int, ...]) -> Ten
     return resize(share.view(-1, 1, *guidance.shape[-2:]), size) * box_cover(boxes, size)
 
 
-def point_heat(points: Tensor, spread: Tensor, parts: int, size: tuple[int, ...]) -> Tensor:
+def point_heat(
+    points: Tensor, spread: Tensor, parts: int, size: tuple[int, ...], least: float = 1.0
+) -> Tensor:
     """(R, H, W) Gaussians of height 1 at one photo's (N, 3) rows of part, x, y in 0..1.
 
     Args:
-        spread: (2,) the standard deviation along x and y, in 0..1. At least one cell is used.
+        spread: (2,) the standard deviation along x and y, in 0..1.
+        least: The least standard deviation, in cells.
     """
 
     def along(centres: Tensor, sigma: Tensor, cells: int) -> Tensor:
         offset = torch.arange(cells, device=points.device) + 0.5 - centres[:, None] * cells
-        return (-0.5 * (offset / (sigma * cells).clamp(min=1)).square()).exp()
+        return (-0.5 * (offset / (sigma * cells).clamp(min=least)).square()).exp()
 
     rows = along(points[:, 2].clamp(0, 1), spread[1], size[0])
     columns = along(points[:, 1].clamp(0, 1), spread[0], size[1])

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .losses import point_heat
+
 _PENALTY = 0.3
 _SPREAD = 0.6  # A click's standard deviation, in patches.
 _CONTEXT = 0.55  # The share of a patch's value that its neighbourhood gives.
@@ -46,11 +48,7 @@ class PartProbe(NamedTuple):
 
 def click_heat(points: Tensor, parts: int, size: tuple[int, int]) -> Tensor:
     """Turn (m, 3) rows of part, x and y in 0..1 into (R, h, w) Gaussians."""
-    rows, columns = (torch.arange(side) + 0.5 for side in size)
-    down, across = rows - size[0] * points[:, 2:], columns - size[1] * points[:, 1:2]
-    each = (-(down[:, :, None] ** 2 + across[:, None] ** 2) / (2 * _SPREAD**2)).exp()
-    index = points[:, 0].long()[:, None, None].expand_as(each)
-    return torch.zeros(parts, *size).scatter_reduce(0, index, each, "amax")
+    return point_heat(points, torch.zeros(2), parts, size, least=_SPREAD)
 
 
 def in_context(values: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -44,6 +45,11 @@ class Context:
     @property
     def parts(self) -> Sequence[str]:
         return self.tree.parts if self.tree else ()
+
+    @cached_property
+    def class_keys(self) -> dict[str, str]:
+        """The key of each class, by its id in the tree."""
+        return dict(zip(self.tree.object_ids, self.classes, strict=True)) if self.tree else {}
 
     def check(self, kind: str, name: str, among: Any) -> None:
         if name not in among:
@@ -192,8 +198,8 @@ class EditRow(Schema):
                 same = name_key(row.attribute) == name_key(new.attribute)
                 new = Row("", *row.concept) if same else replace(new, part=row.part)
         if self.object:
-            key = to.tree.object_ids[list(to.classes).index(self.object)]
-            own = next(row for row in to.tree.rows if row.object and row.object_id == key)
+            owned = (row for row in to.tree.rows if row.object)
+            own = next(row for row in owned if to.class_keys.get(row.object_id) == self.object)
             new = replace(new, object=own.object, id=own.id, split=own.split)
         return new
 

@@ -56,7 +56,7 @@ def vocabulary(session: Session) -> Plain:
     now, tree = session.now, session.now.tree
     marked = Counter(part for one in now.answers.photos.values() for part in one.parts)
     sizes = Counter(map(session.class_of, range(len(session.photos))))
-    keys = dict(zip(tree.object_ids, now.classes, strict=True)) if tree else {}
+    keys = now.class_keys
     return {
         "parts": [{"name": part, "photos": marked[part]} for part in now.parts],
         "classes": [
@@ -116,18 +116,12 @@ def _concept(query: Query, lesson: Lesson) -> int | None:
     return keys.index(key) if (key := (query.part, query.attribute)) in keys else None
 
 
-def _class_keys(session: Session, lesson: Lesson) -> list[str | None]:
-    """Give the key of each of the lesson's classes, or None for one that is gone since."""
-    tree = session.now.tree
-    keys = dict(zip(tree.object_ids, session.now.classes, strict=True)) if tree else {}
-    return [keys.get(one) for one in lesson.tree.object_ids]
-
-
 def _doubted(session: Session, lesson: Lesson) -> Sequence[int] | np.ndarray:
     """Doubt the folders' labels. One that a person gave or confirmed here stands."""
     if not lesson.probabilities.size:
         return []
-    index = {key: label for label, key in enumerate(_class_keys(session, lesson))}
+    keys = map(session.now.class_keys.get, lesson.tree.object_ids)
+    index = {key: label for label, key in enumerate(keys)}
     given = {key for key, one in session.now.answers.photos.items() if one.object}
     labels = [
         -1 if session.photos.keys[number] in given else index.get(session.class_of(number), -1)
@@ -150,5 +144,5 @@ def _card(session: Session, query: Query, lesson: Lesson | None, number: int) ->
         if (concept := _concept(query, lesson)) is not None:
             card["score"] = float(lesson.scores[rows[0], concept])
         if (chances := lesson.probabilities[rows[0]]).size:
-            card["guess"] = _class_keys(session, lesson)[chances.argmax()], float(chances.max())
+            card["guess"] = session.now.class_keys.get(lesson.tree.object_ids[chances.argmax()])
     return card

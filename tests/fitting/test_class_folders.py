@@ -36,24 +36,17 @@ def save(folder, colours, seed=1):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, tiny_towers, _short_calibration):
+def run(tmp_path_factory, probe_options, _short_calibration):
     """Four of the twelve flax photos are yellow, though the tree says blue."""
     root = tmp_path_factory.mktemp("flowers")
     for row in TREE.rows:
         odd = 4 * (row.object == "flax")
         save(root / "train" / row.object, [row.attribute] * (12 - odd) + ["yellow"] * odd)
         save(root / "val" / row.object, [row.attribute], seed=50)
-    options = {
-        "model.proposer": None,
-        "model.grounder.backbone.pretrained": str(tiny_towers["siglip"]),
-        "model.grounder.backbone.guidance": str(tiny_towers["dinov2"]),
-        "model.grounder.backbone.size": (56, 56),
-        "model.grounder.concept_encoder.pretrained": str(tiny_towers["siglip"]),
-    }
     with pytest.MonkeyPatch.context() as patch:
         for module, steps in _short_calibration.items():
             patch.setattr(module, "STEPS", steps)
-        fit(root / "train", root / "out", TREE, root / "val", size=56, options=options)
+        fit(root / "train", root / "out", TREE, root / "val", size=56, options=probe_options)
     return root / "out"
 
 

@@ -44,15 +44,8 @@ def photos(tmp_path):
 
 
 @pytest.fixture
-def settings(tiny_towers):
-    options = {
-        "model.proposer": None,
-        "model.grounder.backbone.pretrained": str(tiny_towers["siglip"]),
-        "model.grounder.backbone.guidance": str(tiny_towers["dinov2"]),
-        "model.grounder.backbone.size": (56, 56),
-        "model.grounder.concept_encoder.pretrained": str(tiny_towers["siglip"]),
-    }
-    return dict(size=112, options=options)
+def settings(probe_options):
+    return dict(size=112, options=probe_options)
 
 
 @pytest.fixture

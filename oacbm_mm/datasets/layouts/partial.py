@@ -1,11 +1,11 @@
 """Class folders joined with labels that cover only some of their photos and parts."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from oacbm_mm.concepts.cub import species_name
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.grouping import group_by
@@ -75,8 +75,8 @@ def _marked(sample: Sample, labels: Sample | None) -> Sample:
     if labels is None:
         return sample
     points = tuple(dict.fromkeys(p for one in (labels, *labels.instances) for p in one.points))
-    own = dict(name=sample.name, photo=sample.photo, object=sample.object)
-    return replace(labels, **own, points=points, instances=())  # type: ignore[arg-type]
+    own = replace(labels, name=sample.name, photo=sample.photo, object=sample.object)
+    return replace(own, points=points, instances=())
 
 
 def photo_root(source: Source) -> Path:
@@ -138,7 +138,7 @@ def whole_tree(answers: Answers, folders: Iterable[str], path: Path) -> ConceptT
     written = ConceptTree(rows, f"the tree of {path}") if rows else None
     matches = match_objects(names, written) if written else [None] * len(names)
     missing = [name for name, match in zip(names, matches, strict=True) if match is None]
-    words = {name: re.sub(r"^\d+\.(?=.)", "", name).replace("_", " ") for name in missing}
+    words = {name: species_name(name) for name in missing}
     new = [Row(text, "", id=name * (name != text)) for name, text in words.items()]
     known = {name_key(part): part for part in (written.parts if written else ())}
     bare = {name_key(part): part for part in answers.parts if name_key(part) not in known}

@@ -70,7 +70,7 @@ function photoList(id, { count, query, caption, controls = () => [], empty }) {
     item.querySelector(".clicks").replaceChildren(...clickMarks(own, query().part));
     item.querySelector(".caption").textContent = card.problem ? "Unreadable" : card.waiting ? "Waiting…" : caption(card);
     const line = item.querySelector(".line");
-    const shown = JSON.stringify([card.id, card.object, card.answer, card.guess?.[0], list.asked, view.vocabulary.classes]);
+    const shown = JSON.stringify([card.id, card.object, card.answer, card.guess, list.asked, view.vocabulary.classes]);
     // Controls that stay the same stay in place, so that an open menu does not close.
     if (line.dataset.shown !== shown) replaceControls(line, card.problem ? [] : controls(card));
     line.dataset.shown = shown;

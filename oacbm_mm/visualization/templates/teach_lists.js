@@ -51,7 +51,7 @@ function classControls(card) {
   const pairs = view.vocabulary.classes.map(({ key, name }) => [key, name]);
   const select = element("select", { ariaLabel: `Class of ${card.name}`, onchange: () => select.value && give(select.value) });
   setOptions(select, card.object ? pairs : [["", "No class"], ...pairs]).value = card.object;
-  const [guess] = card.guess ?? [];
+  const { guess } = card;
   if (!guess || guess === card.object) return [select];
   const keep = card.object ? [button(`Keep ${className(card.object)}`, () => give(card.object))] : [];
   return [select, button(`It is ${className(guess)}`, () => give(guess)), ...keep];
