@@ -1,9 +1,11 @@
 """The process's memory. Long commands set up the C allocator; the Python API leaves it alone."""
 
 import ctypes
+import gc
 import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psutil
@@ -20,6 +22,20 @@ def keep_freed_memory() -> None:
     if glibc := _glibc():
         glibc.mallopt(_M_MMAP_MAX, 0)
         glibc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Keep the garbage collector off what is made here, such as torch's million objects.
+
+    It would walk them again and again as they are imported, and once more at exit.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def peak_memory(work: Callable[[], Any]) -> int:

@@ -11,9 +11,33 @@ from oacbm_mm.shipped import config_path, is_shipped, model_path
 
 _STACKS = ("mmseg.registry", "mmpretrain.registry")
 
+MODEL_MODULES = {
+    "OACBMClassifier": "models.classifiers.oacbm",
+    "OACBMSegmentor": "models.segmentors.oacbm",
+    "Grounder": "models.grounder",
+    "DistilledGrounder": "models.distilled",
+    "GuidanceBackbone": "models.backbones.guidance",
+    "CLIPBackbone": "models.backbones.clip",
+    "ProjectedBackbone": "models.backbones.projected",
+    "TowerTextEncoder": "models.text_encoders.encoders",
+    "LlamaConceptEncoder": "models.text_encoders.llama",
+    "DetectorProposer": "models.proposers.detector",
+    "HCMaskHead": "models.mask_heads.hc_head",
+    "ProbeMaskHead": "models.mask_heads.probe",
+    "CostAggregationNeck": "models.necks.cost_aggregation",
+    "ProbeNeck": "models.necks.probe",
+    "ZeroShotReader": "models.readers.zero_shot",
+    "AttributeReader": "models.readers.attribute",
+    "JointReader": "models.readers.joint",
+    "ConceptBottleneckHead": "models.heads.bottleneck",
+    "GroundingLoss": "models.losses.grounding_loss",
+    "PhotoPreprocessor": "models.data_preprocessor",
+}
+"""Where each of our models and stages is, so that a checkpoint imports only those that it names."""
+
 # A registry imports these modules of ours the first time that it is asked for a class.
 _LOCATIONS = {
-    "MODELS": ["models", "models.baselines", "inference.stock"],
+    "MODELS": [*MODEL_MODULES.values(), "models.baselines", "inference.stock"],
     "DATASETS": ["datasets.readers", "datasets.labelled"],
     "TRANSFORMS": ["datasets.transforms", "datasets.stock"],
     "METRICS": ["evaluation"],

@@ -9,6 +9,7 @@ from oacbm_mm.io.storage import PathLike
 
 CLASSIFIER = "oacbm_mm::cub50"
 GROUNDER = "oacbm_mm::adeparts"
+STUDENT_TOWER = "facebook/dinov2-small"
 
 _PREFIX = "oacbm_mm::"
 _PACKAGE = Path(__file__).resolve().parent

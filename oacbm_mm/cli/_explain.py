@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from oacbm_mm import __version__
 from oacbm_mm.errors import UserError
+from oacbm_mm.memory import loading
 from oacbm_mm.shipped import model_path
 
 if TYPE_CHECKING:
@@ -64,9 +65,7 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
         help="also write the objects and their parts to predictions.coco.json, to label from",
     )
     parser.add_argument("--device", help="cpu, cuda:0, ... (default: a GPU if there is one)")
-    parser.add_argument(
-        "--fast", action="store_true", help="int8 towers on the CPU; needs oacbm-mm[fast]"
-    )
+    parser.add_argument("--fast", action="store_true", help="run the towers in int8, on the CPU")
 
 
 def check_inputs(args: argparse.Namespace) -> list[str]:
@@ -122,6 +121,15 @@ def _nothing_read(failures: Failures) -> UserError:
         return UserError(failures[0][1])
     _print_failures(failures)
     return UserError("No photo could be read, so nothing was written. Give a photo or a folder.")
+
+
+def load_inferencer(
+    args: argparse.Namespace, tree: "ConceptTree | None", options: dict[str, Any]
+) -> "ConceptInferencer":
+    with loading():
+        from oacbm_mm.inference.inferencer import ConceptInferencer
+
+        return ConceptInferencer(args.model, tree, args.device, options, args.fast, crop=args.crop)
 
 
 def report(

@@ -6,7 +6,7 @@ from pathlib import Path
 from oacbm_mm.memory import keep_freed_memory
 from oacbm_mm.shipped import GROUNDER
 
-HELP = "Time the model beside its towers and the paper-size neck, on this machine's CPU."
+HELP = "Time the model beside its towers, the paper-size neck and a ResNet-50, on this CPU."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--photos", metavar="DIR", help="take eight photos from here (default: drawn ones)")
     add("--rounds", type=int, default=5, metavar="N", help="timed runs of each (default: 5)")
     add("--no-joint", action="store_true", help="leave out the paper-size neck")
-    add("--no-fast", action="store_true", help="leave out whole explanations and the fast path")
+    add("--no-fast", action="store_true", help="leave out whole explanations and the ResNet-50")
 
 
 def run(args: argparse.Namespace) -> int:

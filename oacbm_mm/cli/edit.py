@@ -76,9 +76,9 @@ def _check(args: argparse.Namespace) -> None:
 
 def _folders(root: str | None) -> dict[str, list[str]]:
     """Read class folders as each class's photos."""
+    from oacbm_mm.concepts.names import UNNAMED
     from oacbm_mm.datasets.grouping import group_by
     from oacbm_mm.datasets.layouts import read_source
-    from oacbm_mm.datasets.layouts.source import UNNAMED
 
     if root is None:
         return {}

@@ -5,7 +5,7 @@ import math
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, report
+from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, load_inferencer, report
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.outputs import locked_folder
@@ -47,11 +47,7 @@ def run(args: argparse.Namespace) -> int:
     photos = check_inputs(args)
 
     with locked_folder(args.out):
-        from oacbm_mm.inference.inferencer import ConceptInferencer
-
-        inferencer = ConceptInferencer(
-            args.model, tree, args.device, options, args.fast, crop=args.crop
-        )
+        inferencer = load_inferencer(args, tree, options)
         for name, _ in settings:
             find_concept(inferencer.tree, name)
         for name in args.off:

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("checkpoint", help="a .pth file, or a shipped model such as oacbm_mm::cub50")
     add("--out", metavar="FILE", help="default: <checkpoint's name>.onnx, in the current folder")
     add("--concepts", metavar="TREE", help="a tree file (default: the model's)")
+    add("--int8", action="store_true", help="towers in int8: about a third of the size, and faster")
     add_head_arguments(parser)
 
 
@@ -24,7 +25,8 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.inference.export import export
 
     print("Exporting. This takes a minute or two.", flush=True)
-    differences = export(args.checkpoint, out, args.concepts, options)
-    print("Differences from torch:", ", ".join(f"{k} {x:.1e}" for k, x in differences.items()))
+    differences = export(args.checkpoint, out, args.concepts, options, args.int8)
+    each = ", ".join(f"{name} {value:.1e}" for name, value in differences.items())
+    print(f"{'Mean differences' if args.int8 else 'Differences'} from torch: {each}")
     print(f"Written: {out} ({out.stat().st_size / 1e6:,.0f} MB)")
     return 0

@@ -2,7 +2,7 @@
 
 import argparse
 
-from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, report
+from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, load_inferencer, report
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.shipped import GROUNDER
@@ -30,11 +30,7 @@ def run(args: argparse.Namespace) -> int:
     photos = check_inputs(args)
 
     with locked_folder(args.out):
-        from oacbm_mm.inference.inferencer import ConceptInferencer
-
-        inferencer = ConceptInferencer(
-            args.model, tree, args.device, head_options(args), args.fast, crop=args.crop
-        )
+        inferencer = load_inferencer(args, tree, head_options(args))
         if typed is not None:  # Again, now that the model's own spellings are known.
             inferencer.tree = typed_tree(args.concept, inferencer.model.grounder.saved_tree, tree)
         return report(inferencer, photos, args, classify=False)

@@ -1,6 +1,7 @@
 """Finds the subcommands, runs one, and turns a user's mistake into one line and exit status 2."""
 
 import argparse
+import gc
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -43,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not (cause := _cause(error)):
             raise
         message, status = f"error: {cause}", 2
+    finally:
+        if argv is not None:  # The caller's process goes on, after any `memory.loading`.
+            gc.unfreeze()
     with console():
         print(f"oacbm: {message}", file=sys.stderr)
     return status

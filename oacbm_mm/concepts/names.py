@@ -8,6 +8,9 @@ from typing import TypeVar
 
 Id = TypeVar("Id")
 
+UNNAMED = "object"
+"""The name of the one object of data that names none."""
+
 
 def name_key(text: str) -> str:
     """Normalise a name for comparison: no case, NFC, one space for `_`, `-` or blanks.

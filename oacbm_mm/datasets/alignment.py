@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.concepts.tree import Concept, ConceptTree
-from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNNAMED, UNSORTED, Sample, Source
+from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNSORTED, Sample, Source
 from oacbm_mm.datasets.matching import match_objects, unmatched_object
 from oacbm_mm.errors import listed
 from oacbm_mm.io.frames import Frame

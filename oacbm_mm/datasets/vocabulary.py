@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import read_source
 from oacbm_mm.datasets.layouts.naming import is_generic, split_named
-from oacbm_mm.datasets.layouts.source import UNNAMED, raise_errors
+from oacbm_mm.datasets.layouts.source import raise_errors
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import find_photos, subfolders
 

@@ -1,7 +1,7 @@
 """A checkpoint as one ONNX file. docs/export.md describes it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,22 @@ from oacbm_mm.inference.vocabularies import Concepts
 from oacbm_mm.io.outputs import locked_file
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.io.storage import PathLike, replacing
+from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.heads.bottleneck import rule_logits
 from oacbm_mm.structures.explanation import UNTRAINED
 from oacbm_mm.towers import graphs
+from oacbm_mm.towers.int8 import quantise
 
 FORMAT_VERSION = 1
 TOLERANCE = 0.01
+INT8_TOLERANCES = {
+    "logits": 1.0,
+    "scores": 0.05,
+    "maps": 0.05,
+    "object_mask": 0.05,
+    "features": 0.3,
+}
+"""Of mean differences. Rounding moves some single values far more, as at a mask's edge."""
 
 # Pillow's bicubic filter: along the width and then the height, each rounded to 8 bits.
 _PREPROCESSING = """
@@ -52,16 +62,23 @@ _FILTER = 'mode = "cubic", antialias = 1, cubic_coeff_a = -0.5, exclude_outside 
 class _Answers(nn.Module):
     """(B, 3, H, W) RGB in 0..255 to the file's outputs."""
 
-    def __init__(self, inferencer: ConceptInferencer) -> None:
+    def __init__(self, inferencer: ConceptInferencer, int8: bool) -> None:
         super().__init__()
         self.model, self.readout, tree = inferencer.model, inferencer.head.readout, inferencer.tree
         self.model.set_vocabulary(tree)
         self.rule = inferencer.head.rule(tree) if tree.objects else None
         self.names = ["logits"] * bool(self.rule) + ["scores", "maps", "object_mask"]
+        # Noise may show no object, so the rest would hide a fault of the towers. The file drops it.
+        self.names += ["features"] * int8
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         one = self.model.extract_feat(pixels)
-        answers = one.scores.under(self.readout), one.parts.maps, one.objects.masks[:, 0]
+        answers: tuple[Tensor, ...] = (
+            one.scores.under(self.readout),
+            one.parts.maps,
+            one.objects.masks[:, 0],
+        )
+        answers += (one.features.frozen,) * ("features" in self.names)
         return answers if self.rule is None else (rule_logits(self.rule, answers[0]), *answers)
 
 
@@ -71,33 +88,44 @@ def export(
     out: PathLike,
     concepts: Concepts | None = None,
     options: Mapping[str, Any] | None = None,
+    int8: bool = False,
 ) -> dict[str, float]:
     """Write the file if it agrees with torch, and return each output's largest difference.
 
     `ConceptInferencer` describes `concepts` and `options`.
+
+    Args:
+        int8: Store and run the towers in int8. The differences are then means.
     """
     if Path(out).is_dir() or Path(out).suffix != ".onnx":
         raise UserError(f"{out} cannot hold the export. Name a file that ends in .onnx.")
     with locked_file(out), replacing(out) as temporary:
         inferencer = ConceptInferencer(checkpoint, concepts, "cpu", options)
-        answers, (width, height) = _Answers(inferencer).eval(), inferencer.input_size
+        answers, (width, height) = _Answers(inferencer, int8).eval(), inferencer.input_size
         if answers.rule and not answers.rule.trained:
             print(f"note: {UNTRAINED}", flush=True)
         model = _graph(answers, (width, height))
-        differences = _differences(model, answers, (width, height))
-        if wrong := [name for name, value in differences.items() if not value <= TOLERANCE]:
+        if int8:
+            quantise(
+                model, [*graphs.synthetic_images(3, (width, height))[:, None]], within=".tower"
+            )
+        differences = _differences(model, answers, (width, height), np.mean if int8 else np.max)
+        limits = INT8_TOLERANCES if int8 else dict.fromkeys(differences, TOLERANCE)
+        if wrong := [name for name, value in differences.items() if not value <= limits[name]]:
+            fix = "Leave out --int8" if int8 else "Upgrade torch, onnxscript and onnxruntime"
             raise UserError(
                 f"The export's {wrong[0]} differ from torch's by {differences[wrong[0]]:.2g}, so "
-                "nothing was written. Upgrade torch, onnxscript and onnxruntime, and try again."
+                f"nothing was written. {fix}, and try again."
             )
+        if int8:
+            del model.graph.output[-1]
         onnx.helper.set_model_props(model, {"oacbm": json.dumps(_about(answers))})
         temporary.write_bytes(model.SerializeToString())
     return differences
 
 
 def _pixels(photos: Any, size: tuple[int, int]) -> Tensor:
-    resized = np.stack([resize_photo(photo, size) for photo in photos])
-    return torch.from_numpy(resized).permute(0, 3, 1, 2).contiguous().float()
+    return as_inputs([resize_photo(photo, size) for photo in photos])
 
 
 def _graph(answers: _Answers, size: tuple[int, int]) -> onnx.ModelProto:
@@ -121,7 +149,7 @@ def _graph(answers: _Answers, size: tuple[int, int]) -> onnx.ModelProto:
 
 
 def _differences(
-    model: onnx.ModelProto, answers: _Answers, size: tuple[int, int]
+    model: onnx.ModelProto, answers: _Answers, size: tuple[int, int], summary: Callable[..., Any]
 ) -> dict[str, float]:
     """At another batch size than the traced one, and on a photo that needs resizing.
 
@@ -129,13 +157,13 @@ def _differences(
     """
     runner, largest = graphs.session(model), dict.fromkeys(answers.names, 0.0)
     wide = (size[0] * 3 // 2, size[1] * 5 // 4)
-    for photos, summary in (
-        (graphs.synthetic_images(3, size), np.max),
+    for photos, reduce in (
+        (graphs.synthetic_images(3, size), summary),
         (graphs.synthetic_images(1, wide), np.mean),
     ):
         theirs, ours = runner.run(None, {"photos": photos}), answers(_pixels(photos, size))
         for name, one, other in zip(answers.names, theirs, ours, strict=True):
-            largest[name] = float(np.maximum(largest[name], summary(np.abs(one - other.numpy()))))
+            largest[name] = float(np.maximum(largest[name], reduce(np.abs(one - other.numpy()))))
     return largest
 
 

@@ -19,6 +19,7 @@ from oacbm_mm.inference.inputs import Inputs, Picture, Source, named_sources, re
 from oacbm_mm.inference.vocabularies import Concepts, as_tree, check_has_objects
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
+from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
@@ -29,7 +30,7 @@ from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import READOUTS, Grounding, Objects
 from oacbm_mm.structures.rule import DecisionRule
 
-_BATCH_PHOTOS = 4
+BATCH_PHOTOS = 4
 _BATCH_MAPS = 128
 _HEAD_KEYS = ("readout", "concepts_per_class")
 
@@ -174,7 +175,7 @@ class ConceptInferencer(Editing):
     ) -> Iterator[Explanation]:
         grounder = self.model.grounder
         maps = len(grounder.reader.queries(grounder.vocabulary(tree)).names)
-        size = min(_BATCH_PHOTOS, max(1, _BATCH_MAPS // maps))
+        size = min(BATCH_PHOTOS, max(1, _BATCH_MAPS // maps))
         while batch := list(islice(pictures, size)):
             views = self._encode(batch)
             for row, whole in enumerate(self._explain(batch, views, tree, classify)):
@@ -183,13 +184,12 @@ class ConceptInferencer(Editing):
 
     def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
         pictures = self._pictures(list(named_sources(inputs)), None)
-        while batch := list(islice(pictures, _BATCH_PHOTOS)):
+        while batch := list(islice(pictures, BATCH_PHOTOS)):
             yield from self.model.groundings(self._encode(batch), tree)
 
     @torch.no_grad()
     def _encode(self, pictures: Sequence[Picture]) -> list[ImageFeatures]:
-        pixels = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
-        return self.model.encode(pixels.to(self._device).permute(0, 3, 1, 2).contiguous().float())
+        return self.model.encode(as_inputs([one.pixels for one in pictures], self._device))
 
     @torch.no_grad()
     def _explain(

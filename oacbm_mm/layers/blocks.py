@@ -1,11 +1,13 @@
 """Pieces that several layers share."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from einops import rearrange
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -50,6 +52,11 @@ class AttentionBlock(nn.Module):
         key, value = self.key_value(normed if context is None else context).chunk(2, dim=-1)
         tokens = tokens + self.out(attend(self.query(normed), key, value, self.heads))
         return tokens + self.mlp(tokens)
+
+
+def as_inputs(photos: Sequence[NDArray[np.uint8]], device: Any = "cpu") -> Tensor:
+    """Stack (H, W, 3) photos of one size as a model takes them: (B, 3, H, W) float in 0..255."""
+    return torch.from_numpy(np.stack(photos)).to(device).permute(0, 3, 1, 2).contiguous().float()
 
 
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -6,8 +6,6 @@ from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from oacbm_mm.io.progress import progress
@@ -69,6 +67,9 @@ def _standard(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def logistic(scores: Tensor, labels: Tensor, classes: int, C: float) -> Linear:
     """Logistic regression on standardised scores. `C` is scikit-learn's."""
+    from sklearn.exceptions import ConvergenceWarning  # It is slow to import.
+    from sklearn.linear_model import LogisticRegression
+
     inputs, mean, spread = _standard(scores)
     weight, bias = torch.zeros(classes, scores.shape[1]), torch.full((classes,), _NEVER)
     present = labels.unique()

@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from .classifiers import Linear, folds
@@ -109,6 +108,8 @@ def temperature(logits: Tensor, labels: Tensor) -> float:
 
     As in Platt's scaling, n right answers are no proof of more than n + 1 in n + 2.
     """
+    from scipy.optimize import minimize_scalar  # It is slow to import.
+
     targets = F.one_hot(labels, logits.shape[1]).float()
     others = logits.masked_fill(targets > 0, -torch.inf).argmax(dim=1)
     targets = targets.lerp(F.one_hot(others, logits.shape[1]).float(), 1 / (len(labels) + 2))

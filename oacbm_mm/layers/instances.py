@@ -7,6 +7,12 @@ from torch import Tensor
 from .blocks import resize
 
 _SIDE = 32
+_OFF = 30.0  # Taken from the logits of every other object.
+
+
+def keep_main_object(logits: Tensor) -> Tensor:
+    """Lower (B, 1, H, W) mask logits wherever `main_object` sees another object."""
+    return logits - _OFF * (1 - main_object(logits.sigmoid()))
 
 
 def main_object(

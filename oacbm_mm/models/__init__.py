@@ -1,41 +1,14 @@
-"""The registered models and their parts."""
+"""The registered models and their parts. Each is imported when it is first named."""
 
-from .backbones.clip import CLIPBackbone
-from .backbones.projected import ProjectedBackbone
-from .classifiers.oacbm import OACBMClassifier
-from .data_preprocessor import PhotoPreprocessor
-from .grounder import Grounder
-from .heads.bottleneck import ConceptBottleneckHead
-from .losses.grounding_loss import GroundingLoss
-from .mask_heads.hc_head import HCMaskHead
-from .mask_heads.probe import ProbeMaskHead
-from .necks.cost_aggregation import CostAggregationNeck
-from .necks.probe import ProbeNeck
-from .proposers.detector import DetectorProposer
-from .readers.attribute import AttributeReader
-from .readers.joint import JointReader
-from .readers.zero_shot import ZeroShotReader
-from .segmentors.oacbm import OACBMSegmentor
-from .text_encoders.encoders import TowerTextEncoder
-from .text_encoders.llama import LlamaConceptEncoder
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "AttributeReader",
-    "CLIPBackbone",
-    "ConceptBottleneckHead",
-    "CostAggregationNeck",
-    "DetectorProposer",
-    "Grounder",
-    "GroundingLoss",
-    "HCMaskHead",
-    "JointReader",
-    "LlamaConceptEncoder",
-    "OACBMClassifier",
-    "OACBMSegmentor",
-    "PhotoPreprocessor",
-    "ProbeMaskHead",
-    "ProbeNeck",
-    "ProjectedBackbone",
-    "TowerTextEncoder",
-    "ZeroShotReader",
-]
+from oacbm_mm.registry import MODEL_MODULES
+
+__all__ = list(MODEL_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in MODEL_MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"oacbm_mm.{MODEL_MODULES[name]}"), name)

@@ -15,6 +15,7 @@ from oacbm_mm.layers.pooling import peak_points
 from oacbm_mm.models import fitting
 from oacbm_mm.models.base_grounder import Config
 from oacbm_mm.models.data_preprocessor import PhotoPreprocessor
+from oacbm_mm.models.losses.grounding_loss import GroundingLoss
 from oacbm_mm.models.probes import fit_probes, has_probes
 from oacbm_mm.models.tta import mean_with_mirror
 from oacbm_mm.structures.examples import Batches
@@ -52,7 +53,7 @@ class ConceptModel(BaseModel):
         self.grounder = MODELS.build(grounder)
         self.head = None if head is None else MODELS.build(head)
         self.proposer = None if proposer is None else MODELS.build(proposer)
-        self.supervision = MODELS.build({"type": "GroundingLoss", **(loss or {})})
+        self.supervision = MODELS.build({"type": GroundingLoss, **(loss or {})})
         self.flip_tta, self.calibrate = flip_tta, calibrate
         for stage in filter(None, [self.grounder.reader, self.head] if calibrate else []):
             stage.requires_grad_(False)

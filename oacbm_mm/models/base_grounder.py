@@ -103,8 +103,9 @@ class BaseGrounder(BaseModule):
     def encode(self, inputs: Tensor) -> ImageFeatures:
         """Run the towers on (B, 3, H, W) RGB in 0..255."""
         towers = self.backbone(inputs)
-        grid = towers.guidance.shape[-2:]
-        frozen = torch.cat([resize(_unit(towers.patches), grid), _unit(towers.guidance)], dim=1)
+        grid, frozen = towers.guidance.shape[-2:], _unit(towers.guidance)
+        if self.backbone.patch_channels:
+            frozen = torch.cat([resize(_unit(towers.patches), grid), frozen], dim=1)
         return ImageFeatures(inputs, towers, frozen, towers.guidance)
 
     def ground(

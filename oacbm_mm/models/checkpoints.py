@@ -12,10 +12,12 @@ from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import CheckpointLoader
 
+from oacbm_mm import models
 from oacbm_mm.errors import UserError, raise_if_shortage
 from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
+from oacbm_mm.registry import MODEL_MODULES
 
 FORMAT_VERSION = 2
 # All that a file may have built. A registry imports a dotted name or an unknown scope, and some
@@ -27,13 +29,7 @@ _SIZE_ARGUMENTS = {
     **dict.fromkeys(("Resize", "ResizeEdge", "RandomResizedCrop"), "scale"),
     **dict.fromkeys(("CenterCrop", "RandomCrop"), "crop_size"),
 }
-_OUR_TYPES = (
-    *_MODELS,
-    *("Grounder", "CLIPBackbone", "TowerTextEncoder", "LlamaConceptEncoder", "HCMaskHead"),
-    *("CostAggregationNeck", "AttributeReader", "ConceptBottleneckHead", "GroundingLoss"),
-    *("PhotoPreprocessor", "JointReader", "ZeroShotReader", "ProbeMaskHead", "ProbeNeck"),
-    "DetectorProposer",
-)
+_OUR_TYPES = tuple(MODEL_MODULES.keys() - {"ProjectedBackbone"})
 
 
 def describe(cfg: Config, grounder: BaseGrounder) -> dict[str, Any]:
@@ -145,7 +141,7 @@ def load_model(
         raise UserError(f"{path} holds a stock model. Load it with its own config and stack.")
     cfg = Config(about["model"])
     cfg.grounder.backbone.pop("fast", None)  # That is for whoever runs the model to choose.
-    cfg.grounder.concept_encoder.pop("device", None)
+    cfg.grounder.get("concept_encoder", {}).pop("device", None)
     cfg.merge_from_dict(copy.deepcopy(dict(options or {})))  # It takes `_delete_` out of them.
     about["model"] = _plain(cfg.to_dict())
     with DefaultScope.overwrite_default_scope(about["scope"]):
@@ -177,8 +173,12 @@ def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[s
         kind = node.get("type", "")
         if (kind and kind not in _OUR_TYPES) or node.get("_scope_", "mmseg") not in _SCOPES:
             raise UserError(f"{path} names the type {kind!r}. Load it through its config instead.")
-        if kind in ("CLIPBackbone", "DetectorProposer"):
+        if kind in ("CLIPBackbone", "GuidanceBackbone", "DetectorProposer"):
             node["cache"] = cache
+        if kind == "TowerTextEncoder":
+            node["fast"] = config["grounder"]["backbone"].get("fast", False)
+        if kind:  # Asked for a name, a registry would import every model of both stacks.
+            node["type"] = getattr(models, kind)
         for key, pin in pins.items():
             if isinstance(node.get(key), str) and revisions.get(node[key]):
                 node[pin] = revisions[node[key]]

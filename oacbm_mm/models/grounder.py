@@ -14,6 +14,8 @@ from oacbm_mm.layers.adapter import FeatureAdapter
 from oacbm_mm.models.base_grounder import BaseGrounder, Config
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
+from oacbm_mm.models.readers.joint import JointReader
+from oacbm_mm.models.readers.zero_shot import ZeroShotReader
 from oacbm_mm.registry import register
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Objects, PartMaps
@@ -146,10 +148,10 @@ class Grounder(BaseGrounder):
 
 def _reader(queries: str, config: Config | None) -> Config:
     if queries == "factorised":
-        return config or {"type": "ZeroShotReader"}
-    if config and config.get("type") != "JointReader":
+        return config or {"type": ZeroShotReader}
+    if config and config.get("type") not in ("JointReader", JointReader):
         raise UserError("`attributes` needs factorised queries. Set it to None for joint ones.")
-    return config or {"type": "JointReader"}
+    return config or {"type": JointReader}
 
 
 def _build(config: Config | None, **defaults: Any) -> Any:

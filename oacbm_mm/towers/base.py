@@ -85,6 +85,9 @@ class TextTower(nn.Module):
         """Map one batch of token lists to (N, D)."""
         raise NotImplementedError
 
+    def use_int8(self, key: str) -> None:
+        """Embed in int8 from now on, if this family can. `key` identifies the weights."""
+
     def pad(self, tokens: list[list[int]], value: int, length: int | None = None) -> Tensor:
         """Pad on the right to (N, length) ids. The length is `max_tokens` by default."""
         rows = [row + [value] * ((length or self.max_tokens) - len(row)) for row in tokens]

@@ -1,84 +1,61 @@
-"""A frozen tower in int8, run by OpenVINO."""
+"""Frozen modules in int8, converted once and kept in the cache."""
 
 import sys
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import cache_root, replacing
 
 from .base import VisionTower
+from .runtimes import Graph
 
-# On import, OpenVINO reports to its makers through this package, unless that cannot be imported.
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-try:
-    import openvino
-except ImportError:
-    raise UserError('Fast towers need OpenVINO. Run: pip install "oacbm-mm[fast]"') from None
-
-# Each core installs a signal stack and frees it when dropped. With several, the process is left
-# with a freed one, and its next signal is a crash.
-_CORE = openvino.Core()
-_VERSION = 1
+_VERSION = 2
 _OUTPUTS = ("patches", "pooled")
 
 
+def in_int8(module: nn.Module, name: str, examples: Callable[[], Sequence[Tensor]]) -> Graph:
+    """Give the module's int8 form for inputs of one shape. Its first call converts it.
+
+    Args:
+        name: Identifies the module's weights and that shape, and is fit for a file name.
+        examples: Gives a few inputs, which show the sizes of the module's channels.
+    """
+
+    def convert(file: Path) -> None:
+        from . import graphs, int8  # They are slow to import.
+
+        print("Converting a tower to int8. This takes half a minute, once.", file=sys.stderr)
+        inputs = [one.contiguous() for one in examples()]
+        model = graphs.to_onnx(module, inputs[0].to(next(module.parameters())))
+        int8.quantise(model, [one.cpu().numpy() for one in inputs])
+        with replacing(file) as temporary:
+            temporary.write_bytes(model.SerializeToString())
+
+    return Graph(cache_root() / "graphs" / f"int8-v{_VERSION}-{name}.onnx", convert)
+
+
 class FastTower:
-    """Runs a tower in int8. The first call at a size converts it, and the cache keeps that.
+    """Runs a vision tower in int8, at any size.
 
     Args:
         key: Identifies the tower's weights, and is fit for a file name.
     """
 
     def __init__(self, tower: VisionTower, key: str) -> None:
-        self.tower, self.fingerprint = tower, f"int8-v{_VERSION}-{key}"
-        self._queues: dict[tuple[int, ...], Any] = {}
+        self.tower, self.key, self.fingerprint = tower, key, f"int8-v{_VERSION}-{key}"
+        self._sizes: dict[tuple[int, int], Graph] = {}
 
     def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
-        # Each core takes photos of its own, unless there are too few to go round.
-        threads = torch.get_num_threads()
-        streams = max(n for n in range(1, threads + 1) if not (len(pixels) % n or threads % n))
-        if (key := (*pixels.shape[-2:], threads, streams)) not in self._queues:
-            self._queues[key] = self._compile(*key)
-        queue, results = self._queues[key], {}
+        if (size := (pixels.shape[3], pixels.shape[2])) not in self._sizes:
+            name = f"{self.key}-{size[0]}x{size[1]}"
+            self._sizes[size] = in_int8(self.tower, name, lambda: _stand_ins(size))
+        return dict(zip(_OUTPUTS, self._sizes[size](pixels.split(1)), strict=True))
 
-        def keep(request: Any, row: int) -> None:
-            results[row] = [request.get_tensor(name).data.copy() for name in _OUTPUTS]
 
-        queue.set_callback(keep)
-        for row, photo in enumerate(pixels.float().cpu().contiguous().numpy()):
-            queue.start_async([photo[None]], row)
-        queue.wait_all()
-        columns = zip(*(results[row] for row in range(len(pixels))), strict=True)
-        return {
-            name: torch.from_numpy(np.concatenate(column)).to(pixels.device)
-            for name, column in zip(_OUTPUTS, columns, strict=True)
-        }
+def _stand_ins(size: tuple[int, int]) -> Sequence[Tensor]:
+    from .graphs import synthetic_images
 
-    def _compile(self, height: int, width: int, threads: int, streams: int) -> Any:
-        file = cache_root() / "graphs" / f"{self.fingerprint}-{width}x{height}.onnx"
-        try:
-            graph = _CORE.read_model(file)
-        except RuntimeError:  # It is missing or damaged.
-            with replacing(file) as temporary:
-                temporary.write_bytes(self._convert(height, width))
-            graph = _CORE.read_model(file)
-        settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
-        settings |= {"ENABLE_CPU_PINNING": False}
-        # By default some CPUs would also drop what is left in float to 16 bits.
-        settings |= {"INFERENCE_PRECISION_HINT": "f32"}
-        return openvino.AsyncInferQueue(_CORE.compile_model(graph, "CPU", settings), streams)
-
-    def _convert(self, height: int, width: int) -> bytes:
-        from . import graphs
-
-        print("Converting a tower to int8. This takes half a minute, once.", file=sys.stderr)
-        images = graphs.synthetic_images(3, (width, height)) / np.float32(255)
-        examples = images.transpose(0, 3, 1, 2)[:, None]
-        example = torch.from_numpy(examples[0]).contiguous().to(self.tower.mean.device)
-        model = graphs.to_onnx(self.tower, example, output_names=list(_OUTPUTS))
-        graphs.quantise(model, list(np.ascontiguousarray(examples)))
-        return model.SerializeToString()
+    return (torch.from_numpy(synthetic_images(3, size)).permute(0, 3, 1, 2) / 255).split(1)

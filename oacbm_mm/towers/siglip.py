@@ -6,9 +6,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import SiglipConfig, SiglipTextModel, SiglipVisionModel
 
+from oacbm_mm.layers.blocks import attend
+
 from .base import TextTower, VisionTower
+from .fast import in_int8
 from .pretrained import load_model, load_tokenizer, pixel_statistics, reading
+from .runtimes import Graph
 from .weights import Weights
+
+_ROWS = 4  # The texts that one core takes at a time in int8.
+_EXAMPLES = ("wing: dark blue", "a photo of a wheel.", "round", "thin metal handle of a door")
 
 
 def _config(weights: Weights) -> Any:
@@ -46,8 +53,28 @@ class SiglipVision(VisionTower):
         return tokens + head.mlp(head.layernorm(tokens))
 
 
+class _LastToken(nn.Module):
+    """Maps (N, L, D) embedded tokens to the text space, through the last token's final state."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.layers, self.norm, self.head = model.encoder.layers, model.final_layer_norm, model.head
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        *early, last = self.layers
+        for block in early:
+            tokens = block(tokens, None)
+        normed, own = last.layer_norm1(tokens), last.self_attn
+        query, key, value = own.q_proj(normed[:, -1:]), own.k_proj(normed), own.v_proj(normed)
+        token = (tokens[:, -1:] + own.out_proj(attend(query, key, value, own.num_heads)))[:, 0]
+        return self.head(self.norm(token + last.mlp(last.layer_norm2(token))))
+
+
 class SiglipText(TextTower):
-    """Reads text as in training: lower case, padded to full length, the padding not masked."""
+    """Reads text as in training: lower case, padded to full length, the padding not masked.
+
+    The model works on the text in that padding, so none of it can be left out.
+    """
 
     def __init__(self, weights: Weights) -> None:
         config = _config(weights)
@@ -55,6 +82,8 @@ class SiglipText(TextTower):
         super().__init__(weights.name, text.projection_size, text.max_position_embeddings)
         self.tokenizer = load_tokenizer(weights, config)
         self.model = load_model(SiglipTextModel, weights, text)
+        self.body = _LastToken(self.model)
+        self._fast: Graph | None = None
 
     @staticmethod
     def width_of(weights: Weights) -> int:
@@ -64,5 +93,15 @@ class SiglipText(TextTower):
         encoded = self.tokenizer(text.lower(), split_special_tokens=True, verbose=False)
         return encoded["input_ids"]
 
+    def use_int8(self, key: str) -> None:
+        examples = self._embedded([self.tokenize(text) for text in _EXAMPLES]).detach()
+        self._fast = in_int8(self.body, key, lambda: [examples])
+
+    def _embedded(self, tokens: list[list[int]]) -> Tensor:
+        return self.model.embeddings(self.pad(tokens, self.tokenizer.pad_token_id))
+
     def embed(self, tokens: list[list[int]]) -> Tensor:
-        return self.model(self.pad(tokens, self.tokenizer.pad_token_id)).pooler_output
+        if self._fast is None:
+            return self.body(self._embedded(tokens))
+        filled = self._embedded(tokens + tokens[:1] * (-len(tokens) % _ROWS))
+        return self._fast(filled.split(_ROWS))[0][: len(tokens)]

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from oacbm_mm.concepts.names import name_key
-from oacbm_mm.datasets.layouts.source import UNNAMED
+from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.io.storage import absolute
 from oacbm_mm.structures.explanation import Explanation
 from oacbm_mm.visualization.page_data import distinct_names

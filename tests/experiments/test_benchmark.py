@@ -6,16 +6,36 @@ import pytest
 import torch
 
 from oacbm_mm.cli.main import main
-from oacbm_mm.experiments.benchmark import timing
+from oacbm_mm.experiments.benchmark import black_box, timing
 from oacbm_mm.experiments.benchmark.distractors import with_distractors
 from oacbm_mm.memory import peak_memory
 from oacbm_mm.models.checkpoints import load_model
+
+
+def tiny_resnet():
+    stages = torch.nn.Conv2d(3, 8, 4, 4), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1)
+    layers = [*stages, torch.nn.Linear(8, 5)]
+    model = torch.nn.Sequential(*layers)
+    model.forward = lambda x: layers[3](layers[2](layers[1](layers[0](x))).flatten(1))
+    return model
+
+
+def test_grad_cam_of_a_pooled_linear_head_is_its_class_activation_map():
+    torch.manual_seed(0)
+    model, photos = tiny_resnet().requires_grad_(False), torch.rand(2, 3, 16, 16)
+    weights = model[3].weight[model(photos).argmax(dim=1)]
+    cam = torch.einsum("bd,bdhw->bhw", weights, model[1](model[0](photos))).relu()[:, None] / 16
+    wanted = torch.nn.functional.interpolate(cam, 16, mode="bilinear")[:, 0]
+    assert wanted.any()
+    torch.testing.assert_close(black_box.grad_cam(model, photos), wanted)
 
 
 def test_the_command(grounder_checkpoint, tmp_path, monkeypatch, capsys):
     module = import_module("oacbm_mm.experiments.benchmark")
     for name, value in dict(SIZES={60: 30, 300: 120}, JOINT_LIMIT=60, CAMERA_SIZE=(99, 80)).items():
         monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(black_box, "resnet50", tiny_resnet)
+    monkeypatch.setattr(black_box, "SIDE", 32)
     flags = ["--model", str(grounder_checkpoint), "--rounds", "2"]
     assert main(["benchmark", "--out", str(tmp_path), *flags]) == 0
     results = json.loads((tmp_path / "benchmark.json").read_text())
@@ -23,6 +43,8 @@ def test_the_command(grounder_checkpoint, tmp_path, monkeypatch, capsys):
     ours, towers = (times[f"{name}/batch8"]["seconds"] for name in ("ours/300", "towers"))
     assert results["ratio/300"] == pytest.approx(np.median(np.divide(ours, towers)))
     assert {"joint_over_ours/60", "eager_over_fast/12mp"} < results.keys()
+    ours, rival = (times[name]["seconds"] for name in ("explain/fast/given", "resnet50/gradcam"))
+    assert results["fast_over_resnet50/gradcam"] == pytest.approx(np.median(np.divide(ours, rival)))
     assert "joint/300/batch1" not in times and "ratio/60" in capsys.readouterr().out
     assert (tmp_path / "benchmark.png").stat().st_size > 10_000
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import AliasPath, Field
 
+from oacbm_mm.concepts.names import UNNAMED
 from oacbm_mm.concepts.tree import Row
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.files import Label, Schema, parse
-from oacbm_mm.datasets.layouts.source import UNNAMED
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.storage import write_json

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
+from oacbm_mm.concepts.names import UNNAMED
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.files import read_head
@@ -16,7 +17,7 @@ from oacbm_mm.datasets.layouts.naming import (
     says_photos,
     split_within,
 )
-from oacbm_mm.datasets.layouts.source import UNNAMED, UNSORTED, Sample, Source, photo_names
+from oacbm_mm.datasets.layouts.source import UNSORTED, Sample, Source, photo_names
 from oacbm_mm.datasets.layouts.splits import listed_splits
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.errors import UserError, listed

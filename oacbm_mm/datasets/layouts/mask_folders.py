@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.legends import Legends
 from oacbm_mm.datasets.layouts.lookup import Partners
 from oacbm_mm.datasets.layouts.mask_values import Masks, read_id_masks, read_part_masks
 from oacbm_mm.datasets.layouts.naming import cut_affixes, is_generic, says_derived, says_labels
-from oacbm_mm.datasets.layouts.source import UNNAMED, Sample, Source, common_names
+from oacbm_mm.datasets.layouts.source import Sample, Source, common_names
 from oacbm_mm.datasets.layouts.splits import photos_by_split
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.datasets.matching import class_in_path, object_names

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, union
-from oacbm_mm.datasets.layouts.source import UNNAMED, Box, Source
+from oacbm_mm.datasets.layouts.source import Box, Source
 
 SPECIAL_LABELS = ("background", "ignore")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from oacbm_mm.concepts.cub import species_name
-from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.answers import Answers, holds_answers, parse_answers
@@ -14,7 +14,7 @@ from oacbm_mm.datasets.layouts.files import read_json
 from oacbm_mm.datasets.layouts.folders import NO_CLASS
 from oacbm_mm.datasets.layouts.lookup import PhotoIndex
 from oacbm_mm.datasets.layouts.recognise import open_layout
-from oacbm_mm.datasets.layouts.source import UNNAMED, UNSORTED, Sample, Source
+from oacbm_mm.datasets.layouts.source import UNSORTED, Sample, Source
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.storage import PathLike, absolute

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oacbm_mm.concepts.files import read_tree
-from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.categories import WHITE, Categories, read_categories
 from oacbm_mm.datasets.layouts.regions import IdMap, IdMasks
 from oacbm_mm.datasets.layouts.source import (
-    UNNAMED,
     Sample,
     Source,
     choose_split,

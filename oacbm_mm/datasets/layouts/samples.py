@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from oacbm_mm.concepts.names import name_key, part_name
+from oacbm_mm.concepts.names import UNNAMED, name_key, part_name
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, union
 from oacbm_mm.datasets.layouts.objects import (
@@ -21,7 +21,6 @@ from oacbm_mm.datasets.layouts.regions import RLE, WHOLE, RLEMasks
 from oacbm_mm.datasets.layouts.source import (
     BACKGROUND,
     IGNORE,
-    UNNAMED,
     Sample,
     Source,
     collecting,

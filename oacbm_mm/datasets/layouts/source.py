@@ -22,7 +22,6 @@ from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import absolute
 from oacbm_mm.structures.crop import Window
 
-UNNAMED = "object"
 UNSORTED = ""
 # Values of a part map beside the part numbers. Being negative, they index a table's last cells.
 IGNORE = -1

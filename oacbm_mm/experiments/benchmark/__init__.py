@@ -1,15 +1,14 @@
-"""What an explanation costs beside the towers alone. docs/speed.md describes the method."""
+"""What an explanation costs beside the towers, and a ResNet-50. docs/speed.md has the method."""
 
 import copy
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.config import Config
 from mmengine.registry import MODELS
@@ -22,14 +21,19 @@ from oacbm_mm.datasets.shapes import draw_dataset
 from oacbm_mm.engine.building import build_quietly
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError
+from oacbm_mm.experiments.benchmark import black_box
 from oacbm_mm.experiments.benchmark.distractors import with_distractors
 from oacbm_mm.experiments.benchmark.timing import Job, interleaved, ratio
-from oacbm_mm.inference.inferencer import ConceptInferencer
+from oacbm_mm.inference.inferencer import BATCH_PHOTOS, ConceptInferencer
 from oacbm_mm.inference.inputs import named_sources, read_picture
+from oacbm_mm.io.frames import Size
 from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json
+from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import load_model
+from oacbm_mm.models.distilled import DistilledGrounder
+from oacbm_mm.towers.runtimes import fast_runtime
 from oacbm_mm.visualization.cost_plot import write_cost_plot
 
 __all__ = ["benchmark"]
@@ -57,7 +61,7 @@ def benchmark(
     Args:
         photos: A folder, of which eight photos are used. By default they are drawn.
         joint: Also time the paper-size neck, which takes most of the time and memory.
-        fast: Also time whole explanations with and without the fast path, if it is installed.
+        fast: Also time whole explanations with and without the fast path, and a ResNet-50.
     """
     if rounds < 1:
         raise UserError(f"--rounds is {rounds}. Give 1 or more.")
@@ -78,7 +82,7 @@ def _measure(
         results = _vocabularies(ours, about, files, rounds, joint)
         del ours
         frozen = not about["model"]["grounder"]["backbone"].get("tuned_blocks")
-        if fast and frozen and find_spec("openvino"):
+        if fast and frozen:
             whole = _end_to_end(model, files, Path(folder), rounds)
             results = {**results, **whole, "timings": results["timings"] | whole["timings"]}
     return {
@@ -87,6 +91,7 @@ def _measure(
         "torch": str(torch.__version__),
         "threads": torch.get_num_threads(),
         "precision": "float32",
+        "fast_runtime": fast_runtime(),
         **dict(sorted(results.items())),
     }
 
@@ -97,13 +102,17 @@ def _eight(folder: PathLike) -> list[str]:
     return [names[number * len(names) // BATCH] for number in range(BATCH)]
 
 
+def _inputs(files: Sequence[str], size: Size) -> Tensor:
+    return as_inputs([read_picture(file, file, size).pixels for file in files])
+
+
 def _vocabularies(
     ours: ConceptModel, about: Mapping[str, Any], files: Sequence[str], rounds: int, joint: bool
 ) -> dict[str, Any]:
-    size = about["preprocessing"]["size"]
-    pixels = np.stack([read_picture(file, file, tuple(size)).pixels for file in files])
-    inputs = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().float()
+    inputs = _inputs(files, tuple(about["preprocessing"]["size"]))
     sizes = [one for one in SIZES.items() if ours.grounder.reader.prunable or one[0] <= JOINT_LIMIT]
+    if isinstance(ours.grounder, DistilledGrounder):  # It takes no other vocabulary.
+        sizes, joint = [], False
     grown = (with_distractors(ours.grounder, ours.tree, *counts) for counts in sizes)
     trees = {len(tree.concepts): tree for tree in (ours.tree, *grown)}
     paper = _paper_size(ours, about) if joint else None
@@ -168,9 +177,16 @@ def _end_to_end(model: PathLike, files: Sequence[str], folder: Path, rounds: int
         for name, some in sets.items()
         for way, inferencer in ways.items()
     }
+    batches = (_inputs(files, (black_box.SIDE,) * 2) / 255).split(BATCH_PHOTOS)
+    rivals = black_box.ways(batches[0][:1], folder)
+    for name, run in rivals.items():
+        jobs[f"resnet50/{name}"] = partial(lambda run: [*map(run, batches)], run), len(files)
     times = interleaved(jobs, rounds, "Explanations")
     gains = {
         f"eager_over_fast/{name}": ratio(*(times[f"explain/{way}/{name}"] for way in ways))
         for name in sets
     }
+    for way, name in product(ways, rivals):
+        pair = times[f"explain/{way}/given"], times[f"resnet50/{name}"]
+        gains[f"{way}_over_resnet50/{name}"] = ratio(*pair)
     return {"timings": times, **gains}

@@ -1,7 +1,8 @@
 """What our backbones share: the pixels that they take and the tuple that they give."""
 
+import sys
+
 from mmengine.model import BaseModule
-from mmseg.models import BaseSegmentor
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
@@ -30,5 +31,6 @@ class BaseBackbone(BaseModule):
 
 @register_module_module_registration_hook
 def _notice_segmentor(parent: nn.Module, name: str, child: nn.Module) -> None:
-    if isinstance(child, BaseBackbone) and isinstance(parent, BaseSegmentor):
+    segmentor = getattr(sys.modules.get("mmseg.models"), "BaseSegmentor", ())  # Slow to import.
+    if isinstance(child, BaseBackbone) and isinstance(parent, segmentor):
         child.maps_only = True

@@ -27,7 +27,7 @@ class CLIPBackbone(BaseBackbone):
         cache: Keep each frozen tower's output on disk, in half precision, keyed by its weights and
             the exact input, under `$OACBM_CACHE`. Turn it off under augmentations that never
             repeat, such as random crops.
-        fast: Run the towers on the CPU in int8, through OpenVINO. See docs/speed.md.
+        fast: Run the towers on the CPU in int8. See docs/speed.md.
     """
 
     def __init__(

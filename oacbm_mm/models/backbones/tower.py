@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import TensorCache, digest, tensor_key
 from oacbm_mm.towers import VisionTower, Weights
+from oacbm_mm.towers.fast import FastTower
 
 
 class PretrainedTower(nn.Module):
@@ -16,7 +17,7 @@ class PretrainedTower(nn.Module):
 
     Args:
         recipe: Identifies what `load` makes of the weights. By default, its name.
-        fast: Run it in int8, through OpenVINO.
+        fast: Run it in int8.
     """
 
     def __init__(
@@ -45,8 +46,6 @@ class PretrainedTower(nn.Module):
         if fast:
             if tuned:
                 raise UserError("Fast towers are frozen, and tuned_blocks is set. Leave fast off.")
-            from oacbm_mm.towers.fast import FastTower  # It needs OpenVINO.
-
             self.fast = FastTower(self.tower, digest(fingerprint))
             fingerprint = self.fast.fingerprint
         self.cache = TensorCache(fingerprint) if cache and not tuned else None

@@ -13,11 +13,10 @@ from torch import Tensor, nn
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.clustering import ClusterStage
 from oacbm_mm.layers.edges import snap_to_edges
-from oacbm_mm.layers.instances import main_object
+from oacbm_mm.layers.instances import keep_main_object
 from oacbm_mm.layers.upsampling import SCALE, EdgeAwareUpsampler, blend
 from oacbm_mm.registry import register
 
-_OFF = 30.0  # Taken from the logits of every other object.
 _DECODE_HEAD = dict(
     out_channels=1,
     threshold=0.5,
@@ -90,9 +89,7 @@ class HCMaskHead(BaseDecodeHead):
             )
         if self.sharpen and pixels is not None and not self.training:
             logits = snap_to_edges(logits, pixels)
-        if self.training or not self.single:
-            return logits
-        return logits - _OFF * (1 - main_object(logits.sigmoid()))
+        return keep_main_object(logits) if self.single and not self.training else logits
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         features = self._transform_inputs(inputs)

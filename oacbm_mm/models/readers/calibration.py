@@ -8,34 +8,72 @@ from oacbm_mm.concepts.colours import COLOURS, colour_of
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.colours import ColourNet
+from oacbm_mm.layers.pooling import pool_features
 from oacbm_mm.layers.regression import platt
 from oacbm_mm.layers.state import Fitted
 from oacbm_mm.models.readers.base import ZERO_SHOT_SCALE
 from oacbm_mm.structures.examples import PartReadings, Targets
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import PartMaps
 from oacbm_mm.structures.vocabulary import Vocabulary
 
 _CHUNK = 16
 _IN_VIEW = 0.8
 
 
-class Calibration(Fitted):
-    """A scale and an offset for each concept's zero-shot margin, and a `ColourNet`.
+class PartCalibration(Fitted):
+    """How visible each part counts as, and a `ColourNet`. `about["parts"]` names the R parts."""
+
+    in_view: Tensor  # (R,) the presence from which each part counts in full.
+
+    def __init__(self, *buffers: str) -> None:
+        super().__init__("in_view", *buffers)
+        self.colour_net = ColourNet()
+
+    def clear(self) -> None:
+        super().clear()
+        self.colour_net.weights.zero_()
+
+    def readings(self, features: ImageFeatures, parts: PartMaps) -> PartReadings:
+        pooled = pool_features(features.frozen.float(), parts.maps)
+        colours = self.colour_net.shares(features.pixels, parts.maps)
+        return PartReadings(*(x[:, parts.query_to_map] for x in (pooled, parts.presence, colours)))
+
+    def visibility(self, readings: PartReadings, tree: ConceptTree) -> Tensor:
+        """(N, R) each part's presence, scaled so that one in plain view counts in full."""
+        rows = positions(tree.parts, self.about.value["parts"])
+        return (readings.presence / F.pad(self.in_view, (0, 1), value=_IN_VIEW)[rows]).clamp(
+            max=1.0
+        )
+
+    def fit_visibility(self, presence: Tensor, wanted: Tensor, tree: ConceptTree) -> None:
+        """Have (N, R) presences give about the `wanted` visibilities."""
+        choices = torch.linspace(0.05, 1, 96)
+        errors = [((presence / one).clamp(max=1) - wanted).square().sum(dim=0) for one in choices]
+        self.store({"parts": tree.parts}, in_view=choices[torch.stack(errors).argmin(dim=0)])
+
+    def with_colours(self, prior: Tensor, readings: PartReadings, tree: ConceptTree) -> Tensor:
+        """Correct the colours among (N, K) probabilities by the pixels, and cut all to 0..1."""
+        among, colours = _colours(tree)
+        if among:
+            shares = readings.colours[:, tree.part_of[among]]
+            seen = self.colour_net(prior[:, among], shares, colours.to(shares).expand_as(shares))
+            prior = prior.index_copy(1, torch.tensor(among, device=prior.device), seen)
+        return prior.clamp(0.0, 1.0)
+
+
+class Calibration(PartCalibration):
+    """Adds a scale and an offset for each concept's zero-shot margin.
 
     Two numbers a concept cannot learn a class. A new concept gets those of all the others at once.
     """
 
     centres: Tensor  # (R, D) the mean text of each part.
     ordinary: Tensor  # (R, D) the mean of its features in the text space.
-    in_view: Tensor  # (R,) the presence from which each part counts in full.
     scales: Tensor  # (K + 1, 2)
 
     def __init__(self) -> None:
-        super().__init__("centres", "ordinary", "in_view", "scales")
-        self.colour_net = ColourNet()
-
-    def clear(self) -> None:
-        super().clear()
-        self.colour_net.weights.zero_()
+        super().__init__("centres", "ordinary", "scales")
 
     def margins(self, readings: PartReadings, vocabulary: Vocabulary) -> Tensor:
         """(N, K) how much better each concept's text fits its part than that part's mean text.
@@ -50,13 +88,6 @@ class Calibration(Fitted):
         features = F.normalize(readings.features[..., : texts.shape[1]], dim=-1) - ordinary
         return ZERO_SHOT_SCALE * (features[:, tree.part_of] * texts).sum(dim=-1)
 
-    def visibility(self, readings: PartReadings, tree: ConceptTree) -> Tensor:
-        """(N, R) each part's presence, scaled so that one in plain view counts in full."""
-        rows = positions(tree.parts, self.about.value["parts"])
-        return (readings.presence / F.pad(self.in_view, (0, 1), value=_IN_VIEW)[rows]).clamp(
-            max=1.0
-        )
-
     def known(self, readings: PartReadings, tree: ConceptTree, targets: Targets) -> Tensor:
         """(N, K) how far each target can be learned from: it is known, and its part is visible."""
         says_how = ~torch.as_tensor(tree.is_part_only)
@@ -67,15 +98,6 @@ class Calibration(Fitted):
         keys = (concept.key for concept in tree.concepts)
         scale, offset = self.scales[positions(keys, map(tuple, self.about.value["concepts"]))].T
         return (scale * margins + offset).sigmoid()
-
-    def with_colours(self, prior: Tensor, readings: PartReadings, tree: ConceptTree) -> Tensor:
-        """Correct the colours among (N, K) probabilities by the pixels, and cut all to 0..1."""
-        among, colours = _colours(tree)
-        if among:
-            shares = readings.colours[:, tree.part_of[among]]
-            seen = self.colour_net(prior[:, among], shares, colours.to(shares).expand_as(shares))
-            prior = prior.index_copy(1, torch.tensor(among, device=prior.device), seen)
-        return prior.clamp(0.0, 1.0)
 
     def fit_scales(
         self, readings: PartReadings, vocabulary: Vocabulary, targets: Targets

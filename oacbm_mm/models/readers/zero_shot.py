@@ -65,7 +65,7 @@ class ZeroShotReader(BaseReader):
                 readings = self.readings(features, parts)
                 prior = self._prior(readings, tree, self.calibration.margins(readings, vocabulary))
                 seen = self.calibration.with_colours(prior, readings, tree)
-                logits = _logit(self.answers(seen, readings, tree))
+                logits = safe_logit(self.answers(seen, readings, tree))
             presence = self.calibration.visibility(readings, tree)[:, tree.part_of]
         else:
             logits = self.attribute_logits(features, vocabulary, parts)
@@ -73,9 +73,7 @@ class ZeroShotReader(BaseReader):
         return ConceptScores(scores, cls_scores(features, vocabulary), logits)
 
     def readings(self, features: ImageFeatures, parts: PartMaps) -> PartReadings:
-        pooled = pool_features(features.frozen.float(), parts.maps)
-        colours = self.calibration.colour_net.shares(features.pixels, parts.maps)
-        return PartReadings(*(x[:, parts.query_to_map] for x in (pooled, parts.presence, colours)))
+        return self.calibration.readings(features, parts)
 
     def _prior(self, readings: PartReadings, tree: ConceptTree, margins: Tensor) -> Tensor:
         """(N, K) each attribute's probability, from the towers' features alone."""
@@ -105,7 +103,7 @@ class ZeroShotReader(BaseReader):
             calibration.fit_colours(prior, readings, tree, targets, self.recolour)
         seen = calibration.with_colours(prior, readings, tree)
         self.answers.fit(seen, readings, tree, answers)
-        logits = _logit(self.answers(seen, readings, tree))
+        logits = safe_logit(self.answers(seen, readings, tree))
         return patch_scores(calibration.visibility(readings, tree)[:, tree.part_of], logits, tree)
 
     def attribute_logits(
@@ -159,7 +157,7 @@ def patch_scores(presence: Tensor, attribute_logits: Tensor, tree: ConceptTree) 
     return presence * torch.where(part_only, 1, attribute_logits.sigmoid())
 
 
-def _logit(probabilities: Tensor) -> Tensor:
+def safe_logit(probabilities: Tensor) -> Tensor:
     probabilities = probabilities.clamp(1e-3, 1 - 1e-3)
     return (probabilities / (1 - probabilities)).log()
 

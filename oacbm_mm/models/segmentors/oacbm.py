@@ -121,7 +121,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
     def _owner_prior(self, grounding: Grounding) -> Tensor:
         """(B, K) the log of the summed zero-shot probability of each concept's objects."""
         tree, towers = grounding.vocabulary.tree, grounding.features.towers
-        if not tree.objects:
+        if not grounding.vocabulary.objects.numel():  # It has no objects, or no text.
             return torch.zeros_like(grounding.scores.patch)
         inside = self.context.features(grounding.features, grounding.objects)
         object_feats = F.normalize(F.normalize(towers.pooled) + inside)

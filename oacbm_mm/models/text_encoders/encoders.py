@@ -26,6 +26,8 @@ Ensemble = tuple[str, ...]
 """The prompts of one name."""
 Prompts = Mapping[str, Sequence[str]]
 """The templates for a "concept", a "part" and an "object"."""
+MANY_NAMES = 300
+"""Fewer new names than this are encoded sooner than a text tower is converted to int8."""
 
 
 def one_rank_at_a_time(cache: TensorCache) -> AbstractContextManager[Any]:
@@ -91,7 +93,8 @@ class ConceptEncoder(BaseModule):
 
     def encode_ensembles(self, ensembles: Sequence[Ensemble]) -> Tensor:
         """Average each ensemble's unit embeddings, through the disk cache, and then `release`."""
-        texts = list(dict.fromkeys(text for ensemble in ensembles for text in ensemble))
+        # By length, since most towers pad a batch only to its longest text.
+        texts = sorted(dict.fromkeys(text for ensemble in ensembles for text in ensemble), key=len)
         cache, rows, size = TensorCache(self.fingerprint), dict[str, Tensor](), TextTower.batch_size
 
         def compute(batch: list[str], missing: list[int]) -> dict[str, Tensor]:
@@ -122,9 +125,12 @@ class TowerTextEncoder(ConceptEncoder):
     Args:
         pretrained: The same weights as the backbone's.
         revision: A hub commit, tag or branch.
+        fast: Encode in int8 where `MANY_NAMES` or more are new at once. See docs/speed.md.
     """
 
-    def __init__(self, pretrained: str, revision: str | None = None, init_cfg: Any = None) -> None:
+    def __init__(
+        self, pretrained: str, revision: str | None = None, init_cfg: Any = None, fast: bool = False
+    ) -> None:
         weights = resolve(pretrained, revision)
         if family_of(weights) == "llm2clip":
             raise UserError(
@@ -133,7 +139,25 @@ class TowerTextEncoder(ConceptEncoder):
             )
         width = text_width(weights)
         super().__init__("tower-text-v1", [weights], width, width, init_cfg)
-        self.weights = weights
+        self.weights, self.fast = weights, fast
 
     def _load(self) -> TextTower:
         return load_text_tower(self.weights)
+
+    def encode_ensembles(self, ensembles: Sequence[Ensemble]) -> Tensor:
+        if self.fast and len(ensembles) >= MANY_NAMES:
+            return _Int8Encoder(self.weights, self.raw_channels).encode_ensembles(ensembles)
+        return super().encode_ensembles(ensembles)
+
+
+class _Int8Encoder(ConceptEncoder):
+    """The same tower on the CPU, with a cache of its own."""
+
+    def __init__(self, weights: Weights, width: int) -> None:
+        super().__init__("tower-text-int8-v1", [weights], width, width)
+        self.weights = weights
+
+    def _load(self) -> TextTower:
+        tower = load_text_tower(self.weights)
+        tower.use_int8(digest(self.fingerprint))
+        return tower
