@@ -24,9 +24,9 @@ def _no_hub(request, monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _short_calibration():
     """Tiny random towers have nothing to converge to. Yields what `full_calibration` restores."""
-    from oacbm_mm.layers import colours, detectors, discriminant
+    from oacbm_mm.layers import colours, discriminant
 
-    steps = {module: module.STEPS for module in (colours, detectors, discriminant)}
+    steps = {module: module.STEPS for module in (colours, discriminant)}
     with pytest.MonkeyPatch.context() as patch:
         for module in steps:
             patch.setattr(module, "STEPS", 15)

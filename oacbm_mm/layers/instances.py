@@ -1,5 +1,7 @@
 """Telling apart the objects that one foreground mask covers."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -29,9 +31,7 @@ def main_object(
     """
     inside = (resize(mask.float(), (_SIDE, _SIDE)) > core).float()
     numbers = torch.arange(1, _SIDE**2 + 1, device=mask.device).view(_SIDE, _SIDE)
-    labels = inside * numbers
-    for _ in range(2 * _SIDE):
-        labels = inside * F.max_pool2d(labels, 3, 1, 1)
+    labels = _settled(lambda x: inside * F.max_pool2d(x, 3, 1, 1), inside * numbers, 2 * _SIDE)
     offset = ((torch.arange(_SIDE, device=mask.device) + 0.5) / _SIDE - 0.5) / spread
     central = (-0.5 * (offset[:, None].square() + offset.square())).exp()
     area, weight = _totals(labels, inside), _totals(labels, inside * central)
@@ -39,9 +39,18 @@ def main_object(
     counts = area.gather(1, labels.long().flatten(1)) >= rival * area.gather(1, main)
     # The main object claims a cell with 2 and a rival with 1, and both spread at the same pace.
     claim = inside * counts.view_as(inside) * (1 + (labels == main[..., None, None]))
-    for _ in range(_SIDE):
-        claim = torch.where(claim > 0, claim, F.max_pool2d(claim, 3, 1, 1))
+    claim = _settled(lambda x: torch.where(x > 0, x, F.max_pool2d(x, 3, 1, 1)), claim, _SIDE)
     return resize((claim != 1).float(), mask.shape[-2:])
+
+
+def _settled(step: Callable[[Tensor], Tensor], values: Tensor, limit: int) -> Tensor:
+    """Take `limit` steps. A CPU stops once they change nothing, which an export cannot see."""
+    may_stop = values.is_cpu and not torch.compiler.is_compiling()
+    for _ in range(limit):
+        before, values = values, step(values)
+        if may_stop and torch.equal(before, values):
+            break
+    return values
 
 
 def _totals(labels: Tensor, values: Tensor) -> Tensor:

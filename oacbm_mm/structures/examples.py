@@ -27,7 +27,7 @@ class PartReadings:
     presence: Tensor
     colours: Tensor
 
-    def __getitem__(self, rows: slice | Tensor) -> "PartReadings":
+    def __getitem__(self, rows: slice) -> "PartReadings":
         return PartReadings(self.features[rows], self.presence[rows], self.colours[rows])
 
     @classmethod

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from .graphs import quiet, replace_nodes, session
+from .runtimes import import_onnxruntime
 
 # A product whose input gets this large makes a transformer's few huge tokens, and stays in float.
 _HUGE = 256.0
@@ -144,9 +145,9 @@ class _Int8Writer:
 
 def quantise_convolutions(source: Path, out: Path, example: Floats) -> None:
     """Write a convolutional net in int8, by ONNX Runtime's own static method."""
-    from onnxruntime.quantization import QuantType, quantize_static
-
+    library = import_onnxruntime("onnxruntime.quantization")
     feeds = iter([{onnx.load(source).graph.input[0].name: example}])
-    reader: Any = SimpleNamespace(get_next=lambda: next(feeds, None))
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     with quiet():
-        quantize_static(source, out, reader, per_channel=True, activation_type=QuantType.QUInt8)
+        unsigned = library.QuantType.QUInt8
+        library.quantize_static(source, out, reader, per_channel=True, activation_type=unsigned)

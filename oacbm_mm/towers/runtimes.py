@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -56,11 +57,15 @@ class Graph:
         return load(self.file, threads, streams)
 
 
-def onnx_session(model: Path | bytes, threads: int = 0) -> Any:
-    """Open an ONNX Runtime session, with the library's telemetry off. By default on every core."""
+def import_onnxruntime(module: str = "onnxruntime") -> Any:
+    """Import ONNX Runtime, or a part of it, with its telemetry off."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+    return import_module(module)
 
+
+def onnx_session(model: Path | bytes, threads: int = 0) -> Any:
+    """Open an ONNX Runtime session on the CPU, by default on every core."""
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Torch runs next.

@@ -18,7 +18,7 @@ from oacbm_mm.engine import runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.distil import lessons, maps
 from oacbm_mm.inference import export as exporting
-from oacbm_mm.layers.detectors import Detectors, train_detectors
+from oacbm_mm.models.readers.distilled import _imitate
 from oacbm_mm.towers import graphs
 from tests.models.scenes import weights
 
@@ -120,7 +120,9 @@ def test_a_killed_run_resumes_to_the_same_student(
     assert main([*words, "--seed", "1"]) == 2 and "another run" in capsys.readouterr().err
 
 
-def test_bad_photos_are_skipped_and_too_few_refused(student, loose, tmp_path, capsys):
+def test_bad_photos_are_skipped_and_too_few_refused(
+    student, classifier_checkpoint, loose, tmp_path, capsys
+):
     tree = ConceptInferencer(student).tree
     shutil.copytree(loose, folder := tmp_path / "photos")
     (folder / "3.jpg").write_bytes(b"no photo")
@@ -129,7 +131,9 @@ def test_bad_photos_are_skipped_and_too_few_refused(student, loose, tmp_path, ca
     for number in range(4, 16):
         (folder / f"{number}.jpg").unlink()
     with pytest.raises(UserError, match="7 usable photos"):
-        distil(student, folder, tmp_path / "out")
+        distil(classifier_checkpoint, folder, tmp_path / "out")
+    with pytest.raises(UserError, match="distilled already"):
+        distil(student, loose, tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
@@ -163,26 +167,38 @@ def test_the_maps_come_to_peak_where_the_teacher_s_do(student, tmp_path):
     frozen = torch.einsum("nrhw,rd->ndhw", places, looks)
     heat = (255 * places.repeat_interleave(4, 2).repeat_interleave(4, 3)).byte()
     masks, ones = torch.full_like(heat[:, :1], 255), torch.ones(count, parts)
-    taught = lessons.Lessons(frozen, ones, masks.expand(-1, 3, -1, -1), masks, heat, *[ones] * 4)
+    taught = lessons.Lessons(frozen, ones, masks.expand(-1, 3, -1, -1), masks, heat, *[ones] * 5)
     assert maps.map_agreement(grounder, taught[40:])["same_place"] < 50
     maps.train_maps(grounder, taught, torch.arange(40), 12, 0, tmp_path / "training.pth")
     assert maps.map_agreement(grounder, taught[40:])["same_place"] > 90
 
 
-def test_detectors_learn_from_their_own_part_alone_and_join_as_their_mean(full_calibration):
+@pytest.mark.parametrize("teacher", ["classifier_checkpoint", "grounder_checkpoint"])
+def test_the_teacher_s_priors_and_visibilities_give_back_its_scores(teacher, student, request):
+    teacher, rng = ConceptInferencer(request.getfixturevalue(teacher)), torch.manual_seed(0)
+    photos = (
+        torch.rand(40, 3, 2, 2, generator=rng).repeat_interleave(32, 2).repeat_interleave(32, 3)
+    )
+    grounder, tree = ConceptInferencer(student).model.grounder, teacher.tree.seen()
+    grounder.start_distilling(tree, teacher.model.grounder)
+    with torch.no_grad():
+        taught = teacher.model.ground(teacher.model.encode(255 * photos), tree)
+        visibility, priors = lessons._factors(teacher, taught)
+        readings = teacher.model.grounder.reader.readings(taught.features, taught.parts)
+    grounder.reader.calibration.fit_visibility(readings.presence, visibility, tree)
+    scores = grounder.reader._scores(priors, priors, readings, tree).patch
+    assert taught.scores.patch.std(dim=0).max() > 0.001
+    torch.testing.assert_close(scores, taught.scores.patch, atol=0.002, rtol=0.05)
+
+
+def test_a_noisy_regression_is_stretched_to_move_as_far_as_its_targets():
     torch.manual_seed(0)
-    features, part_of, rows = torch.randn(200, 2, 8), [0, 1, 1], torch.arange(200)
-    wanted = (features[:, part_of, [0, 1, 2]] > 0).float()
-
-    def loss(outputs, batch):
-        return (outputs - wanted[batch]).square().mean()
-
-    nets = [train_detectors(features, part_of, rows, torch.zeros(3), loss) for _ in range(2)]
-    joined = Detectors.mean(nets)(features, part_of)
-    assert ((joined > 0.5) == wanted).float().mean() > 0.9
-    torch.testing.assert_close(joined, sum(net(features, part_of) for net in nets) / 2)
-    features[:, 1] = 0
-    torch.testing.assert_close(Detectors.mean(nets)(features, part_of)[:, 0], joined[:, 0])
+    targets = torch.randn(4000, 1)
+    inputs = targets + 0.5 * torch.randn(4000, 1)
+    linear, held_out = _imitate(inputs[:2000], targets[:2000], torch.ones(2000))
+    fresh = inputs[2000:] * linear[0, 0] + linear[0, 1]
+    for found, wanted in zip((held_out, fresh), targets.split(2000), strict=True):
+        assert (found * wanted).sum() / wanted.square().sum() == pytest.approx(1.05, abs=0.08)
 
 
 def test_the_int8_export_rounds_only_the_tower_and_is_checked(student, tmp_path, monkeypatch):

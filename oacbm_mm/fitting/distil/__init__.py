@@ -20,6 +20,7 @@ from oacbm_mm.inference.vocabularies import Concepts
 from oacbm_mm.io import run_dir
 from oacbm_mm.io.storage import PathLike, absolute, digest, is_whole
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
+from oacbm_mm.models.distilled import DistilledGrounder
 from oacbm_mm.models.fitting import MAX_CONCEPTS
 
 __all__ = ["distil"]
@@ -61,6 +62,8 @@ def distil(
     folder, path = absolute(out), shipped.model_path(model)
     with run_dir.occupied(folder, _OUTPUTS):
         teacher = ConceptInferencer(path, concepts, cache=True)
+        if isinstance(teacher.model.grounder, DistilledGrounder):
+            raise UserError(f"{model} is distilled already. Give the model that taught it.")
         if len((tree := teacher.tree.seen()).concepts) > MAX_CONCEPTS:
             raise UserError(
                 f"{tree.source} has {len(tree.concepts):,} concepts, and a student learns at most "

@@ -40,6 +40,7 @@ class Lessons:
         masks: (N, 1, H, W) the teacher's object, in 0..255.
         maps: (N, R, H, W) its parts likewise, before they are cut to the object.
         visibility: (N, R) the factor that each part has in its scores.
+        priors: (N, K) each attribute's probability, before the teacher's colour net.
         patch: (N, K) and `cls` (N, K), its scores.
         labels: (N,) the class that it names, or -1 where it names none or calls the photo unknown.
     """
@@ -50,6 +51,7 @@ class Lessons:
     masks: Tensor
     maps: Tensor
     visibility: Tensor
+    priors: Tensor
     patch: Tensor
     cls: Tensor
     labels: Tensor
@@ -104,7 +106,7 @@ def take_lessons(
         pictures = (
             resize(x, grid).round().byte() for x in (ours, 255 * taught.objects.masks, 255 * maps)
         )
-        said = _visibility(taught), scores.patch, scores.cls, _labels(teacher, taught)
+        said = *_factors(teacher, taught), scores.patch, scores.cls, _labels(teacher, taught)
         rows.append([x.cpu() for x in (own.frozen.half(), own.towers.pooled, *pictures, *said)])
     return Lessons(*map(torch.cat, zip(*rows, strict=True)))
 
@@ -120,13 +122,18 @@ def _by_part(values: Tensor, part_of: NDArray[np.int64]) -> Tensor:
     return torch.stack([values[:, part_of == r].amax(dim=1) for r in np.unique(part_of)], dim=1)
 
 
-def _visibility(taught: Grounding) -> Tensor:
-    """Divide each score by its attribute's probability. Joint queries have only the score."""
+def _factors(teacher: ConceptInferencer, taught: Grounding) -> tuple[Tensor, Tensor]:
+    """Split the scores into the parts' visibilities and the attributes' priors.
+
+    Under joint queries, a part is as visible as its highest score.
+    """
     tree, scores = taught.vocabulary.tree, taught.scores.patch
-    if (logits := taught.scores.attribute_logits) is not None:
-        plain = torch.as_tensor(tree.is_part_only, device=scores.device)
-        scores = scores / logits.sigmoid().clamp(min=1e-20).where(~plain, 1)
-    return _by_part(scores.clamp(max=1), tree.part_of)
+    logits = taught.scores.attribute_logits
+    plain = torch.as_tensor(tree.is_part_only, device=scores.device)
+    chances = 1 if logits is None else logits.sigmoid().clamp(min=1e-20).where(~plain, 1)
+    visibility = _by_part((scores / chances).clamp(max=1), tree.part_of)
+    priors = (scores / visibility[:, tree.part_of].clamp(min=1e-20)).clamp(max=1)
+    return visibility, priors - teacher.model.grounder.reader.colour_correction(taught)
 
 
 def _labels(teacher: ConceptInferencer, taught: Grounding) -> Tensor:

@@ -1,7 +1,6 @@
 """Teaching a student its stages in order: the maps, the reader, the head."""
 
 import copy
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,8 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.fitting.distil.lessons import Lessons
 from oacbm_mm.fitting.distil.maps import located, map_agreement, train_maps
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead, rule_logits
+from oacbm_mm.models.distilled import DistilledGrounder
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.models.heads.familiarity import Familiarity
 from oacbm_mm.structures.examples import Examples, PartReadings
 from oacbm_mm.structures.grounding import ConceptScores
@@ -38,8 +38,7 @@ def teach(
     """
     held, tree = torch.arange(len(lessons)) % _HELD == 0, student.tree
     train_maps(student.grounder, lessons, (~held).nonzero()[:, 0], epochs, seed, file)
-    torch.manual_seed(seed)
-    examples = _fit_reader(student.cpu(), teacher, lessons)
+    examples = _fit_reader(student.cpu().grounder, lessons)
     agreement = map_agreement(student.grounder, lessons[held])
     errors = (examples.scores.patch - lessons.patch)[held].abs()
     agreement["score_difference"] = errors.mean().item()
@@ -52,21 +51,15 @@ def teach(
     return agreement
 
 
-def _fit_reader(
-    student: ConceptModel, teacher: ConceptBottleneckHead, lessons: Lessons
-) -> Examples:
-    grounder, tree, likeness, classify = student.grounder, student.tree, Familiarity(), None
-    if tree.objects and teacher.readout == "patch" and (rule := teacher.rule(tree)).trained:
-        classify = partial(rule_logits, rule)
+def _fit_reader(grounder: DistilledGrounder, lessons: Lessons) -> Examples:
+    likeness = Familiarity()
     each = (
-        (grounder.reader.readings(one.features, one.parts), likeness.features(one))
+        (grounder.attributes.readings(one.features, one.parts), likeness.features(one))
         for one in located(grounder, lessons)
     )
     readings, features = zip(*each, strict=True)
-    taught = ConceptScores(lessons.patch, lessons.cls)
-    scores = grounder.reader.fit(
-        PartReadings.cat(readings), lessons.pooled, tree, taught, lessons.visibility, classify
-    )
+    taught = grounder.tree, lessons.priors, lessons.cls, lessons.visibility
+    scores = grounder.attributes.fit(PartReadings.cat(readings), lessons.pooled, *taught)
     return Examples(scores, torch.cat(features), lessons.labels)
 
 

@@ -33,10 +33,13 @@ class Familiarity(Fitted):
 
     def __init__(self) -> None:
         super().__init__("centre", "whitening", "means", "distances")
+        self._latest: tuple[ConceptTree, Any, Tensor] | None = None
 
     def _columns(self, tree: ConceptTree) -> Tensor:
-        keys = (concept.key for concept in tree.concepts)
-        return positions(map(tuple, self.about.value["concepts"]), keys)
+        if not (self._latest and self._latest[0] is tree and self._latest[1] is self.about.value):
+            keys, about = (concept.key for concept in tree.concepts), self.about.value
+            self._latest = tree, about, positions(map(tuple, about["concepts"]), keys)
+        return self._latest[2]
 
     def threshold(self, tree: ConceptTree) -> float | None:
         """None before fitting, and for a tree that lacks half of the concepts that it knows."""

@@ -59,6 +59,10 @@ class BaseReader(BaseModule):
         """Return what `fit` learns from, or None if the reader has nothing to fit."""
         return None
 
+    def colour_correction(self, grounding: Grounding) -> Tensor | float:
+        """Return what the pixels' colours added to each attribute's probability, as (N, K)."""
+        return 0.0
+
     def loss(
         self, grounding: Grounding, targets: Tensor, labelled: bool, visible: Tensor | None
     ) -> Tensor | None:

@@ -1,16 +1,11 @@
 """The reader of a distilled model, which reads a fixed list of concepts."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.io.progress import progress
-from oacbm_mm.layers.blocks import positions
-from oacbm_mm.layers.detectors import Detectors, train_detectors
-from oacbm_mm.layers.losses import distillation
+from oacbm_mm.layers.blocks import columns, positions
 from oacbm_mm.layers.regression import ridge
 from oacbm_mm.layers.state import Fitted
 from oacbm_mm.models.readers.base import BaseReader
@@ -22,32 +17,39 @@ from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
 
-FOLDS = 5
-_PENALTY = 0.15
-_SCORE_LOSS, _CLASS_LOSS = 100.0, 0.25
+_PENALTY = 0.1
+_MAX_STRETCH = 1.5
 
 
-class _Regressions(Fitted):
-    """`Detectors`, and a linear map from the photo's embedding. `about` names their rows."""
+class _Detectors(Fitted):
+    """Two linear maps a concept, each with its bias last. `about` holds the K concepts' keys."""
 
-    centres: Tensor  # (R, D)
-    hidden: Tensor
-    offsets: Tensor
-    weight: Tensor
-    bias: Tensor
-    whole: Tensor  # (K, D + 1)
+    local: Tensor  # (K, D + 1) on the features under the concept's map.
+    whole: Tensor  # (K, D + 1) on the tower's embedding of the photo.
 
     def __init__(self) -> None:
-        super().__init__("centres", *Detectors._fields, "whole")
+        super().__init__("local", "whole")
 
     def forward(self, features: Tensor, pooled: Tensor, tree: ConceptTree) -> tuple[Tensor, Tensor]:
         """Give (N, K) from (N, R, D) part features, and (N, K) from (N, D) photos' embeddings."""
-        keys, about = (concept.key for concept in tree.concepts), self.about.value
-        rows = positions(keys, map(tuple, about["concepts"]))
-        parts = positions(tree.parts, about["parts"])
-        net = Detectors(self.hidden, self.offsets[parts], self.weight[rows], self.bias[rows])
-        whole = F.linear(pooled, self.whole[rows, :-1], self.whole[rows, -1])
-        return net(features - self.centres[parts], tree.part_of), whole
+        rows = positions((concept.key for concept in tree.concepts), map(tuple, self.about.value))
+        local, whole = self.local[rows], self.whole[rows]
+        prior = (columns(features, tree.part_of) * local[:, :-1]).sum(dim=-1) + local[:, -1]
+        return prior, F.linear(pooled, whole[:, :-1], whole[:, -1])
+
+
+def _imitate(inputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Fit (K, D + 1) to (n, K) targets. Also returns each example's outputs, had it been left out.
+
+    A regression draws its outputs towards their mean, and so blurs the classes. They are stretched
+    until, on average, they move as far as their targets do.
+    """
+    fitted = ridge(inputs, targets, weights, _PENALTY)
+    wanted, found = (weights @ (x - fitted.bias).square() for x in (targets, fitted.held_out))
+    stretch = (wanted / found.clamp(min=1e-12)).clamp(1, _MAX_STRETCH)
+    weight = stretch[:, None] * fitted.weight
+    linear = torch.cat([weight, (fitted.bias - weight @ fitted.mean)[:, None]], dim=1)
+    return linear, fitted.bias + stretch * (fitted.held_out - fitted.bias)
 
 
 class DistilledReader(BaseReader):
@@ -55,7 +57,7 @@ class DistilledReader(BaseReader):
 
     def __init__(self, in_channels: int) -> None:
         super().__init__(in_channels)
-        self.regressions, self.calibration = _Regressions(), PartCalibration()
+        self.detectors, self.calibration = _Detectors(), PartCalibration()
 
     def queries(self, vocabulary: Vocabulary) -> Queries:
         return vocabulary.part_queries()
@@ -68,7 +70,7 @@ class DistilledReader(BaseReader):
     ) -> ConceptScores:
         with torch.autocast(parts.maps.device.type, enabled=False):
             readings, tree = self.readings(features, parts), vocabulary.tree
-            prior, whole = self.regressions(readings.features, features.towers.pooled.float(), tree)
+            prior, whole = self.detectors(readings.features, features.towers.pooled.float(), tree)
             return self._scores(prior, whole, readings, tree)
 
     def _scores(
@@ -83,44 +85,25 @@ class DistilledReader(BaseReader):
         readings: PartReadings,
         pooled: Tensor,
         tree: ConceptTree,
-        taught: ConceptScores,
+        priors: Tensor,
+        cls: Tensor,
         visibility: Tensor,
-        classify: Callable[[Tensor], Tensor] | None,
     ) -> ConceptScores:
-        """Learn a teacher's scores on the CPU. Returns its own, as for photos not learned from.
-
-        One net is trained without each fold of the photos, and the reader is their mean.
+        """Learn from a teacher on the CPU. Returns its own scores, as for photos not learned from.
 
         Args:
-            visibility: (N, R) the factor that each part has in the teacher's scores.
-            classify: Gives the teacher's logits for any scores. Errors that move them count more.
+            priors: (N, K) the teacher's probabilities, before its colour net.
+            cls: (N, K) its scores of the whole photo.
+            visibility: (N, R) the factor that each part has in its scores.
         """
         self.calibration.fit_visibility(readings.presence, visibility, tree)
-        shown, plain = visibility[:, tree.part_of], torch.as_tensor(tree.is_part_only)
-        own = self.calibration.visibility(readings, tree)[:, tree.part_of]
-        wanted = (taught.patch / shown.clamp(min=1e-6)).clamp(max=1)
-
-        def loss(prior: Tensor, rows: Tensor) -> Tensor:
-            seen = self.calibration.with_colours(prior, readings[rows], tree).where(~plain, 1)
-            error = _SCORE_LOSS * ((seen - wanted[rows]).square() * (shown[rows] + 0.05)).mean()
-            if classify is None:
-                return error
-            logits = classify(seen * own[rows]), classify(taught.patch[rows])
-            return error + _CLASS_LOSS * distillation(*logits)
-
-        centres = torch.einsum("nr,nrd->rd", F.normalize(visibility, 1, dim=0), readings.features)
-        features, numbers = readings.features - centres, torch.arange(len(own))
-        nets, prior, start = [], torch.zeros_like(own), wanted.mean(dim=0)
-        for fold in progress(range(FOLDS), "Learning the attributes", " folds"):
-            held = numbers % FOLDS == fold
-            nets.append(train_detectors(features, tree.part_of, numbers[~held], start, loss))
-            prior[held] = torch.cat([nets[-1](x, tree.part_of) for x in features[held].split(16)])
-        linear = ridge(pooled, taught.cls, torch.ones(len(pooled)), _PENALTY)
-        whole = torch.cat([linear.weight, (linear.bias - linear.weight @ linear.mean)[:, None]], 1)
-        about = {"concepts": [concept.key for concept in tree.concepts], "parts": tree.parts}
-        joined = Detectors.mean(nets)._asdict()
-        self.regressions.store(about, centres=centres, whole=whole, **joined)
-        return self._scores(prior, linear.held_out, readings, tree)
+        whole, own_cls = _imitate(pooled, cls, torch.ones(len(cls)))
+        local, prior = torch.zeros_like(whole), torch.zeros_like(priors)
+        for part, shown in enumerate(visibility.clamp(min=0.05).T):
+            own = torch.as_tensor(tree.part_of == part)
+            local[own], prior[:, own] = _imitate(readings.features[:, part], priors[:, own], shown)
+        self.detectors.store([concept.key for concept in tree.concepts], local=local, whole=whole)
+        return self._scores(prior, own_cls, readings, tree)
 
     def untrained(self, tree: ConceptTree, trained: TrainedTree) -> dict[str, list[str]]:
         """Name those that the teacher read zero-shot."""

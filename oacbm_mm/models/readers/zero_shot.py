@@ -75,6 +75,13 @@ class ZeroShotReader(BaseReader):
     def readings(self, features: ImageFeatures, parts: PartMaps) -> PartReadings:
         return self.calibration.readings(features, parts)
 
+    def colour_correction(self, grounding: Grounding) -> Tensor | float:
+        if not self.calibration.is_fitted:
+            return 0.0
+        readings, words = self.readings(grounding.features, grounding.parts), grounding.vocabulary
+        prior = self._prior(readings, words.tree, self.calibration.margins(readings, words))
+        return self.calibration.with_colours(prior, readings, words.tree) - prior
+
     def _prior(self, readings: PartReadings, tree: ConceptTree, margins: Tensor) -> Tensor:
         """(N, K) each attribute's probability, from the towers' features alone."""
         return self.calibration.zero_shot(margins, tree)

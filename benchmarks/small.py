@@ -1,0 +1,84 @@
+"""Measure what `oacbm benchmark` cannot: a cold start, new names, and an export's accuracy.
+
+python -m benchmarks.small cold [--model FILE] [--fast]
+python -m benchmarks.small names [--count 10000] [--fast]
+python -m benchmarks.small onnx --model FILE.onnx
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from itertools import product
+from pathlib import Path
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from oacbm_mm import shipped
+from oacbm_mm.concepts import read_tree
+from oacbm_mm.concepts.cub import species_name
+from oacbm_mm.datasets.layouts.cub import read_cub
+from oacbm_mm.io.photos import read_photo
+from oacbm_mm.memory import keep_freed_memory
+
+BIRDS = Path("data/cub50")
+RUNS = 5
+
+
+def cold(args):
+    """The first run fills the disk's cache, and converts the tower."""
+    photo, seconds = read_cub(BIRDS, "test").samples[0].photo, []
+    command = [sys.executable, "-m", "oacbm_mm.cli.main", "explain", photo, "--model", args.model]
+    for _ in range(1 + RUNS):
+        with TemporaryDirectory() as out:
+            start = time.perf_counter()
+            subprocess.check_output([*command, *["--fast"] * args.fast, "--out", out])
+            seconds.append(time.perf_counter() - start)
+    print(f"{median(seconds[1:]):.1f} s, from {min(seconds[1:]):.1f} to {max(seconds[1:]):.1f}")
+
+
+def names(args):
+    """Pair the shipped trees' parts with their attributes, and encode those from an empty cache."""
+    from oacbm_mm.apis import ConceptInferencer
+    from oacbm_mm.inference.vocabularies import as_tree
+
+    trees = map(shipped.tree_path, ("oacbm_mm::food101", "oacbm_mm::partattrimagenet"))
+    concepts = [concept for tree in trees for concept in read_tree(tree).concepts]
+    parts, attributes = (sorted({one[n] for one in concepts} - {""}) for n in (0, 1))
+    pairs = Random(0).sample([*product(parts, attributes)], args.count)
+    tree = as_tree(f"{part}: {attribute}" for part, attribute in pairs)
+    with TemporaryDirectory() as os.environ["OACBM_CACHE"]:
+        grounder = ConceptInferencer(args.model, fast=args.fast).model.grounder
+        start = time.perf_counter()
+        grounder.vocabulary(tree)
+        minutes = (time.perf_counter() - start) / 60
+        texts = len([*Path(os.environ["OACBM_CACHE"]).rglob("*.safetensors")])
+    print(f"{len(tree.concepts):,} names in {texts:,} prompts: {minutes:.1f} min")
+
+
+def onnx(args):
+    from oacbm_mm.towers.runtimes import onnx_session
+
+    model, test = onnx_session(Path(args.model)), read_cub(BIRDS, "test").samples
+    classes = json.loads(model.get_modelmeta().custom_metadata_map["oacbm"])["classes"]
+    photos = (np.asarray(read_photo(one.photo).image)[None] for one in test)
+    answers = [classes[model.run(["logits"], {"photos": photo})[0].argmax()] for photo in photos]
+    right = np.array(answers) == [species_name(one.object) for one in test]
+    print(f"Top-1 {100 * right.mean():.1f}")
+
+
+if __name__ == "__main__":
+    measures = {one.__name__: one for one in (cold, names, onnx)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--model", default=shipped.CLASSIFIER)
+    parser.add_argument("--fast", action="store_true")
+    parser.add_argument("--count", type=int, default=10_000)
+    args = parser.parse_args()
+    keep_freed_memory()
+    measures[args.measure](args)
