@@ -96,10 +96,12 @@ def _openvino(file: Path, threads: int, streams: int) -> _Run:
     settings |= {"ENABLE_CPU_PINNING": False}
     # By default some CPUs would also drop what is left in float to 16 bits.
     settings |= {"INFERENCE_PRECISION_HINT": "f32"}
+    # Compiling takes seconds. OpenVINO keeps the result, and replaces it if it is damaged.
+    settings |= {"CACHE_DIR": str(file.parent)}
     core = _openvino_core()
     from openvino import AsyncInferQueue
 
-    queue = AsyncInferQueue(core.compile_model(core.read_model(file), "CPU", settings), streams)
+    queue = AsyncInferQueue(core.compile_model(file, "CPU", settings), streams)
 
     def run(inputs: Sequence[NDArray[Any]]) -> list[list[NDArray[Any]]]:
         results = {}

@@ -90,8 +90,12 @@ def test_fast_towers_agree_and_keep_their_graphs_and_features_apart(
     torch.testing.assert_close(fast.image.run(photos(4)[2:3] / 255)["patches"], together[2:3])
     assert runtime != "openvino" or sys.modules["openvino_telemetry"] is None
 
-    (graph,) = tmp_path.glob("graphs/*.onnx")
-    graph.write_bytes(graph.read_bytes()[:100])
+    assert len([*tmp_path.glob("graphs/*.onnx")]) == 1
+    assert any(tmp_path.glob("graphs/*.blob")) == (runtime == "openvino")
+    for file in tmp_path.glob("graphs/*"):
+        start = file.read_bytes()[:100]
+        file.unlink()
+        file.write_bytes(start)
     again = CLIPBackbone(**names, fast=True).image.run(photos(4) / 255)["patches"]
     torch.testing.assert_close(again, together)
     monkeypatch.setattr(graphs, "to_onnx", lambda *_, **__: pytest.fail("converted again"))
