@@ -38,7 +38,7 @@ class _NoText(ConceptEncoder):
 
 @register("MODELS")
 class DistilledGrounder(BaseGrounder):
-    """Grounds the concepts that `oacbm distil` taught it, in any order, and refuses any other.
+    """Grounds the concepts and parts that `oacbm distil` taught it, and refuses any other.
 
     Args:
         backbone: `GuidanceBackbone`.
@@ -98,6 +98,7 @@ class DistilledGrounder(BaseGrounder):
 
     def _refuse_new(self, tree: ConceptTree) -> None:
         known = {concept.key for concept in self._taught.concepts}
+        known |= {(part, "") for part in self._taught.parts}
         if new := [repr(one.name) for one in tree.concepts if one.key not in known]:
             raise UserError(
                 f"This model was distilled for a fixed vocabulary, which lacks {listed(new)}. Use "

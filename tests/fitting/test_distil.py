@@ -72,6 +72,17 @@ def test_any_of_its_concepts_in_any_order_score_the_same(student):
         assert some.maps[some.map_of] == pytest.approx(whole.maps[whole.map_of[order]], abs=1e-5)
 
 
+def test_a_part_alone_has_its_map_and_scores_no_less_than_its_concepts(student):
+    model = ConceptInferencer(student)
+    photo, tree = model.encode(PHOTOS[0]), model.tree
+    assert not tree.is_part_only.any()
+    whole, parts = photo.ground(), photo.ground(list(tree.parts))
+    assert parts.maps == pytest.approx(whole.maps, abs=1e-5)
+    assert (parts.scores[tree.part_of] >= whole.scores).all() and parts.scores.std() > 0
+    by_cls = ConceptInferencer(student, options={"head.readout": "cls"}).encode(PHOTOS[0])
+    assert by_cls.ground(list(tree.parts)).scores == pytest.approx(parts.scores)
+
+
 def test_a_new_concept_is_refused_by_name_and_changes_nothing(student, loose, tmp_path, capsys):
     model = ConceptInferencer(student)
     tree, wider = model.tree, ConceptTree([*model.tree.rows, Row("", "crest", "tall")])

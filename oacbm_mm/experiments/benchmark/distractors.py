@@ -12,7 +12,7 @@ def with_distractors(
 ) -> ConceptTree:
     """The tree, grown to these counts. Its own concepts and parts keep their numbers.
 
-    A text tower would take half an hour for 10,000 names, and random directions would never
+    A text tower would take many minutes for 10,000 names, and random directions would never
     compete with a real one. So the grounder gets embeddings drawn from a Gaussian around the real
     parts', and adds to them draws from one around the real attributes'.
     """

@@ -30,9 +30,13 @@ class _Detectors(Fitted):
     def __init__(self) -> None:
         super().__init__("local", "whole")
 
+    def rows(self, tree: ConceptTree) -> Tensor:
+        """(K,) each concept's row, or -1 for a part that was taught only with attributes."""
+        return positions((concept.key for concept in tree.concepts), map(tuple, self.about.value))
+
     def forward(self, features: Tensor, pooled: Tensor, tree: ConceptTree) -> tuple[Tensor, Tensor]:
         """Give (N, K) from (N, R, D) part features, and (N, K) from (N, D) photos' embeddings."""
-        rows = positions((concept.key for concept in tree.concepts), map(tuple, self.about.value))
+        rows = self.rows(tree)
         local, whole = self.local[rows], self.whole[rows]
         prior = (columns(features, tree.part_of) * local[:, :-1]).sum(dim=-1) + local[:, -1]
         return prior, F.linear(pooled, whole[:, :-1], whole[:, -1])
@@ -78,7 +82,9 @@ class DistilledReader(BaseReader):
     ) -> ConceptScores:
         logits = safe_logit(self.calibration.with_colours(prior, readings, tree))
         visibility = self.calibration.visibility(readings, tree)[:, tree.part_of]
-        return ConceptScores(patch_scores(visibility, logits, tree), whole.clamp(0.0, 1.0), logits)
+        taught = self.detectors.rows(tree).to(whole.device) >= 0
+        cls = whole.clamp(0.0, 1.0).where(taught, visibility)
+        return ConceptScores(patch_scores(visibility, logits, tree), cls, logits)
 
     def fit(
         self,
