@@ -39,6 +39,26 @@ Models:
     README: docs/models/cub50.md
     Paper: *paper
     Framework: PyTorch
+  - Name: cub50_small
+    In Collection: OA-CBM
+    Results:
+      - Task: Image Classification
+        Dataset: cub50
+        Metrics:
+          Top 1 Accuracy: 85.5
+          Pointing: 96.3
+    Config: configs/oacbm_cub_small.py
+    Metadata:
+      Training Data: CUB-200-2011
+      Architecture:
+        - OA-CBM
+        - DINOv2-S
+      Training Resources: 1 CPU core
+    Weights: oacbm_mm::cub50_small
+    License: LicenseRef-OACBM-NonCommercial
+    README: docs/models/cub50_small.md
+    Paper: *paper
+    Framework: PyTorch
   - Name: adeparts
     In Collection: OA-CBM
     Results:

@@ -33,14 +33,15 @@ def test_the_index_lists_what_is_shipped():
 
 
 def test_the_index_gives_the_figures_of_the_docs():
-    cub, ade, paper = (entry.results[0].metrics for entry in INDEX.models)
+    cub, small, ade, paper = (entry.results[0].metrics for entry in INDEX.models)
     row = " | ".join(map(str, ade.values()))
     results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     assert f"the shipped model | {row} |" in results
     row = " | ".join(map(str, paper.values()))
     assert f"| As configured | {row} |" in re.sub(r" \[.*?\]", "", results)
-    card = (ROOT / "docs/models/cub50.md").read_text(encoding="utf-8")
-    assert f"Top-1 {cub['Top 1 Accuracy']} and pointing {cub['Pointing']} " in card
+    for name, metrics in (("cub50", cub), ("cub50_small", small)):
+        card = (ROOT / f"docs/models/{name}.md").read_text(encoding="utf-8")
+        assert f"Top-1 {metrics['Top 1 Accuracy']} and pointing {metrics['Pointing']} " in card
 
 
 @pytest.mark.parametrize("entry", list(INDEX.models), ids=lambda entry: entry.name)
@@ -59,6 +60,7 @@ def test_a_model_is_small_and_comes_from_its_config(entry):
     ("config", "model", "total", "floors"),
     [
         ("oacbm_cub.py", shipped.CLASSIFIER, 703, {"accuracy/top1": 75, "pointing": 90}),
+        ("oacbm_cub_small.py", "oacbm_mm::cub50_small", 703, {"accuracy/top1": 70, "pointing": 90}),
         ("oacbm_adeparts.py", shipped.GROUNDER, 471, {"oracle_obj/seen": 45, "object/IoU": 65}),
         ("oacbm_adeparts_paper.py", "oacbm_mm::adeparts_paper", 471, {"oracle_obj/seen": 40}),
     ],
