@@ -20,6 +20,7 @@ from oacbm_mm.concepts.edits import with_class
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.io.photos import find_photos
 from oacbm_mm.memory import keep_freed_memory
+from oacbm_mm.models.distilled import DistilledGrounder
 
 DATA = Path("data")
 SHOTS = 5
@@ -50,6 +51,10 @@ def lost_to_each(model, trees, explanations, names):
     rules = map(model.head.rule, trees)
     answers = (np.array(rule.classes)[rule.logits(scores).argmax(axis=1)] for rule in rules)
     return [before - 100 * np.mean(some == names) for some in answers]
+
+
+def takes_new_concepts(model):
+    return not isinstance(model.model.grounder, DistilledGrounder)
 
 
 def birds(model):
@@ -84,9 +89,10 @@ def birds(model):
     lost = lost_to_each(model, map(ConceptTree, added), known, names)
     show("Lost by adding one from its rows: mean", np.mean(lost))
     show("Lost by adding one from its rows: most", np.max(lost))
-    concept = Row("Cardinal", "crown", "crested", id="017.Cardinal")
-    edited = model([one.photo for one in test], ConceptTree([*model.tree.rows, concept]))
-    show("Lost by adding a concept", top1(known, names) - top1(edited, names))
+    if takes_new_concepts(model):
+        concept = Row("Cardinal", "crown", "crested", id="017.Cardinal")
+        edited = model([one.photo for one in test], ConceptTree([*model.tree.rows, concept]))
+        show("Lost by adding a concept", top1(known, names) - top1(edited, names))
 
     old = len(model.tree.objects)
     for name, photos in class_folders(DATA / "cub-new/train").items():
@@ -123,14 +129,17 @@ def flowers(model):
     show("Mean score of its other colours", scores[others].mean())
     show("Mean score of any other concept that the class owns", scores[owned & ~colours].mean())
     show("Mean score of any other that it does not own", scores[~owned & ~colours].mean())
-    wider = ConceptTree([*tree.rows, Row("", "petal", "blue")])
-    yellow = [concept.name for concept in tree.concepts].index("petal: yellow")
-    painted = [yellow_to_blue(photos[n]) for n in np.flatnonzero(owned[:, yellow])[::2]]
-    blue = [one.scores[-1] > one.scores[yellow] for one in model(painted, wider)]
-    show("Yellow petals made blue, and called blue sooner than yellow", 100 * np.mean(blue))
-    for row in (Row("daisy", "leaf", "spoon-shaped"), Row("iris", "stem", "thick")):
-        edited = model(photos, ConceptTree([*tree.rows, row]))
-        show(f"Lost by adding {row.concept.name!r}", top1(explained, names) - top1(edited, names))
+    if takes_new_concepts(model):
+        wider = ConceptTree([*tree.rows, Row("", "petal", "blue")])
+        yellow = [concept.name for concept in tree.concepts].index("petal: yellow")
+        painted = [yellow_to_blue(photos[n]) for n in np.flatnonzero(owned[:, yellow])[::2]]
+        blue = [one.scores[-1] > one.scores[yellow] for one in model(painted, wider)]
+        show("Yellow petals made blue, and called blue sooner than yellow", 100 * np.mean(blue))
+        for row in (Row("daisy", "leaf", "spoon-shaped"), Row("iris", "stem", "thick")):
+            edited = model(photos, ConceptTree([*tree.rows, row]))
+            show(
+                f"Lost by adding {row.concept.name!r}", top1(explained, names) - top1(edited, names)
+            )
     buttercup = [one for one in tree.concepts if one.attribute in ("yellow", "cup-shaped")]
     edited = model(photos, with_class(tree, "buttercup", buttercup))
     show("Lost by adding a buttercup", top1(explained, names) - top1(edited, names))
