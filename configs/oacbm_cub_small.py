@@ -1,9 +1,9 @@
 # The small classifier that the package ships, for `oacbm test` and `oacbm audit`. It is not trained
 # from a config, but by: oacbm distil oacbm_mm::cub50 data/cub50 --out DIR
-_base_ = ["_base_/datasets/cub.py", "_base_/default_runtime.py"]
-default_scope = "mmpretrain"
+_base_ = "oacbm_cub.py"
 
 model = dict(
+    _delete_=True,
     type="OACBMClassifier",
     grounder=dict(
         type="DistilledGrounder",
@@ -27,6 +27,3 @@ model = dict(
         ],
     ),
 )
-
-train_dataloader = val_dataloader = val_evaluator = None
-test_cfg = dict(type="TestLoop")

@@ -20,6 +20,7 @@ from oacbm_mm.engine import build_runner
 from oacbm_mm.engine.checkpoints import latest_checkpoint, trained_checkpoint
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.engine.progress_hook import TimeLeftHook
+from oacbm_mm.engine.students import config_for
 from oacbm_mm.errors import DownloadError, UserError
 from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json
@@ -98,7 +99,7 @@ def test(
     """
     drops = (*_TRAIN, *_VAL, "param_scheduler")
     cfg = _prepared(cfg, work_dir, launcher, needs=_TEST, drops=drops)
-    cfg.resume, cfg.load_from = False, _weights_to_score(cfg, checkpoint)
+    cfg = _with_weights(cfg, checkpoint)
     if amp:
         cfg.test_cfg.fp16 = True
     if tta:
@@ -183,17 +184,17 @@ def _choose_start(cfg: Config, resume: bool | PathLike) -> None:
             )
 
 
-def _weights_to_score(cfg: Config, checkpoint: PathLike | None) -> str | None:
+def _with_weights(cfg: Config, checkpoint: PathLike | None) -> Config:
+    cfg.resume, cfg.load_from = False, None
     if checkpoint is not None:
-        source = str(model_path(checkpoint) if is_shipped(checkpoint) else checkpoint)
-        _read_checkpoint(source)
-        return source
+        cfg.load_from = str(model_path(checkpoint) if is_shipped(checkpoint) else checkpoint)
+        return config_for(cfg, _read_checkpoint(cfg.load_from), cfg.load_from)
     if not cfg.get("training_free"):
         raise UserError(
             f"{cfg.filename or 'The config'} has weights to train, and no checkpoint was given. "
             "Name a .pth file after the config."
         )
-    return None
+    return cfg
 
 
 def _read_checkpoint(source: str) -> Mapping[str, Any]:

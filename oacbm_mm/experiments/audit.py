@@ -14,12 +14,14 @@ from torch import Tensor
 from oacbm_mm.datasets.layouts.cub import find_answers, require_root
 from oacbm_mm.datasets.readers import CUBDataset
 from oacbm_mm.engine.building import build_data, build_model
+from oacbm_mm.engine.students import config_for
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.faithfulness import CHECKS, on_colours, on_decisions, on_pixels, on_scores
 from oacbm_mm.evaluation.faithfulness.scenes import Scene, scene_of
 from oacbm_mm.evaluation.faithfulness.subject import ModelSubject, Subject
 from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json
+from oacbm_mm.models.checkpoints import read_checkpoint
 from oacbm_mm.shipped import model_path
 from oacbm_mm.visualization.audit_page import write_audit_page
 
@@ -51,6 +53,7 @@ def audit(
     if photos is not None and photos < 2:
         raise UserError(f"--photos is {photos}. Give 2 or more.")
     path = model_path(checkpoint)
+    cfg = config_for(cfg, read_checkpoint(path), path)
     with locked_folder(out):
         refuse_foreign(out, "audit.json", "audit.html")
         test = _Scenes(cfg, "test_dataloader")

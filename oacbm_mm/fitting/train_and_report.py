@@ -28,7 +28,7 @@ from oacbm_mm.fitting.scored_report import report_scored, scorecard_lines
 from oacbm_mm.io import migrate_v1, run_dir
 from oacbm_mm.io.cache import tensor_key
 from oacbm_mm.io.storage import PathLike, digest, is_whole, replacing
-from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
+from oacbm_mm.models.checkpoints import describe, is_distilled, read_checkpoint, save_model
 from oacbm_mm.visualization.report import is_written
 
 OVERLAYS = 50
@@ -103,8 +103,10 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _starting_weights(cfg: Config) -> dict[str, Any]:
     """Read `load_from`, refusing a grounder that does not fit: a partial load would skip it."""
-    weights = read_checkpoint(cfg.load_from)["state_dict"]
-    model = build_quietly(MODELS, cfg, cfg.model)
+    saved = read_checkpoint(cfg.load_from)
+    if is_distilled(saved["meta"]["oacbm"]["model"]):
+        raise UserError(f"{cfg.load_from} is distilled. Give --start-from its teacher.")
+    weights, model = saved["state_dict"], build_quietly(MODELS, cfg, cfg.model)
     try:
         missing = model.load_state_dict(dict(weights), strict=False).missing_keys
         faults = [key for key in missing if key.startswith("grounder.") and "attributes" not in key]

@@ -44,6 +44,11 @@ def describe(cfg: Config, grounder: BaseGrounder) -> dict[str, Any]:
     }
 
 
+def is_distilled(model: Mapping[str, Any]) -> bool:
+    """Tell whether a model's config is that of a student."""
+    return model.get("grounder", {}).get("type") == "DistilledGrounder"
+
+
 def _input_size(settings: Mapping[str, Any]) -> list[int]:
     """Find the (width, height) of photos after the validation, test or training pipeline."""
     for loader in (settings.get(f"{kind}_dataloader") for kind in ("val", "test", "train")):
@@ -78,7 +83,8 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def _description(checkpoint: Any, name: PathLike) -> dict[str, Any] | None:
+def description(checkpoint: Any, name: PathLike) -> dict[str, Any] | None:
+    """Give `meta["oacbm"]` if there is one, and refuse a later format."""
     about = checkpoint.get("meta", {}).get("oacbm") if isinstance(checkpoint, Mapping) else None
     if about and about["format_version"] > FORMAT_VERSION:
         raise UserError(
@@ -93,7 +99,7 @@ def check_fit(checkpoint: Any, grounder: BaseGrounder, name: PathLike) -> None:
 
     A local copy cannot be compared with the hub's, so either may stand in for the other.
     """
-    about = _description(checkpoint, name)
+    about = description(checkpoint, name)
     for then, now in zip(about["towers"] if about else [], _towers(grounder), strict=False):
         if "digest" in then and "digest" in now and then["digest"] != now["digest"]:
             raise UserError(
@@ -121,7 +127,7 @@ def read_saved(path: PathLike) -> Any:
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
     """The contents of one that describes its model."""
     checkpoint = read_saved(path)
-    if not _description(checkpoint, path):
+    if not description(checkpoint, path):
         raise UserError(f"{path} is no oacbm_mm checkpoint. Give a .pth file that training wrote.")
     return checkpoint
 
@@ -140,8 +146,10 @@ def load_model(
     if about["model"].get("type") not in _MODELS or about["scope"] not in _SCOPES:
         raise UserError(f"{path} holds a stock model. Load it with its own config and stack.")
     cfg = Config(about["model"])
-    cfg.grounder.backbone.pop("fast", None)  # That is for whoever runs the model to choose.
-    cfg.grounder.get("concept_encoder", {}).pop("device", None)
+    # These are for whoever runs the model to choose.
+    cfg.grounder.backbone.pop("fast", None)
+    for key in ("fast", "device"):
+        cfg.grounder.get("concept_encoder", {}).pop(key, None)
     cfg.merge_from_dict(copy.deepcopy(dict(options or {})))  # It takes `_delete_` out of them.
     about["model"] = _plain(cfg.to_dict())
     with DefaultScope.overwrite_default_scope(about["scope"]):
@@ -158,9 +166,20 @@ def load_model(
     return model.eval(), about
 
 
+def safe_config(about: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
+    """Copy a checkpoint's model config, and refuse one that would build anything but our models."""
+    config = copy.deepcopy(about["model"])
+    for node in _dicts(config):
+        node.pop("init_cfg", None)
+        kind = node.get("type", "")
+        if (kind and kind not in _OUR_TYPES) or node.get("_scope_", "mmseg") not in _SCOPES:
+            raise UserError(f"{path} names the type {kind!r}. Load it through its config instead.")
+    return config
+
+
 def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[str, Any]:
     """The model's config with each tower pinned to its revision, and only models in it."""
-    config = copy.deepcopy(about["model"])
+    config = safe_config(about, path)
     revisions = {tower["name"]: tower["revision"] for tower in about["towers"]}
     pins = {
         "pretrained": "revision",
@@ -169,14 +188,11 @@ def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[s
         "align": "align_revision",
     }
     for node in _dicts(config):
-        node.pop("init_cfg", None)
         kind = node.get("type", "")
-        if (kind and kind not in _OUR_TYPES) or node.get("_scope_", "mmseg") not in _SCOPES:
-            raise UserError(f"{path} names the type {kind!r}. Load it through its config instead.")
         if kind in ("CLIPBackbone", "GuidanceBackbone", "DetectorProposer"):
             node["cache"] = cache
         if kind == "TowerTextEncoder":
-            node["fast"] = config["grounder"]["backbone"].get("fast", False)
+            node.setdefault("fast", config["grounder"]["backbone"].get("fast", False))
         if kind:  # Asked for a name, a registry would import every model of both stacks.
             node["type"] = getattr(models, kind)
         for key, pin in pins.items():

@@ -45,6 +45,7 @@ class DistilledGrounder(BaseGrounder):
         adapter: The arguments of a `FeatureAdapter`.
         width: That of the features that the mask and the maps are read from.
         single: Keep only the main one of several objects that stand apart.
+        masked: Find the object. Without, it is the whole photo, as under no mask head.
     """
 
     attributes: DistilledReader
@@ -55,10 +56,12 @@ class DistilledGrounder(BaseGrounder):
         adapter: Config | None = None,
         width: int = 64,
         single: bool = False,
+        masked: bool = True,
         init_cfg: Config | None = None,
     ) -> None:
         super().__init__(backbone, {"type": _NoText}, init_cfg=init_cfg)
         self.single, self.adapter = single, FeatureAdapter(self.frozen_channels, **(adapter or {}))
+        self.masked = masked
         doubling = nn.ConvTranspose2d(self.adapter.width, width, 4, stride=2, padding=1)
         self.decoder = nn.Sequential(doubling, nn.GELU())
         self.mask_head, self.neck = DistilledNeck(width), DistilledNeck(width)
@@ -114,6 +117,8 @@ class DistilledGrounder(BaseGrounder):
         return self.decoder(self.adapter(frozen, frozen))
 
     def find_objects(self, features: ImageFeatures, vocabulary: Vocabulary) -> Objects:
+        if not self.masked:
+            return Objects.whole_photos(features)
         logits = self.mask_head(features.adapted).float()
         logits = keep_main_object(logits) if self.single else logits
         return Objects(logits.sigmoid(), logits)

@@ -11,14 +11,22 @@ import torch
 from mmengine.config import Config
 
 from oacbm_mm.apis import ConceptInferencer
+from oacbm_mm.apis.audit import audit
 from oacbm_mm.apis.distil import distil
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.engine import runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.distil import lessons, maps
+from oacbm_mm.fitting.distil.student import _head_for
+from oacbm_mm.fitting.train_and_report import _starting_weights
 from oacbm_mm.inference import export as exporting
+from oacbm_mm.layers.blocks import as_inputs
+from oacbm_mm.models.checkpoints import read_checkpoint, save_model
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.models.readers.distilled import _imitate
+from oacbm_mm.structures.examples import Examples
+from oacbm_mm.structures.grounding import ConceptScores
 from oacbm_mm.towers import graphs
 from tests.models.scenes import weights
 
@@ -148,7 +156,7 @@ def test_bad_photos_are_skipped_and_too_few_refused(
     assert not (tmp_path / "out").exists()
 
 
-def test_a_segmentor_s_student_learns_the_seen_maps_and_is_scored_by_its_config(
+def test_a_segmentor_s_student_learns_the_seen_maps_and_is_scored_by_either_config(
     grounder_checkpoint, shapes, small, tiny_config, tmp_path, quick_runner
 ):
     tree = ConceptInferencer(grounder_checkpoint).tree
@@ -160,13 +168,71 @@ def test_a_segmentor_s_student_learns_the_seen_maps_and_is_scored_by_its_config(
     assert agreement["photos"] == len(used) and agreement["score_difference"] < 0.5
     assert ConceptInferencer(tmp_path / "model.pth").tree == tree.seen()
 
-    cfg = tiny_config("oacbm_adeparts.py", shapes, size=56)
-    cfg.model = Config.fromfile(tmp_path / "config.py").model
+    own, teachers = (tiny_config("oacbm_adeparts.py", shapes, size=size) for size in (56, 96))
+    own.model = Config.fromfile(tmp_path / "config.py").model
     with pytest.raises(UserError, match="oacbm distil MODEL"):
-        runs.train(cfg, work_dir=tmp_path / "trained")
-    rows = (replace(row, split=row.split.replace("unseen", "unused")) for row in tree.rows)
-    cfg.test_dataloader.dataset.update(concepts=ConceptTree(rows), indices=2)
-    assert "pred_all/seen" in runs.test(cfg, tmp_path / "model.pth", work_dir=tmp_path / "scored")
+        runs.train(own, work_dir=tmp_path / "trained")
+    rows = [replace(row, split=row.split.replace("unseen", "unused")) for row in tree.rows]
+    scores = []
+    for cfg in (own, teachers):
+        cfg.test_dataloader.dataset.update(concepts=ConceptTree(rows), indices=2)
+        scores.append(runs.test(cfg, tmp_path / "model.pth", work_dir=tmp_path / "scored"))
+    assert scores[0] == scores[1] and scores[0]["oracle_obj/seen"] > 0
+
+
+def test_without_a_mask_head_the_student_keeps_the_background_s_threshold(
+    grounder_checkpoint, loose, small, tmp_path
+):
+    saved = read_checkpoint(grounder_checkpoint)
+    about, state = saved["meta"]["oacbm"], saved["state_dict"]
+    about["model"]["grounder"]["mask_head"], about["model"]["background_threshold"] = None, 0.7
+    kept = {key: value for key, value in state.items() if "mask_head" not in key}
+    save_model(kept, about, tmp_path / "teacher.pth")
+    distil(tmp_path / "teacher.pth", loose, tmp_path / "out", **small)
+    model = ConceptInferencer(tmp_path / "out/model.pth").model
+    grounding = model.extract_feat(as_inputs(PHOTOS)[..., :56])
+    torch.testing.assert_close(model.objectness(grounding), grounding.parts.maps.amax(dim=1) - 0.7)
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_head_for_few_of_the_teacher_s_classes_can_be_edited(classes):
+    """With three, it is fitted again and knows a stranger. Photos of one cannot show that."""
+    torch.manual_seed(0)
+    rows = [Row(f"bird {n}", f"part {n}", look) for n in range(8) for look in ("red", "long")]
+
+    def examples(count):
+        labels = torch.arange(count).repeat(6)
+        scores = torch.eye(8)[labels].repeat_interleave(2, dim=1) + torch.rand(len(labels), 16) / 9
+        return scores, torch.randn(len(labels), 4), labels
+
+    teacher, (scores, *rest) = ConceptBottleneckHead(), examples(8)
+    teacher.start_training(ConceptTree(rows))
+    teacher.fit(Examples(ConceptScores(scores, scores), *rest))
+    tree, (scores, features, labels) = ConceptTree(rows[:6]), examples(classes)
+    own = Examples(ConceptScores(scores[:, :6], scores[:, :6]), features, labels)
+    head = _head_for(teacher, own, labels >= 0, tree)
+    assert (head.rule(tree).threshold is not None) == (classes == 3)
+    head.adopt(fewer := ConceptTree(rows[:4]))
+    assert head.rule(fewer).classes == ("bird 0", "bird 1")
+
+
+def test_a_student_is_audited_under_its_teacher_s_config_and_starts_no_fit(
+    student, birds, tiny_config, tmp_path
+):
+    found = audit(tiny_config("oacbm_cub.py", birds), student, tmp_path, checks=["sparsity"])
+    assert found["checks"]["sparsity"]["concepts"]
+    with pytest.raises(UserError, match="Give --start-from its teacher"):
+        _starting_weights(Config({"load_from": str(student)}))
+
+
+def test_scoring_a_student_builds_no_type_that_its_file_makes_up(
+    student, birds, tiny_config, tmp_path
+):
+    saved = read_checkpoint(student)
+    saved["meta"]["oacbm"]["model"]["proposer"] = dict(type="os.mkdir", path=str(tmp_path / "ran"))
+    torch.save(saved, file := tmp_path / "crafted.pth")
+    with pytest.raises(UserError, match=r"names the type 'os\.mkdir'"):
+        runs.test(tiny_config("oacbm_cub.py", birds), file, work_dir=tmp_path)
 
 
 def test_the_maps_come_to_peak_where_the_teacher_s_do(student, tmp_path):

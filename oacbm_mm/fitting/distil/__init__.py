@@ -19,6 +19,7 @@ from oacbm_mm.inference.inferencer import ConceptInferencer
 from oacbm_mm.inference.vocabularies import Concepts
 from oacbm_mm.io import run_dir
 from oacbm_mm.io.storage import PathLike, absolute, digest, is_whole
+from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
 from oacbm_mm.models.distilled import DistilledGrounder
 from oacbm_mm.models.fitting import MAX_CONCEPTS
@@ -71,7 +72,7 @@ def distil(
             )
         samples = chosen_photos(data, format, split, teacher.tree, seed)
         epochs = epochs or default_epochs(len(samples))
-        settings = _settings(read_checkpoint(path)["meta"]["oacbm"], str(tower))
+        settings = _settings(read_checkpoint(path)["meta"]["oacbm"], teacher.model, str(tower))
         files = [(one.name, one.window, one.photo.stat().st_size) for one in samples]
         inputs = {"the teacher": digest(path.read_bytes()), "the tree": digest(repr(tree.rows))}
         inputs |= {"the data": digest(repr(files)), "--tower": str(tower), "--size": str(size)}
@@ -95,7 +96,7 @@ def distil(
     return {key: value for key, value in saved.items() if key != "format_version"}
 
 
-def _settings(about: Mapping[str, Any], tower: str) -> dict[str, Any]:
+def _settings(about: Mapping[str, Any], teacher: ConceptModel, tower: str) -> dict[str, Any]:
     """Give the student's config. It has no proposer, which would cost more than the student."""
     theirs = about["model"]["grounder"]
     grounder = dict(
@@ -105,4 +106,8 @@ def _settings(about: Mapping[str, Any], tower: str) -> dict[str, Any]:
         single=(theirs.get("mask_head") or theirs).get("single", False),
     )
     model = dict(type=about["model"]["type"], grounder=grounder, head=about["model"].get("head"))
+    if getattr(teacher.grounder, "mask_head", None) is None:
+        grounder["masked"] = False
+        if "background_threshold" in about["model"]:
+            model["background_threshold"] = about["model"]["background_threshold"]
     return {"default_scope": about["scope"], "model": model}

@@ -73,8 +73,8 @@ def _head_for(
     head, rows = copy.deepcopy(teacher).cpu(), among & (examples.labels >= 0)
     scores = ConceptScores(examples.scores.patch[rows], examples.scores.cls[rows])
     features, labels = examples.features[rows], examples.labels[rows]
-    if len(labels.unique()) < 2 or head.rule(tree).threshold is None:
-        head.familiarity.clear()  # It knows only the teacher's features.
+    head.familiarity.clear()  # It knows only the teacher's features.
+    if len(labels.unique()) < 2 or not (head.kept.is_fitted and head.rule(tree).trained):
         return head
     if tree != head.trained.tree:
         head.adopt(tree)

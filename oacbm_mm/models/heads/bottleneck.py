@@ -230,6 +230,7 @@ class ConceptBottleneckHead(BaseModule):
             layer.store(replace(own, weight=own.weight[order], bias=own.bias[order]))
         if self.kept.is_fitted:
             self.kept.adopt(match, photos)
+        if self.familiarity.is_fitted:
             self.familiarity.adopt(match.rows[order], photos, seen)
         self.trained.update(tree, findings=[])
 

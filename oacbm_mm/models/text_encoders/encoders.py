@@ -125,7 +125,7 @@ class TowerTextEncoder(ConceptEncoder):
     Args:
         pretrained: The same weights as the backbone's.
         revision: A hub commit, tag or branch.
-        fast: Encode in int8 where `MANY_NAMES` or more are new at once. See docs/speed.md.
+        fast: Run a SigLIP in int8 where `MANY_NAMES` or more are new to the model at once.
     """
 
     def __init__(
@@ -139,7 +139,7 @@ class TowerTextEncoder(ConceptEncoder):
             )
         width = text_width(weights)
         super().__init__("tower-text-v1", [weights], width, width, init_cfg)
-        self.weights, self.fast = weights, fast
+        self.weights, self.fast = weights, fast and family_of(weights) == "siglip"
 
     def _load(self) -> TextTower:
         return load_text_tower(self.weights)
