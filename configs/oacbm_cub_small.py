@@ -11,19 +11,5 @@ model = dict(
         adapter=dict(dropout=0.1, mirror=0.5),
         single=True,
     ),
-    head=dict(
-        type="ConceptBottleneckHead",
-        readout="patch",
-        joint=["patch", "patch-10", "patch-5"],
-        label_smoothing=0.1,
-        distil=1.0,
-        prefer_positive=True,
-        variants=[
-            dict(readout="patch"),
-            dict(readout="patch", concepts_per_class=10),
-            dict(readout="patch", concepts_per_class=5),
-            dict(readout="cls"),
-            dict(readout="patch_guided"),
-        ],
-    ),
+    head=_base_.model.head,
 )
