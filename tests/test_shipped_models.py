@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 
 from oacbm_mm import shipped
 from oacbm_mm.engine import runs
+from oacbm_mm.engine.scored_config import config_for
 from oacbm_mm.models.checkpoints import read_checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +54,18 @@ def test_a_model_is_small_and_comes_from_its_config(entry):
     model = runs.load_config(ROOT / entry.config).to_dict()["model"]
     assert about["model"] == json.loads(json.dumps(model))
     assert all(tower["revision"] for tower in about["towers"])
+
+
+def test_scoring_takes_the_towers_of_training_unless_the_config_names_a_revision():
+    saved = read_checkpoint(path := shipped.model_path("oacbm_mm::adeparts_paper"))
+    revisions = {tower["name"]: tower["revision"] for tower in saved["meta"]["oacbm"]["towers"]}
+    cfg = runs.load_config(ROOT / "configs/oacbm_adeparts_paper.py")
+    cfg.model.grounder.backbone.revision = "mine"
+    grounder = config_for(cfg, saved, path).model.grounder
+    assert grounder.concept_encoder.revision == revisions[grounder.concept_encoder.pretrained]
+    assert grounder.backbone.guidance_revision == revisions[grounder.backbone.guidance]
+    assert grounder.backbone.revision == "mine"
+    assert "revision" not in cfg.model.grounder.concept_encoder
 
 
 @pytest.mark.slow

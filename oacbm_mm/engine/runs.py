@@ -20,7 +20,7 @@ from oacbm_mm.engine import build_runner
 from oacbm_mm.engine.checkpoints import latest_checkpoint, trained_checkpoint
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.engine.progress_hook import TimeLeftHook
-from oacbm_mm.engine.students import config_for
+from oacbm_mm.engine.scored_config import config_for
 from oacbm_mm.errors import DownloadError, UserError
 from oacbm_mm.io.outputs import locked_folder, refuse_foreign
 from oacbm_mm.io.storage import PathLike, write_json

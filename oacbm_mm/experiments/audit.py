@@ -14,7 +14,7 @@ from torch import Tensor
 from oacbm_mm.datasets.layouts.cub import find_answers, require_root
 from oacbm_mm.datasets.readers import CUBDataset
 from oacbm_mm.engine.building import build_data, build_model
-from oacbm_mm.engine.students import config_for
+from oacbm_mm.engine.scored_config import config_for
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.faithfulness import CHECKS, on_colours, on_decisions, on_pixels, on_scores
 from oacbm_mm.evaluation.faithfulness.scenes import Scene, scene_of

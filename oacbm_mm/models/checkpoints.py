@@ -29,6 +29,12 @@ _SIZE_ARGUMENTS = {
     **dict.fromkeys(("Resize", "ResizeEdge", "RandomResizedCrop"), "scale"),
     **dict.fromkeys(("CenterCrop", "RandomCrop"), "crop_size"),
 }
+_PINS = {
+    "pretrained": "revision",
+    "guidance": "guidance_revision",
+    "adapter": "adapter_revision",
+    "align": "align_revision",
+}
 _OUR_TYPES = tuple(MODEL_MODULES.keys() - {"ProjectedBackbone"})
 
 
@@ -177,16 +183,24 @@ def safe_config(about: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
     return config
 
 
+def pin_towers(config: dict[str, Any], about: Mapping[str, Any], overwrite: bool = False) -> None:
+    """Give the towers of a model's config the revisions that a checkpoint was trained on.
+
+    Args:
+        overwrite: Also where the config names a revision.
+    """
+    revisions = {tower["name"]: tower["revision"] for tower in about["towers"]}
+    for node in _dicts(config):
+        for key, pin in _PINS.items():
+            known = isinstance(node.get(key), str) and revisions.get(node[key])
+            if known and (overwrite or not node.get(pin)):
+                node[pin] = known
+
+
 def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[str, Any]:
     """The model's config with each tower pinned to its revision, and only models in it."""
     config = safe_config(about, path)
-    revisions = {tower["name"]: tower["revision"] for tower in about["towers"]}
-    pins = {
-        "pretrained": "revision",
-        "guidance": "guidance_revision",
-        "adapter": "adapter_revision",
-        "align": "align_revision",
-    }
+    pin_towers(config, about, overwrite=True)
     for node in _dicts(config):
         kind = node.get("type", "")
         if kind in ("CLIPBackbone", "GuidanceBackbone", "DetectorProposer"):
@@ -195,9 +209,6 @@ def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[s
             node.setdefault("fast", config["grounder"]["backbone"].get("fast", False))
         if kind:  # Asked for a name, a registry would import every model of both stacks.
             node["type"] = getattr(models, kind)
-        for key, pin in pins.items():
-            if isinstance(node.get(key), str) and revisions.get(node[key]):
-                node[pin] = revisions[node[key]]
     return config
 
 
