@@ -24,8 +24,8 @@ from mmengine.device import get_device
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DATASETS
 
+from oacbm_mm.apis import runs
 from oacbm_mm.datasets.shapes import draw_dataset
-from oacbm_mm.engine import runs
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
 from oacbm_mm.io.storage import write_json
 from oacbm_mm.models.checkpoints import read_checkpoint

@@ -17,13 +17,12 @@ from mmseg.structures import SegDataSample
 from PIL import Image
 
 from oacbm_mm import shipped
-from oacbm_mm.apis import ConceptInferencer
-from oacbm_mm.engine import runs
-from oacbm_mm.experiments.benchmark import CAMERA_SIZE, SIZES
+from oacbm_mm.apis import ConceptInferencer, runs
+from oacbm_mm.apis.benchmark import CAMERA_SIZE, SIZES
 from oacbm_mm.experiments.benchmark.distractors import with_distractors
+from oacbm_mm.explain.report import write_outputs
 from oacbm_mm.io.photos import find_photos
 from oacbm_mm.memory import keep_freed_memory
-from oacbm_mm.visualization.report import write_outputs
 
 PHOTOS = Path("data/ade-parts/images/val")
 

@@ -8,12 +8,12 @@ import torch
 from PIL import Image
 
 from oacbm_mm import shipped
+from oacbm_mm.apis.benchmark import SIZES
+from oacbm_mm.apis.runs import load_config
 from oacbm_mm.engine.building import build_data, build_model
-from oacbm_mm.engine.runs import load_config
 from oacbm_mm.evaluation.tally import Tally
-from oacbm_mm.experiments.benchmark import SIZES
 from oacbm_mm.experiments.benchmark.distractors import with_distractors
-from oacbm_mm.inference.inputs import read_picture
+from oacbm_mm.explain.inputs import read_picture
 from oacbm_mm.io.progress import progress
 from oacbm_mm.memory import keep_freed_memory
 

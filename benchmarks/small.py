@@ -45,7 +45,7 @@ def cold(args):
 def names(args):
     """Pair the shipped trees' parts with their attributes, and encode those from an empty cache."""
     from oacbm_mm.apis import ConceptInferencer
-    from oacbm_mm.inference.vocabularies import as_tree
+    from oacbm_mm.explain.vocabularies import as_tree
 
     trees = map(shipped.tree_path, ("oacbm_mm::food101", "oacbm_mm::partattrimagenet"))
     concepts = [concept for tree in trees for concept in read_tree(tree).concepts]

@@ -37,14 +37,14 @@ MODEL_MODULES = {
 
 # A registry imports these modules of ours the first time that it is asked for a class.
 _LOCATIONS = {
-    "MODELS": [*MODEL_MODULES.values(), "models.baselines", "inference.stock"],
+    "MODELS": [*MODEL_MODULES.values(), "experiments.baselines", "explain.stock"],
     "DATASETS": ["datasets.readers", "datasets.labelled"],
     "TRANSFORMS": ["datasets.transforms", "datasets.stock"],
     "METRICS": ["evaluation"],
-    "HOOKS": ["engine", "visualization.hook"],
+    "HOOKS": ["engine", "explain.hook"],
     "LOOPS": ["engine"],
     "OPTIM_WRAPPERS": ["engine"],
-    "VISUALIZERS": ["visualization.visualizer"],
+    "VISUALIZERS": ["explain.visualizer"],
 }
 
 Class = TypeVar("Class", bound=type)

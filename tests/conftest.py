@@ -99,7 +99,7 @@ def tiny_config(tiny_towers):
 @pytest.fixture(scope="session")
 def grounder_checkpoint(tiny_config, shapes, tmp_path_factory):
     """configs/oacbm_adeparts.py after four steps on `shapes`."""
-    from oacbm_mm.engine.runs import train
+    from oacbm_mm.apis.runs import train
 
     cfg = tiny_config("oacbm_adeparts.py", shapes)
     return train(cfg, work_dir=tmp_path_factory.mktemp("grounder"), validate=False)
@@ -108,7 +108,7 @@ def grounder_checkpoint(tiny_config, shapes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def classifier_checkpoint(tiny_config, birds, tmp_path_factory):
     """configs/oacbm_cub_calibrated.py after four steps on `birds`."""
-    from oacbm_mm.engine.runs import train
+    from oacbm_mm.apis.runs import train
 
     cfg = tiny_config("oacbm_cub_calibrated.py", birds, epochs=2)
     return train(cfg, work_dir=tmp_path_factory.mktemp("classifier"), validate=False)
@@ -117,8 +117,8 @@ def classifier_checkpoint(tiny_config, birds, tmp_path_factory):
 @pytest.fixture
 def quick_fits(monkeypatch):
     """The baselines' heads take a few steps, and SALF-CBM draws four circles on a photo."""
+    from oacbm_mm.experiments.baselines import SALFCBM
     from oacbm_mm.layers import classifiers
-    from oacbm_mm.models.baselines import SALFCBM
 
     for fit in (classifiers.sparse_logistic, classifiers.softmaxed.__wrapped__):
         monkeypatch.setattr(fit, "__defaults__", (10,))

@@ -10,7 +10,7 @@ import torch
 from mmengine.config import Config
 from mmpretrain.datasets import CIFAR100
 
-from oacbm_mm.engine import runs
+from oacbm_mm.apis import runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.checkpoints import load_model, read_checkpoint
 from tests.datasets import miniatures

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from oacbm_mm.engine.runs import load_config
+from oacbm_mm.apis.runs import load_config
 from tests.installs import copy_checkout, run
 
 WEIGHTS_LICENCE = "LicenseRef-OACBM-NonCommercial"

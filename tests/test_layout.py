@@ -5,7 +5,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "oacbm_mm"
 LEVELS = (
-    "cli apis explain experiments teaching fitting inference visualization evaluation engine "
+    "cli apis experiments teaching fitting explain evaluation engine "
     "models datasets towers layers structures concepts io"
 )
 RANK = {name: rank for rank, name in enumerate(LEVELS.split())}

@@ -11,8 +11,8 @@ from mmengine.registry import MODELS
 from mmengine.runner import CheckpointLoader
 from PIL import Image
 
+from oacbm_mm.apis import runs
 from oacbm_mm.concepts.files import read_tree
-from oacbm_mm.engine import runs
 from oacbm_mm.engine.building import build_quietly
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.checkpoints import load_model

@@ -11,7 +11,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from oacbm_mm import shipped
-from oacbm_mm.engine import runs
+from oacbm_mm.apis import runs
 from oacbm_mm.engine.scored_config import config_for
 from oacbm_mm.models.checkpoints import read_checkpoint
 

@@ -16,8 +16,8 @@ from oacbm_mm.shipped import model_path
 
 if TYPE_CHECKING:
     from oacbm_mm.concepts.tree import ConceptTree
-    from oacbm_mm.inference.inferencer import ConceptInferencer
-    from oacbm_mm.structures.explanation import Explanation
+    from oacbm_mm.explain.explanation import Explanation
+    from oacbm_mm.explain.inferencer import ConceptInferencer
 
 Failures = list[tuple[str, str]]
 
@@ -70,7 +70,7 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
 
 def check_inputs(args: argparse.Namespace) -> list[str]:
     """Refuse what can be refused before torch is imported. Returns the photos' paths."""
-    from oacbm_mm.inference.inputs import named_sources
+    from oacbm_mm.explain.inputs import named_sources
 
     _check_out(Path(args.out))
     photos = [name for name, _ in named_sources(args.photos)]
@@ -90,7 +90,7 @@ def _check_out(out: Path) -> None:
 
 
 def _check_any_opens(photos: list[str]) -> None:
-    from oacbm_mm.inference.inputs import stored_size
+    from oacbm_mm.explain.inputs import stored_size
 
     failures = []
     for photo in photos:
@@ -103,7 +103,7 @@ def _check_any_opens(photos: list[str]) -> None:
 
 
 def _check_object(args: argparse.Namespace, photos: list[str]) -> None:
-    from oacbm_mm.inference.regions import unit_box, upright_mask
+    from oacbm_mm.explain.regions import unit_box, upright_mask
     from oacbm_mm.io.photos import read_frame
 
     if len(photos) > 1:
@@ -127,7 +127,7 @@ def load_inferencer(
     args: argparse.Namespace, tree: "ConceptTree | None", options: dict[str, Any]
 ) -> "ConceptInferencer":
     with loading():
-        from oacbm_mm.inference.inferencer import ConceptInferencer
+        from oacbm_mm.explain.inferencer import ConceptInferencer
 
         return ConceptInferencer(args.model, tree, args.device, options, args.fast, crop=args.crop)
 
@@ -143,8 +143,8 @@ def report(
 
     The same command on the same files goes on where an earlier one stopped.
     """
-    from oacbm_mm.visualization.report import COCO, Spool
-    from oacbm_mm.visualization.terminal import photo_summary
+    from oacbm_mm.explain.report import COCO, Spool
+    from oacbm_mm.explain.terminal import photo_summary
 
     spool = Spool(
         args.out, *_run_ids(inferencer.tree, photos, args), save_coco=bool(args.save_coco)

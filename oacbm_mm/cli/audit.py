@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oacbm_mm.engine.runs import load_config
-    from oacbm_mm.experiments.audit import CHECKS, audit
-    from oacbm_mm.visualization.audit_page import finding
+    from oacbm_mm.apis.audit import CHECKS, audit
+    from oacbm_mm.apis.runs import load_config
+    from oacbm_mm.experiments.audit_page import finding
 
     keep_freed_memory()
     results = audit(

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from prettytable import PrettyTable
 
-    from oacbm_mm.experiments.benchmark import benchmark
+    from oacbm_mm.apis.benchmark import benchmark
 
     keep_freed_memory()
     results = benchmark(

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     model_path(args.model)
 
-    from oacbm_mm.fitting.distil import distil
+    from oacbm_mm.apis.distil import distil
 
     keep_freed_memory()
     names = ("concepts", "tower", "size", "epochs", "seed", "format", "split")

@@ -11,7 +11,7 @@ from oacbm_mm.shipped import model_path
 
 if TYPE_CHECKING:
     from oacbm_mm.concepts.tree import ConceptTree
-    from oacbm_mm.inference.inferencer import ConceptInferencer
+    from oacbm_mm.explain.inferencer import ConceptInferencer
 
 HELP = "Add, remove, rename or switch off a model's classes and concepts, with no training."
 
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     _check(args)
     tree, folders = args.concepts and read_tree(args.concepts), _folders(args.add_folders)
 
-    from oacbm_mm.inference.inferencer import ConceptInferencer
+    from oacbm_mm.explain.inferencer import ConceptInferencer
 
     with ExitStack() as stack:
         for file in filter(None, (args.out, args.save_tree)):
@@ -119,7 +119,7 @@ def _edit(
 
 
 def _changes(before: "ConceptTree", after: "ConceptTree") -> str:
-    from oacbm_mm.structures.explanation import some_of
+    from oacbm_mm.explain.explanation import some_of
 
     lines = []
     for kind, old, new in (

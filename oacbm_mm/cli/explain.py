@@ -12,7 +12,7 @@ from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.shipped import CLASSIFIER
 
 if TYPE_CHECKING:
-    from oacbm_mm.structures.explanation import Explanation
+    from oacbm_mm.explain.explanation import Explanation
 
 HELP = "Classify photos, and show which concepts decided it and where they were seen."
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oacbm_mm.inference.vocabularies import as_tree, check_has_objects
+    from oacbm_mm.explain.vocabularies import as_tree, check_has_objects
     from oacbm_mm.structures.rule import find_concept
 
     settings, options = [_setting(text) for text in args.set], head_options(args)

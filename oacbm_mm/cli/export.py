@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     default, options = f"{model_path(args.checkpoint).stem}.onnx", head_options(args)
     out = Path(args.out or default).expanduser()
 
-    from oacbm_mm.inference.export import export
+    from oacbm_mm.apis.export import export
 
     print("Exporting. This takes a minute or two.", flush=True)
     differences = export(args.checkpoint, out, args.concepts, options, args.int8)

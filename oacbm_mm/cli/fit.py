@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     llm = llm_from_args(args)
 
-    from oacbm_mm.fitting.fit import fit
-    from oacbm_mm.fitting.train_and_report import summary
+    from oacbm_mm.apis.fit import fit
+    from oacbm_mm.apis.train_and_report import summary
 
     keep_freed_memory()
     metrics = fit(

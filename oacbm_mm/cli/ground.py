@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oacbm_mm.inference.vocabularies import as_tree, typed_tree
+    from oacbm_mm.explain.vocabularies import as_tree, typed_tree
 
     tree = None if args.concepts is None else as_tree(args.concepts)
     typed = typed_tree(args.concept, base=tree) if args.concept else None

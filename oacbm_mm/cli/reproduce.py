@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oacbm_mm.engine.runs import load_config
-    from oacbm_mm.experiments.reproduce import reproduce
+    from oacbm_mm.apis.reproduce import reproduce
+    from oacbm_mm.apis.runs import load_config
 
     keep_freed_memory()
     cfg = load_config(args.config or _CONFIGS[args.table], args.cfg_options)

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mmengine.dist import is_main_process
 
-    from oacbm_mm.engine import runs
+    from oacbm_mm.apis import runs
 
     keep_freed_memory()
     export_local_rank(args)

@@ -12,7 +12,7 @@ from mmengine.device import get_device
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 from torch import Tensor
 
-from oacbm_mm.engine.runs import plain_errors
+from oacbm_mm.engine.configs import plain_errors
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike

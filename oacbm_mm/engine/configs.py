@@ -3,15 +3,16 @@
 import ast
 import difflib
 import inspect
+import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from mmengine.config import Config, DictAction
 from mmengine.runner import Runner
 
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import DownloadError, UserError
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.shipped import config_path
 
@@ -106,3 +107,32 @@ def _set(cfg: Config, key: str, value: Any) -> None:
             f"--cfg-options {key}: {cfg.filename} has no such place. "
             "Each name before a dot must be a dict, or the number of an item in a list."
         ) from error
+
+
+@contextmanager
+def plain_errors(cfg: Config) -> Iterator[None]:
+    """Turn what a wrong config or bad data raises deep in the stack into a one-line UserError."""
+    name = cfg.filename or "The config"
+    try:
+        yield
+    except DownloadError as error:
+        if (other := cfg.get("without_weights")) and re.search("LLM2CLIP|Llama", str(error)):
+            raise UserError(f"{error} Or use {other}: the recipe on open towers.") from error
+        raise
+    except UserError as error:
+        # A loader's worker sends its error back inside the text of a traceback.
+        *traceback, message = str(error).split("\noacbm_mm.errors.UserError: ")
+        if not traceback:
+            raise
+        raise UserError(message.strip()) from error
+    except KeyError as error:
+        if not (found := re.match(r"['\"](\S+) is not in the \S+::(.+?) registry", str(error))):
+            raise
+        raise UserError(
+            f"{name}: no {found[2]} has the type {found[1]!r}. "
+            "Check its spelling, and custom_imports."
+        ) from error
+    except TypeError as error:
+        if not re.search(r"__init__\(\) (got an unexpected keyword|missing \d+ req)", str(error)):
+            raise
+        raise UserError(f"{name}: {error}. Correct the config or --cfg-options.") from error

@@ -1,1 +1,1 @@
-"""Public names of `structures` and `visualization`."""
+"""From a checkpoint and photos to explanations, pictures and reports."""

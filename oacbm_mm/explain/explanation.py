@@ -1,6 +1,322 @@
-"""Why a photo got its class."""
+"""Why a photo got its class: concept scores, where they were seen, and an exact sum.
 
-from oacbm_mm.structures.explanation import Comparison, Explanation
-from oacbm_mm.structures.rule import DecisionRule as LinearRule
+Axes: C classes, K concepts, R parts, N maps, h/w map cells.
+"""
 
-__all__ = ["Comparison", "Explanation", "LinearRule"]
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import UserError
+from oacbm_mm.explain.entry import json_entry
+from oacbm_mm.explain.reasons import Reason, ranked_reasons
+from oacbm_mm.structures.crop import OBJECT_ABOVE, Box, Crop, as_box
+from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule, check_array, find_concept
+
+THUMBNAIL_SIDE = 448
+"""The longest side of `Explanation.thumbnail`."""
+UNTRAINED = "The class weights are untrained: they are taken from the concept tree."
+_NAMED = 12
+
+
+class Comparison(NamedTuple):
+    """Why one class and not another: `differences.sum() + bias` is `gap`, up to rounding.
+
+    Attributes:
+        cls: The name of the class that a positive number speaks for.
+        other: The name of the class that a negative number speaks for.
+        differences: (K,) each concept's contribution to `cls` less that to `other`.
+        bias: The bias of `cls` less that of `other`.
+        gap: The logit of `cls` less that of `other`.
+    """
+
+    cls: str
+    other: str
+    differences: NDArray[np.float64]
+    bias: float
+    gap: float
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """One photo's concepts and, given a rule, the class that follows from them.
+
+    Attributes:
+        image: The photo's path as given.
+        size: (width, height) of the upright photo.
+        thumbnail: The upright photo in RGB, at most `THUMBNAIL_SIDE` pixels long.
+        scores: (K,) in the tree's order; 0 is absent and 1 is present.
+        maps: (N, h, w) in 0..1, over the whole photo, with the object mask multiplied in.
+        map_of: (K,) the number of the map that shows each concept.
+        object_mask: (h, w) in 0..1.
+        visibility: (R,) in 0..1, for each part of the tree.
+        rule: None when concepts were only grounded, with no classes.
+        readout: How scores were pooled. Only under `patch` do they come from the maps alone.
+        corrections: The scores that a user set, by concept name. `scores` already holds them.
+        extra_notes: Sentences to add to `notes`.
+        doubtful_parts: The parts whose maps cannot be trusted.
+        likeness: The familiarity, from a model that measures it.
+        given_box: The object's box, if a proposer or the user gave one. See `box`.
+        crop: The window in which the object was read, if that was not the whole photo.
+        objects: Every object of the photo, this one included, if all were asked for.
+        empty: No object was found, so the scores are those of the whole photo.
+    """
+
+    image: str
+    size: tuple[int, int]
+    thumbnail: Image.Image = field(repr=False)
+    tree: ConceptTree
+    scores: NDArray[np.float64] = field(repr=False)
+    maps: NDArray[np.floating[Any]] = field(repr=False)
+    map_of: NDArray[np.int64] = field(repr=False)
+    object_mask: NDArray[np.floating[Any]] = field(repr=False)
+    visibility: NDArray[np.floating[Any]] = field(repr=False)
+    rule: DecisionRule | None = field(default=None, repr=False)
+    readout: str = "patch"
+    corrections: Mapping[str, float] = field(default_factory=dict)
+    extra_notes: tuple[str, ...] = ()
+    doubtful_parts: tuple[str, ...] = ()
+    likeness: float | None = None
+    given_box: Box | None = None
+    crop: Crop | None = field(default=None, repr=False)
+    objects: tuple["Explanation", ...] | None = field(default=None, repr=False)
+    empty: bool = False
+
+    def __post_init__(self) -> None:
+        count = len(self.tree.concepts)
+        object.__setattr__(self, "scores", np.array(self.scores, dtype=np.float64))
+        self.scores.flags.writeable = False
+        for name, shape in (
+            ("scores", (count,)),
+            ("maps", (None, None, None)),
+            ("map_of", (count,)),
+            ("object_mask", (None, None)),
+            ("visibility", (len(self.tree.parts),)),
+        ):
+            check_array(f"{self.image}: {name}", getattr(self, name), shape)
+        if self.rule is not None and self.rule.weight.shape[1] != count:
+            raise ValueError(f"The rule has {self.rule.weight.shape[1]} concepts, not {count}.")
+
+    @property
+    def _rule(self) -> DecisionRule:
+        if self.rule is None:
+            raise UserError(
+                f"{self.image} was only grounded, so it has no class. Explain it with a model "
+                "or a concept tree that has objects."
+            )
+        return self.rule
+
+    @cached_property
+    def logits(self) -> NDArray[np.float64]:
+        """(C,) in the order of `rule.classes`."""
+        return self._rule.logits(self.scores)
+
+    @property
+    def probabilities(self) -> NDArray[np.float64]:
+        """(C,) the softmax of `logits`."""
+        return self._rule.probabilities(self.scores)
+
+    @property
+    def label(self) -> int:
+        """The number of the predicted class."""
+        return int(self.logits.argmax())
+
+    @property
+    def prediction(self) -> str:
+        return self._rule.classes[self.label]
+
+    @property
+    def logit(self) -> float:
+        return float(self.logits[self.label])
+
+    @property
+    def bias(self) -> float:
+        return float(self._rule.bias[self.label])
+
+    @property
+    def familiarity(self) -> float:
+        """A number that is higher the more the photo is like a known class.
+
+        It is 1 for a typical photo, and no correction moves it. A model that was not calibrated
+        gives its largest logit instead.
+        """
+        return self.logit if self.likeness is None else self.likeness
+
+    @property
+    def unknown(self) -> bool:
+        """Whether it is none of the classes. `prediction` still names the nearest."""
+        if self.empty:
+            return True
+        return self._rule.threshold is not None and self.familiarity < self._rule.threshold
+
+    def _label_of(self, cls: str | int | None) -> int:
+        return self.label if cls is None else self._rule.index(cls)
+
+    def contributions(self, cls: str | int | None = None) -> NDArray[np.float64]:
+        """(K,) weight times score. Their sum plus the class's bias is exactly its logit.
+
+        Args:
+            cls: A class name or number; by default the predicted class.
+        """
+        return self._rule.weight[self._label_of(cls)] * self.scores
+
+    def evidence(self, cls: str | int | None = None) -> NDArray[np.float64]:
+        """(K,) what each concept adds to a class, over an ordinary photo and the other classes.
+
+        Their sum plus `baseline(cls)` is the class's logit.
+        """
+        return self._rule.evidence(self.scores, self._label_of(cls))
+
+    def baseline(self, cls: str | int | None = None) -> float:
+        """The rest of a logit: that of an ordinary photo, and what counts for every class alike."""
+        return float(self.logits[self._label_of(cls)] - self.evidence(cls).sum())
+
+    def reasons(self, cls: str | int | None = None) -> list[Reason]:
+        """The concepts that speak for a class by being there or not, the strongest first."""
+        evidence, ordinary = self.evidence(cls), self._rule.ordinary
+        return ranked_reasons(self.tree.concepts, evidence, self.scores, ordinary, self.visible)
+
+    def versus(self, other: str | int, cls: str | int | None = None) -> Comparison:
+        """Why `cls`, by default the predicted class, and not `other`."""
+        rule, first, second = self._rule, self._label_of(cls), self._label_of(other)
+        return Comparison(
+            cls=rule.classes[first],
+            other=rule.classes[second],
+            differences=self.contributions(first) - self.contributions(second),
+            bias=float(rule.bias[first] - rule.bias[second]),
+            gap=float(self.logits[first] - self.logits[second]),
+        )
+
+    @cached_property
+    def peaks(self) -> NDArray[np.float64]:
+        """(K, 2) x, y of each concept's map's peak. (0, 0) is the first pixel's centre."""
+        return self.view.peaks()[self.map_of]
+
+    @property
+    def view(self) -> Crop:
+        """What the object was read in: its crop, or else the whole photo."""
+        return self.crop or Crop((0, 0, *self.size), self.thumbnail, self.maps, self.object_mask)
+
+    @cached_property
+    def box(self) -> Box:
+        """The object's x0, y0, x1, y1 in pixels of the upright photo.
+
+        It is `given_box`, or else the extent of the object mask, or else the whole photo.
+        """
+        if self.given_box is not None:
+            return as_box(self.given_box)
+        extent = self.view.extent(self.view.object_region()) if self.object_found else None
+        return extent or as_box((0, 0, *self.size))
+
+    @property
+    def main_number(self) -> int | None:
+        """The place in `objects` of the one that this explains."""
+        for number, one in enumerate(self.objects or ()):
+            if one.box == self.box and np.array_equal(one.scores, self.scores):
+                return number
+        return None
+
+    def placed(
+        self,
+        window: Sequence[int],
+        size: tuple[int, int],
+        thumbnail: Image.Image,
+        box: Sequence[float] | None = None,
+    ) -> "Explanation":
+        """Turn the explanation of a crop into that of the same object in the whole photo.
+
+        Args:
+            window: The crop's x0, y0, x1, y1 in pixels of the upright photo.
+            size: The photo's (width, height).
+            thumbnail: The whole photo's.
+            box: The object's box in the photo. By default `given_box`, moved with the crop.
+        """
+        x0, y0, x1, y1 = map(int, window)
+        if not (0 <= x0 < x1 <= size[0] and 0 <= y0 < y1 <= size[1]):
+            raise ValueError(f"{self.image}: the window {x0, y0, x1, y1} is not within {size}.")
+        if self.crop is not None:
+            raise ValueError(f"{self.image} is already placed in its photo.")
+        crop = replace(self.view, window=(x0, y0, x1, y1))
+        corners: Any = box
+        if box is None and self.given_box is not None:
+            corners = crop.to_photo(np.reshape(self.given_box, (2, 2)), self.size)
+        given = None if corners is None else as_box(corners)
+        whole = replace(self, size=size, thumbnail=thumbnail, given_box=given)
+        if crop.size == tuple(size):
+            return whole
+        maps, mask = crop.pasted(crop.maps, size), crop.pasted(crop.object_mask, size)
+        return replace(whole, maps=maps, object_mask=mask, crop=crop)
+
+    @property
+    def visible(self) -> NDArray[np.bool_]:
+        """(K,) true where the concept's part is visible."""
+        return (self.visibility >= VISIBLE_FROM)[self.tree.part_of]
+
+    @property
+    def object_found(self) -> bool:
+        return not self.empty and bool((self.view.object_mask > OBJECT_ABOVE).any())
+
+    @property
+    def grounded(self) -> bool:
+        """Whether the maps are the only source of the scores."""
+        return self.readout == "patch"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader must know before trusting this explanation."""
+        notes = []
+        if not self.object_found:
+            notes.append("No object was found in this photo, so do not rely on the scores.")
+        hidden = [self.tree.parts[i] for i in np.flatnonzero(self.visibility < VISIBLE_FROM)]
+        if hidden:
+            notes.append(f"Not visible in this photo: {some_of(hidden)}.")
+        if self.doubtful_parts:
+            notes.append(
+                f"Do not trust the maps of: {some_of(self.doubtful_parts)}. They were found "
+                "without part labels, and the training photos gave little to go by."
+            )
+        if not self.grounded:
+            notes.append(
+                f"The {self.readout} readout is not grounded: "
+                "a map does not show where a score came from."
+            )
+        if self.rule is not None and not self.rule.trained:
+            notes.append(UNTRAINED)
+        return (*notes, *self.extra_notes)
+
+    def set_concept(self, name: str, value: float) -> "Explanation":
+        """A copy with one score set, from 0 (absent) to 1 (present), and the class that follows.
+
+        The score is set on each of `objects` too.
+
+        Args:
+            name: `part: attribute`, in any case and spacing.
+        """
+        index = find_concept(self.tree, name)
+        name = self.tree.concepts[index].name
+        if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+            raise UserError(
+                f"{name!r} cannot be {value!r}. Give a number from 0 (absent) to 1 (present)."
+            )
+        scores = self.scores.copy()
+        scores[index] = value
+        corrections = {**self.corrections, name: float(value)}
+        objects = self.objects and tuple(one.set_concept(name, value) for one in self.objects)
+        return replace(self, scores=scores, corrections=corrections, objects=objects)
+
+    def to_json(self) -> dict[str, Any]:
+        """This photo's entry in `explanations.json`, with every concept in the tree's order."""
+        return json_entry(self)
+
+
+def some_of(names: Sequence[str], separator: str = ", ") -> str:
+    """The first few names, and a count of the rest, for a note."""
+    rest = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+    return separator.join(names[:_NAMED]) + rest

@@ -1,5 +1,306 @@
-"""`report.html` and `explanations.json`."""
+"""Writing `report.html`, `explanations.json` and the COCO file, one photo at a time."""
 
-from oacbm_mm.visualization.report import write_outputs, write_report
+import base64
+import hashlib
+import json
+import os
+import pickle
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
 
-__all__ = ["write_outputs", "write_report"]
+import jinja2
+
+from oacbm_mm.errors import UserError
+from oacbm_mm.explain.coco import coco_text, photo_record
+from oacbm_mm.explain.explanation import Explanation
+from oacbm_mm.explain.page_data import Block, PageData, json_block
+from oacbm_mm.explain.scorecard import Scorecard
+from oacbm_mm.io.outputs import locked_folder, refuse_foreign
+from oacbm_mm.io.storage import PathLike, replacing, write_json
+
+TITLE = "Concept report"
+MAX_PHOTOS = 1000
+"""A page holds this many photos, and says how many it left out."""
+MAX_PAGE_BYTES = 200_000_000
+"""A page takes no more photos once its data has reached this size."""
+SCORECARD = "per_class.json"
+"""The file in which `write_scored` leaves the scorecard."""
+COCO = "predictions.coco.json"
+
+_JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
+_SPOOL_FILES = r"entries|blocks|failures|coco|state\.json|\.[0-9a-f]{32}\.tmp\.json"
+_SCRIPTS = "data wording search picture scene concepts sliders photos answer scorecard report"
+
+
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("oacbm_mm.explain"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+
+
+def page_script(names: str) -> dict[str, str]:
+    """Join these scripts, and give the hash by which a page's security policy allows them."""
+    environment = templates()
+    script = "\n".join(environment.get_template(f"{name}.js").render() for name in names.split())
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return {"script": script, "script_hash": script_hash}
+
+
+def write_report(
+    explanations: Iterable[Explanation],
+    path: PathLike,
+    failures: Sequence[tuple[str, str]] = (),
+    title: str = TITLE,
+) -> int:
+    """Write one self-contained page, and return the number of explanations consumed.
+
+    Args:
+        explanations: Read once, to the end, and not kept.
+        failures: (photo, reason) pairs. Read last, so a list may grow meanwhile.
+    """
+    data = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
+    blocks = chain.from_iterable(map(data.blocks, explanations))
+    _write(Path(path), _page(blocks, data, failures, title))
+    return data.count
+
+
+def write_outputs(
+    explanations: Iterable[Explanation],
+    out_dir: PathLike,
+    failures: Sequence[tuple[str, str]] = (),
+    title: str = TITLE,
+    save_coco: bool = False,
+) -> int:
+    """Write `report.html` and `explanations.json` in one pass, as `write_report` does.
+
+    The JSON lists every explanation, also those past the page's limits.
+
+    Args:
+        save_coco: Also write the objects and their parts to `predictions.coco.json`.
+    """
+    with locked_folder(out_dir):
+        spool = Spool(out_dir, uuid.uuid4().hex, save_coco=save_coco)
+        try:
+            for explanation in explanations:
+                spool.add(explanation)
+            spool.publish(failures, title)
+        finally:
+            spool.remove()
+    return spool.count
+
+
+def write_scored(
+    scored: Iterable[tuple[Explanation, int | None]], out_dir: PathLike, scorecard: Scorecard
+) -> None:
+    """Write both files with the mistakes first, and fill `scorecard` for the page to show.
+
+    Each photo waits on disk, encoded, until all are ranked, so memory stays flat.
+
+    Args:
+        scored: Each explanation with its true object's number in the tree, if it has one.
+    """
+    data, vocabularies, places = PageData(MAX_PHOTOS, MAX_PAGE_BYTES), [], []
+    with TemporaryFile(dir=out_dir) as waiting:
+        for explanation, true_object in scored:
+            result = scorecard.add(explanation, true_object)
+            *vocabulary, entry, photo = data.encode(explanation, result.truth)
+            vocabularies += vocabulary
+            places.append((result.rank, waiting.tell()))
+            text = _json_text(explanation.to_json() | scorecard.truth_keys(result))
+            pickle.dump((text, [entry, photo]), waiting)
+
+        def ranked() -> Iterator[tuple[str, list[Block]]]:
+            for _, place in sorted(places):
+                waiting.seek(place)
+                yield pickle.load(waiting)
+
+        entries = ("," * bool(n) + f"\n{text}" for n, (text, _) in enumerate(ranked()))
+        _write(Path(out_dir, _JSON), chain(["["], entries, ["\n]\n"]))
+        card = scorecard.to_json()
+        write_json(Path(out_dir, SCORECARD), card)
+        photos = chain.from_iterable(data.admit(blocks) for _, blocks in ranked())
+        blocks = chain(vocabularies, [json_block("scorecard", card)], photos)
+        _write(Path(out_dir, _PAGE), _page(blocks, data, (), TITLE, card))
+
+
+def is_written(out_dir: PathLike) -> bool:
+    """Whether the report's files are there, and none is cut short."""
+
+    def ends(name: str, ending: bytes) -> bool:
+        with suppress(FileNotFoundError), Path(out_dir, name).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 16))
+            return file.read().rstrip().endswith(ending)
+        return False
+
+    # The first release wrote no scorecard.
+    card = ends(SCORECARD, b"\n}") or not Path(out_dir, SCORECARD).exists()
+    return card and ends(_JSON, b"\n]") and ends(_PAGE, b"</html>")
+
+
+class Spool:
+    """A report in the making, on disk: memory stays flat, and a kill loses one photo.
+
+    It is a hidden folder with files that only grow, and a note of how much of each is whole.
+    The caller locks `out_dir`.
+
+    Args:
+        run_ids: The names that this run may have. The first that an earlier process left in
+            `out_dir` is taken up, or else the first is begun.
+        save_coco: Write the COCO file too. A run's names must differ with this.
+
+    Attributes:
+        failures: (photo, reason) of each photo that failed before the last one that was added.
+    """
+
+    def __init__(self, out_dir: PathLike, *run_ids: str, save_coco: bool = False) -> None:
+        folders = [Path(out_dir, _SPOOL + run_id) for run_id in run_ids]
+        self.folder = next(filter(Path.exists, folders), folders[0])
+        self._page = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
+        self._files = [self.folder / name for name in ("entries", "blocks", "failures")]
+        self._files += [self.folder / "coco"] * save_coco
+        self._outputs = [_JSON, _PAGE] + [COCO] * save_coco
+        self._vocabulary: object = None  # The last that the COCO file was told of.
+        for name in self._outputs:
+            _refuse_folder(Path(out_dir, name))
+        with _naming(Path(out_dir)):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for path, size in zip(self._files, self._restore(), strict=True):
+                with path.open("ab") as file:
+                    file.truncate(size)
+        lines = (self.folder / "failures").read_bytes().splitlines()
+        self.failures = [(photo, reason) for photo, reason in map(json.loads, lines)]
+
+    def _sizes(self) -> list[int]:
+        return [path.stat().st_size for path in self._files]
+
+    def _restore(self) -> list[int]:
+        """Return the files' sound sizes. If a power cut left them shorter, all starts afresh."""
+        with suppress(FileNotFoundError, ValueError):
+            state = json.loads((self.folder / "state.json").read_bytes())
+            if all(now >= then for now, then in zip(self._sizes(), state["sizes"], strict=True)):
+                vars(self._page).update(state["page"])
+                return state["sizes"]
+        return [0] * len(self._files)
+
+    @property
+    def count(self) -> int:
+        return self._page.count
+
+    @property
+    def unknown(self) -> int:
+        """How many of the photos so far are none of the classes."""
+        return self._page.unknown
+
+    def add(self, explanation: Explanation, failures: Sequence[tuple[str, str]] = ()) -> None:
+        """Record one photo, and those that failed since the one before."""
+        if not self.count:  # Before the work, and again before the files are replaced.
+            refuse_foreign(self.folder.parent, *self._outputs)
+        entry = _json_text(explanation.to_json())
+        texts = [
+            "," * bool(self.count) + f"\n{entry}",
+            "".join(f"{kind} {text}\n" for kind, text in self._page.blocks(explanation)),
+            "".join(f"{json.dumps(failure)}\n" for failure in failures),
+        ]
+        if COCO in self._outputs:
+            last, self._vocabulary = self._vocabulary, (explanation.tree, explanation.rule)
+            texts.append(json.dumps(photo_record(explanation, last != self._vocabulary)) + "\n")
+        for path, text in zip(self._files, texts, strict=True):
+            with _open(path, "a") as file:
+                file.write(text)
+        self.failures += failures
+        write_json(self.folder / "state.json", {"sizes": self._sizes(), "page": self._page.state})
+
+    def publish(self, failures: Sequence[tuple[str, str]], title: str = TITLE) -> None:
+        """Write the files. The spool is then of no use, nor are those of earlier runs."""
+        out_dir = self.folder.parent
+        refuse_foreign(out_dir, *self._outputs)
+        with _open(self.folder / "entries") as entries, _open(self.folder / "blocks") as lines:
+            _write(out_dir / _JSON, chain(["["], entries, ["\n]\n"]))
+            blocks = (Block(*line.rstrip("\n").split(" ", 1)) for line in lines)
+            _write(out_dir / _PAGE, _page(blocks, self._page, failures, title))
+        if COCO in self._outputs:
+            _write(out_dir / COCO, coco_text(self._coco_records, out_dir))
+        for unfinished in out_dir.glob(f"{_SPOOL}*"):
+            _remove_spool(unfinished)
+
+    def _coco_records(self) -> Iterator[dict[str, Any]]:
+        with _open(self.folder / "coco") as lines:
+            yield from map(json.loads, lines)
+
+    def remove(self) -> None:
+        _remove_spool(self.folder)
+
+
+def _remove_spool(folder: Path) -> None:
+    """Remove `folder` if it has a spool's name and holds nothing but a spool's files."""
+    if folder.is_symlink() or not re.fullmatch("[0-9a-f]{10,32}", folder.name.removeprefix(_SPOOL)):
+        return
+    with suppress(OSError):
+        files = list(folder.iterdir())
+        if all(re.fullmatch(_SPOOL_FILES, file.name) for file in files):
+            for file in files:
+                file.unlink()
+            folder.rmdir()
+
+
+def _json_text(entry: dict[str, Any]) -> str:
+    return json.dumps(entry, indent=1, ensure_ascii=False, allow_nan=False)
+
+
+def _page(
+    blocks: Iterable[Block],
+    data: PageData,
+    failures: Sequence[tuple[str, str]],
+    title: str,
+    scorecard: dict[str, Any] | None = None,
+) -> Iterator[str]:
+    return (
+        templates()
+        .get_template("report.html")
+        .generate(
+            title=title,
+            blocks=blocks,
+            data=data,
+            failures=failures,
+            scorecard=scorecard,
+            **page_script(_SCRIPTS),
+        )
+    )
+
+
+def _write(path: Path, pieces: Iterable[str]) -> None:
+    """Write the pieces by rename. A bad place fails before the first piece is asked for."""
+    _refuse_folder(path)
+    with ExitStack() as stack:
+        with _naming(path.parent):
+            file = stack.enter_context(_open(stack.enter_context(replacing(path)), "w"))
+        file.writelines(pieces)
+
+
+def _open(path: Path, mode: str = "r") -> IO[str]:
+    # A file name that is not UTF-8 holds lone surrogates, which become JSON escapes.
+    return path.open(mode, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def _refuse_folder(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"Cannot write {path}: it is a folder. Choose another name.")
+
+
+@contextmanager
+def _naming(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot write in {folder}: {error.strerror}. Choose a folder that you can write to."
+        ) from error

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from oacbm_mm.apis.train_and_report import began_without_format, results_in, takes_each_object
 from oacbm_mm.concepts import ConceptTree, Row, read_tree, write_template, write_tree
 from oacbm_mm.concepts.draft import LLM, draft_tree
 from oacbm_mm.concepts.draft.sources import from_words
@@ -18,7 +19,6 @@ from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.partial import add_labels
 from oacbm_mm.datasets.layouts.source import UNSORTED
 from oacbm_mm.errors import UserError, listed
-from oacbm_mm.fitting.train_and_report import began_without_format, results_in, takes_each_object
 from oacbm_mm.io.storage import PathLike, absolute
 
 

@@ -11,12 +11,12 @@ from mmengine.config import Config
 from oacbm_mm.datasets.base import Record
 from oacbm_mm.datasets.geometry import window_size
 from oacbm_mm.datasets.transforms import LoadPhoto
-from oacbm_mm.inference.inferencer import ConceptInferencer
+from oacbm_mm.explain.explanation import THUMBNAIL_SIDE, Explanation
+from oacbm_mm.explain.inferencer import ConceptInferencer
+from oacbm_mm.explain.report import SCORECARD, write_scored
+from oacbm_mm.explain.scorecard import Scorecard, summary_lines
 from oacbm_mm.io.photos import read_frame, read_photo, read_window
 from oacbm_mm.io.storage import PathLike
-from oacbm_mm.structures.explanation import THUMBNAIL_SIDE, Explanation
-from oacbm_mm.visualization.report import SCORECARD, write_scored
-from oacbm_mm.visualization.scorecard import Scorecard, summary_lines
 
 PHOTOS_WITHOUT_A_HEAD = 12
 """A model with no classes makes no mistakes to show, so its report takes an even sample."""

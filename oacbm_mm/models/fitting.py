@@ -15,8 +15,8 @@ from oacbm_mm.layers.colours import SHADES
 from oacbm_mm.models.losses.grounding_loss import attribute_targets
 from oacbm_mm.models.probes import seen_labels
 from oacbm_mm.structures.examples import Batches, Examples, PartReadings, Targets
-from oacbm_mm.structures.explanation import VISIBLE_FROM
 from oacbm_mm.structures.grounding import ConceptScores
+from oacbm_mm.structures.rule import VISIBLE_FROM
 
 if TYPE_CHECKING:
     from oacbm_mm.models.base import ConceptModel

@@ -11,6 +11,9 @@ from oacbm_mm.concepts.names import name_key, nearest_names
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 
+VISIBLE_FROM = 0.5
+"""A part whose visibility is below this is reported as not visible."""
+
 
 @dataclass(frozen=True, eq=False)
 class DecisionRule:

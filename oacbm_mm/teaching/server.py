@@ -13,10 +13,10 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.explain.report import page_script, templates
 from oacbm_mm.teaching import views
 from oacbm_mm.teaching.edits import Edit
 from oacbm_mm.teaching.session import Session
-from oacbm_mm.visualization.report import page_script, templates
 
 LOOPBACK = "127.0.0.1"
 MAX_BODY = 64 * 1024

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from oacbm_mm.datasets.layouts.files import Schema
 from oacbm_mm.errors import UserError
+from oacbm_mm.explain.page_data import packed_grids
 from oacbm_mm.teaching.lesson import Lesson
 from oacbm_mm.teaching.session import Session
 from oacbm_mm.teaching.suggestions import most_telling, probably_wrong
-from oacbm_mm.visualization.page_data import packed_grids
 
 Plain = dict[str, Any]
 

@@ -11,8 +11,8 @@ import pytest
 
 from oacbm_mm import shipped
 from oacbm_mm.cli.main import main
-from oacbm_mm.structures.explanation import Explanation
-from oacbm_mm.visualization.report import Spool
+from oacbm_mm.explain.explanation import Explanation
+from oacbm_mm.explain.report import Spool
 from tests.damage import room_for
 from tests.datasets.miniatures import save
 

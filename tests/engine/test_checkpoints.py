@@ -4,9 +4,9 @@ import mmengine.runner.runner
 import pytest
 import torch
 
+from oacbm_mm.apis.runs import train
 from oacbm_mm.cli.main import main
 from oacbm_mm.engine.checkpoints import latest_checkpoint
-from oacbm_mm.engine.runs import train
 from oacbm_mm.errors import UserError
 from tests.damage import cut, flip_a_weight, room_for
 from tests.engine import toy

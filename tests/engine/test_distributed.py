@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from oacbm_mm.engine import runs
+from oacbm_mm.apis import runs
 from tests.engine import ranks, toy
 
 ROOT = Path(__file__).parents[2]

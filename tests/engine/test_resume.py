@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from oacbm_mm.engine.runs import train
+from oacbm_mm.apis.runs import train
 from tests.engine import toy
 
 BY_ITER = dict(

@@ -4,8 +4,9 @@ import time
 import pytest
 import torch
 
+from oacbm_mm.apis import runs
 from oacbm_mm.cli.main import main
-from oacbm_mm.engine import progress_hook, runs
+from oacbm_mm.engine import progress_hook
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import TensorCache
 from tests.engine import toy

@@ -3,14 +3,14 @@ import json
 
 import pytest
 
+from oacbm_mm.apis import runs
+from oacbm_mm.apis.audit import audit
 from oacbm_mm.cli.audit import add_arguments
 from oacbm_mm.cli.main import main
-from oacbm_mm.engine import runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.faithfulness import CHECKS, on_scores
-from oacbm_mm.experiments.audit import audit
+from oacbm_mm.experiments.audit_page import finding, write_audit_page
 from oacbm_mm.towers import VisionTower
-from oacbm_mm.visualization.audit_page import finding, write_audit_page
 from tests.datasets.miniatures import write_cub
 
 pytestmark = pytest.mark.usefixtures("quick_runner")

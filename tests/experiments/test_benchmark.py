@@ -31,7 +31,7 @@ def test_grad_cam_of_a_pooled_linear_head_is_its_class_activation_map():
 
 
 def test_the_command(grounder_checkpoint, tmp_path, monkeypatch, capsys):
-    module = import_module("oacbm_mm.experiments.benchmark")
+    module = import_module("oacbm_mm.apis.benchmark")
     for name, value in dict(SIZES={60: 30, 300: 120}, JOINT_LIMIT=60, CAMERA_SIZE=(99, 80)).items():
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(black_box, "resnet50", tiny_resnet)

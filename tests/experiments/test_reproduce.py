@@ -3,12 +3,13 @@ import shutil
 
 import pytest
 
+from oacbm_mm.apis import runs
+from oacbm_mm.apis.reproduce import reproduce
 from oacbm_mm.cli.main import main
-from oacbm_mm.engine import runs
 from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation import tuning
-from oacbm_mm.experiments.reproduce import reproduce, scoring, store, tables, variants
+from oacbm_mm.experiments.reproduce import scoring, store, tables, variants
 from oacbm_mm.experiments.reproduce.store import Digests, Run
 from oacbm_mm.models.text_encoders.phrases import alignment_phrases
 from oacbm_mm.towers import VisionTower

@@ -1,10 +1,9 @@
 import json
 from pathlib import Path
 
+from oacbm_mm.apis import demo, runs
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import read_tree
-from oacbm_mm.engine import runs
-from oacbm_mm.fitting import demo
 
 
 def test_the_demo_runs_anywhere_and_only_once(tiny_options, tmp_path, monkeypatch, capsys):

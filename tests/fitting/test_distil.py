@@ -10,17 +10,16 @@ import pytest
 import torch
 from mmengine.config import Config
 
-from oacbm_mm.apis import ConceptInferencer
+from oacbm_mm.apis import ConceptInferencer, runs
+from oacbm_mm.apis import export as exporting
 from oacbm_mm.apis.audit import audit
 from oacbm_mm.apis.distil import distil
+from oacbm_mm.apis.train_and_report import _starting_weights
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row
-from oacbm_mm.engine import runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.distil import lessons, maps
 from oacbm_mm.fitting.distil.student import _head_for
-from oacbm_mm.fitting.train_and_report import _starting_weights
-from oacbm_mm.inference import export as exporting
 from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.checkpoints import read_checkpoint, save_model
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
@@ -113,7 +112,7 @@ def test_explaining_imports_only_what_a_classifier_needs(student, loose, tmp_pat
     code = "import sys; from oacbm_mm.cli.main import main; main(); print(*sys.modules)"
     words = ["explain", loose / "0.jpg", "--model", student, "--out", tmp_path]
     loaded = set(subprocess.check_output([sys.executable, "-c", code, *words], text=True).split())
-    assert "oacbm_mm.visualization.report" in loaded
+    assert "oacbm_mm.explain.report" in loaded
     assert not loaded & {"mmseg.models", "timm", "sklearn", "matplotlib", "onnx", "openvino"}
 
 

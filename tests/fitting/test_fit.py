@@ -6,14 +6,15 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
+from oacbm_mm.apis import fit as fitting
+from oacbm_mm.apis import runs, train_and_report
+from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row, read_tree
 from oacbm_mm.concepts.draft import pipeline
-from oacbm_mm.engine import ProgressBarHook, runs
+from oacbm_mm.engine import ProgressBarHook
 from oacbm_mm.errors import UserError
-from oacbm_mm.fitting import fit as fitting
-from oacbm_mm.fitting import inputs, train_and_report
-from oacbm_mm.fitting.fit import fit
+from oacbm_mm.fitting import inputs
 from oacbm_mm.models.backbones.tower import PretrainedTower
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from tests.concepts.draft.mocks import Scripted

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from oacbm_mm.apis import fit as fitting
 from oacbm_mm.cli import _explain
 from oacbm_mm.errors import UserError
-from oacbm_mm.fitting import fit as fitting
 from oacbm_mm.io import migrate_v1
 from tests.release import answers
 from tests.release.test_892a372 import RELEASE, move_fit_folder

@@ -11,7 +11,7 @@ from PIL import Image, ImageCms
 from oacbm_mm.datasets.checks import check_data
 from oacbm_mm.datasets.masks import read_mask
 from oacbm_mm.errors import UserError
-from oacbm_mm.inference.inputs import read_picture
+from oacbm_mm.explain.inputs import read_picture
 from oacbm_mm.io.photos import find_photos, read_frame, read_photo
 from tests.datasets.miniatures import exif, save, stored
 

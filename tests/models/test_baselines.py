@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from oacbm_mm.engine import runs
+from oacbm_mm.apis import runs
+from oacbm_mm.apis.audit import audit
 from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.faithfulness import on_scores
-from oacbm_mm.experiments.audit import audit
-from oacbm_mm.models.baselines import fitted
-from oacbm_mm.models.baselines.scclip import SCCLIPBackbone
+from oacbm_mm.experiments.baselines import fitted
+from oacbm_mm.experiments.baselines.scclip import SCCLIPBackbone
 from oacbm_mm.models.text_encoders.text_bank import TextBank
 from tests.models.scenes import photos
 

@@ -3,7 +3,7 @@ import torch
 from mmengine.config import Config
 from torch.testing import assert_close
 
-from oacbm_mm.engine import runs
+from oacbm_mm.apis import runs
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.checkpoints import check_fit, describe, load_model, read_checkpoint, save_model
 from oacbm_mm.models.text_encoders.encoders import ConceptEncoder

@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from oacbm_mm.apis import runs
 from oacbm_mm.concepts.files import read_tree, write_tree
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.engine import runs
 from oacbm_mm.layers.aggregation import CostAggregation
 from oacbm_mm.models.checkpoints import load_model
 from tests.datasets.miniatures import write_photo

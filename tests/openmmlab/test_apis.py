@@ -30,8 +30,8 @@ from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.concepts.palette import palette
 from oacbm_mm.errors import UserError
+from oacbm_mm.explain import visualizer
 from oacbm_mm.models.checkpoints import load_model
-from oacbm_mm.visualization import visualizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Failed to add .*LocalVisBackend")
 

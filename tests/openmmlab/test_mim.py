@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from oacbm_mm import __version__
-from oacbm_mm.engine import runs
+from oacbm_mm.apis import runs
 from oacbm_mm.models.checkpoints import read_checkpoint
 from tests.installs import copy_checkout, run
 

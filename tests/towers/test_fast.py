@@ -11,7 +11,7 @@ from PIL import Image
 
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.errors import UserError
-from oacbm_mm.inference import inputs
+from oacbm_mm.explain import inputs
 from oacbm_mm.models.backbones.clip import CLIPBackbone
 from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.models.text_encoders import encoders

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from mmengine.config import Config
 
 from oacbm_mm.engine.building import build_model
-from oacbm_mm.fitting.train_and_report import train_quietly
 from oacbm_mm.io.run_dir import once, run_id
 from oacbm_mm.io.storage import is_whole
 
 _FORMAT_VERSION = 1
+
+Train = Callable[[Config, Path], Path]
+"""Trains or resumes a config in a work folder, and returns the checkpoint."""
 
 
 class Digests(NamedTuple):
@@ -30,9 +32,16 @@ class Run:
     """
 
     def __init__(
-        self, root: Path, name: str, cfg: Config, data: Digests, checkpoint: Path | None = None
+        self,
+        root: Path,
+        name: str,
+        cfg: Config,
+        data: Digests,
+        train: Train,
+        checkpoint: Path | None = None,
     ) -> None:
         self.name, self.cfg, self._data, self._given = name, cfg, data, checkpoint
+        self._train = train
         weights = checkpoint.read_bytes() if checkpoint else b""
         key = run_id(cfg.to_dict(), data.training, weights=weights)
         self.folder = root / "runs" / f"{name}-{key}"
@@ -43,8 +52,8 @@ class Run:
         if self._given or self.cfg.get("training_free"):
             return self._given
         work_dir = self.folder / "training"
-        trained = work_dir / self._once("training", lambda: train_quietly(self.cfg, work_dir).name)
-        return trained if is_whole(trained) else train_quietly(self.cfg, work_dir)
+        trained = work_dir / self._once("training", lambda: self._train(self.cfg, work_dir).name)
+        return trained if is_whole(trained) else self._train(self.cfg, work_dir)
 
     def model(self) -> Any:
         return build_model(self.cfg, self.checkpoint)

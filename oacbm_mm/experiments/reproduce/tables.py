@@ -16,8 +16,8 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tally import Figures
 from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.experiments.reproduce import scoring, variants
-from oacbm_mm.experiments.reproduce.store import Digests, Run
-from oacbm_mm.visualization.comparison import Entry
+from oacbm_mm.experiments.reproduce.comparison import Entry
+from oacbm_mm.experiments.reproduce.store import Digests, Run, Train
 
 OURS = "OA-CBM"
 GROUNDERS = dict(clip="CLIP", dino="DINO", scclip="SC-CLIP", salf="SALF-CBM", dot="DOT-CBM")
@@ -39,6 +39,7 @@ class Study:
     subset: int
     llama: str
     checkpoint: Path | None
+    trainer: Train
 
     @cached_property
     def test(self) -> Any:
@@ -64,7 +65,7 @@ class Study:
         return Digests(training, contents_digest(self.test))
 
     def run(self, name: str, cfg: Config, checkpoint: Path | None = None) -> Run:
-        return Run(self.out, name, cfg, self.digests, checkpoint)
+        return Run(self.out, name, cfg, self.digests, self.trainer, checkpoint)
 
     def check_checkpoint(self) -> None:
         """Refuse a checkpoint of other classes or concepts now, and not after the baselines."""

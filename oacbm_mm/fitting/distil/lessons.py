@@ -16,7 +16,7 @@ from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.source import Sample, sound_samples
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError
-from oacbm_mm.inference.inferencer import ConceptInferencer
+from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import read_frame, read_window, resize_photo
 from oacbm_mm.io.progress import progress

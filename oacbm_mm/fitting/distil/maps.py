@@ -14,9 +14,9 @@ from oacbm_mm.io.progress import Progress, progress
 from oacbm_mm.io.storage import is_whole, replacing
 from oacbm_mm.layers.pooling import softmax_pool
 from oacbm_mm.models.distilled import DistilledGrounder
-from oacbm_mm.structures.explanation import VISIBLE_FROM
 from oacbm_mm.structures.features import ImageFeatures, TowerFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Grounding
+from oacbm_mm.structures.rule import VISIBLE_FROM
 
 BATCH = 16
 _RATE = 3e-3

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from oacbm_mm.experiments.audit import run_checks
+from oacbm_mm.apis.audit import run_checks
 from tests.evaluation.faithfulness import toys
 
 TRAIN, TEST = toys.scenes(64, seed=1), toys.scenes(32)

@@ -1,0 +1,32 @@
+"""The whole method on a small data set that is drawn on the spot."""
+
+from oacbm_mm.apis.train_and_report import OUTPUTS, began_uncalibrated, finish_run, start_run
+from oacbm_mm.concepts import read_tree
+from oacbm_mm.datasets.layouts import read_source
+from oacbm_mm.datasets.shapes import draw_dataset
+from oacbm_mm.fitting.recipe import Options, Settings
+from oacbm_mm.io.run_dir import occupied
+from oacbm_mm.io.storage import PathLike, absolute
+
+PHOTOS = {"train": 110, "val": 40}
+
+
+def demo(out: PathLike, options: Options = None) -> dict[str, float]:
+    """Draw `out/data`, train and score `configs/oacbm_demo.py` on it, and return the scores.
+
+    It leaves the files that `fit` leaves, and resumes as that does.
+    """
+    folder = absolute(out)
+    with occupied(folder, OUTPUTS):
+        print(f"The photos are drawn in {folder / 'data'}.", flush=True)
+        data = draw_dataset(folder / "data", PHOTOS["train"], PHOTOS["val"])
+        tree = read_tree(data / "concepts.csv")
+        settings: Settings = {
+            "_base_": ["oacbm_mm::oacbm_demo.py"],
+            "train_dataloader": dict(dataset=dict(data_root=str(data))),
+            "test_dataloader": dict(dataset=dict(data_root=str(data))),
+        }
+        if not began_uncalibrated(folder):
+            settings["model"] = dict(calibrate=True)
+        sources = [read_source(data, split, tree) for split in PHOTOS]
+        return finish_run(start_run(folder, settings, options, tree, sources), folder)

@@ -1,0 +1,176 @@
+"""Changing a trained model's classes and concepts, and saving it. The grounder is not trained."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from oacbm_mm.concepts import edits
+from oacbm_mm.concepts.names import name_key, nearest_names
+from oacbm_mm.concepts.tree import Concept, ConceptTree
+from oacbm_mm.datasets.matching import match_objects
+from oacbm_mm.errors import UserError
+from oacbm_mm.explain.inputs import Inputs
+from oacbm_mm.explain.reasons import PRESENT_FROM
+from oacbm_mm.explain.vocabularies import Concepts, as_tree, check_has_objects, typed_tree
+from oacbm_mm.io.storage import PathLike
+from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.checkpoints import FORMAT_VERSION, save_model
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.structures.examples import Examples
+from oacbm_mm.structures.grounding import ConceptScores, Grounding
+from oacbm_mm.structures.rule import DecisionRule, find_class, find_concept
+
+
+class Editing:
+    """The methods of `ConceptInferencer` that change its model. `save` keeps what they do.
+
+    Each leaves every weight that it is not about as it was. One that fails changes nothing.
+    """
+
+    _model: ConceptModel
+    _about: dict[str, Any]
+    _device: torch.device
+    _rules: dict[ConceptTree, DecisionRule]
+    head: ConceptBottleneckHead
+    tree: ConceptTree
+
+    def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
+        raise NotImplementedError
+
+    def edit(self, concepts: Concepts, photos: Mapping[str, Inputs] | None = None) -> None:
+        """Make an edited tree the model's own.
+
+        Args:
+            photos: A few for some of the tree's new classes, by name. The others go by their rows.
+        """
+        tree = as_tree(concepts, self.tree)
+        check_has_objects(tree)
+        shown = [self._examples(one, tree, self._new(name, tree)) for name, one in _items(photos)]
+        self._adopt(tree, Examples.cat(shown) if shown else None)
+
+    def add_class(
+        self, name: str, concepts: Iterable[str] = (), photos: Inputs | None = None
+    ) -> None:
+        """Add a class from its `part: attribute` concepts, from a few photos, or from both.
+
+        From photos alone, it owns the concepts that they show.
+        """
+        texts = [concepts] if isinstance(concepts, str) else list(concepts)
+        if texts:
+            tree = edits.with_class(self.tree, name, typed_tree(texts, self.tree).concepts)
+            label = len(tree.objects) - 1
+            self._adopt(tree, None if photos is None else self._examples(photos, tree, label))
+        elif photos is not None:
+            edits.check_class_name(self.tree, name)
+            examples = self._examples(photos, self.tree, len(self.tree.objects))
+            mean, known = examples.scores.patch.mean(dim=0), self.tree.seen().concepts
+            shown = (mean >= mean.max().clamp(max=PRESENT_FROM)).nonzero()[:, 0]
+            self._adopt(edits.with_class(self.tree, name, (known[k] for k in shown)), examples)
+        else:
+            raise UserError(f"Nothing is known of {name!r}. Give its concepts, or some photos.")
+
+    def remove(self, name: str) -> None:
+        """Remove a class, or a concept `part: attribute` from every class."""
+        found = self._find(name)
+        if isinstance(found, Concept):
+            self._adopt(edits.without_concept(self.tree, found))
+        else:
+            self._adopt(edits.without_class(self.tree, found))
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Rename a class or a concept. A concept is read by its words, so it then starts afresh."""
+        found = self._find(name)
+        if isinstance(found, Concept):
+            (new,) = typed_tree([new_name], self.tree).concepts
+            self._adopt(edits.with_concept_renamed(self.tree, found, new))
+            if list(found.key) in self.head.trained.value["off"]:
+                self.head.switch(*new.key, on=False)
+        else:
+            self._adopt(edits.with_class_renamed(self.tree, found, new_name))
+
+    def switch_off(self, name: str) -> None:
+        """Let no class use the concept `part: attribute` from now on.
+
+        Under trained weights it then counts as always having its mean score from training.
+        """
+        self._switch(name, on=False)
+
+    def switch_on(self, name: str) -> None:
+        """Undo `switch_off`."""
+        self._switch(name, on=True)
+
+    def save(self, path: PathLike) -> None:
+        """Write a checkpoint with every edit, and the head that was chosen."""
+        config, variants = dict(self._about["model"]), self.head.variants
+        if self._model.head is not None:
+            own = config.get("head") or {"type": "ConceptBottleneckHead"}
+            config["head"] = {**own, **variants[self.head.chosen], "variants": [*variants.values()]}
+        about = {**self._about, "format_version": FORMAT_VERSION, "model": config}
+        try:
+            save_model(self._model.state_dict(), about, path)
+        except OSError as error:
+            cause = error.strerror
+            raise UserError(f"{path} cannot be written: {cause}. Choose another file.") from None
+
+    def _switch(self, name: str, on: bool) -> None:
+        self.head.switch(*self.tree.concepts[find_concept(self.tree, name)].key, on=on)
+        self._model.head, self._rules = self.head.to(self._device), {}
+
+    def _adopt(self, tree: ConceptTree, photos: Examples | None = None) -> None:
+        self._model.grounder.vocabulary(tree)  # A text that is too long must fail before a change.
+        self.head.adopt(tree, photos)
+        self._model.grounder.save_vocabulary(tree)
+        self.tree, self._rules = tree, {}
+
+    def _find(self, name: str) -> int | Concept:
+        """Find a class's number, or else a concept."""
+        tree = self.tree
+        if name in tree.object_index:
+            return tree.object_index[name]
+        classes = zip(tree.object_ids, map(name_key, tree.objects), strict=True)
+        ids = [key for key, own in classes if own == name_key(name)]
+        if len(ids) > 1:
+            raise UserError(f"{len(ids)} classes are named {name!r}. Give an id: {', '.join(ids)}.")
+        if ids:
+            return tree.object_index[ids[0]]
+        if ":" in name or name_key(name) in map(name_key, tree.parts):
+            return tree.concepts[find_concept(tree, name)]
+        nearest = nearest_names(name, [*tree.objects, *(one.name for one in tree.concepts)])
+        raise UserError(
+            f"There is no class or concept named {name!r}. "
+            f"The nearest names are {', '.join(map(repr, nearest))}."
+        )
+
+    def _new(self, name: str, tree: ConceptTree) -> int:
+        """Find the number of a class that the head has no weights for yet."""
+        (key,) = match_objects([name], tree)
+        label = tree.object_index.get(key or "", -1)
+        label = label if label >= 0 else find_class(tree.objects, name)
+        own = self.head.trained.tree
+        if tree.unseen_objects[label]:
+            raise UserError(f"{tree.source} marks {name!r} as unseen. Make it seen to add photos.")
+        if own and edits.match_classes(own.seen(), tree)[label] >= 0:
+            raise UserError(
+                f"The model knows {name!r} already, and photos only teach a new class. "
+                "Remove it first, or train again with `oacbm fit`."
+            )
+        return label
+
+    @torch.no_grad()
+    def _examples(self, photos: Inputs, tree: ConceptTree, label: int) -> Examples:
+        """Read photos of one class, on the tree's seen concepts."""
+        rows = [
+            (one.scores.patch.cpu(), one.scores.cls.cpu(), self.head.familiarity.features(one))
+            for one in self._groundings(photos, tree.seen())
+        ]
+        if not rows:
+            raise UserError("No photo was given for the new class. Give one or more.")
+        patch, cls, features = (torch.cat(column).float() for column in zip(*rows, strict=True))
+        return Examples(ConceptScores(patch, cls), features, torch.full((len(patch),), label))
+
+
+def _items(photos: Mapping[str, Inputs] | None) -> Iterable[tuple[str, Inputs]]:
+    if photos is not None and not isinstance(photos, Mapping):
+        raise UserError("`photos` must name each class, as in {'tulip': 'photos/tulip'}.")
+    return (photos or {}).items()

@@ -1,0 +1,265 @@
+"""Photos in, explanations out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.device import get_device
+from numpy.typing import NDArray
+from torch import Tensor
+
+from oacbm_mm import shipped
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import DownloadError, UserError
+from oacbm_mm.explain.editing import Editing
+from oacbm_mm.explain.encoded_photo import EncodedPhoto
+from oacbm_mm.explain.explanation import Explanation, some_of
+from oacbm_mm.explain.inputs import Inputs, Picture, Source, named_sources, read_picture
+from oacbm_mm.explain.vocabularies import Concepts, as_tree, check_has_objects
+from oacbm_mm.io.progress import progress
+from oacbm_mm.io.storage import PathLike
+from oacbm_mm.layers.blocks import as_inputs
+from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.checkpoints import load_model
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.proposers.detector import DetectorProposer
+from oacbm_mm.structures.boxes import Proposal
+from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.grounding import READOUTS, Grounding, Objects
+from oacbm_mm.structures.rule import DecisionRule
+
+BATCH_PHOTOS = 4
+_BATCH_MAPS = 128
+_HEAD_KEYS = ("readout", "concepts_per_class")
+
+
+class ConceptInferencer(Editing):
+    """Explains photos with a segmentor's or a classifier's checkpoint. `Editing` changes it.
+
+    Args:
+        model: A checkpoint's path, or a shipped model. By default `oacbm_mm::cub50`.
+        concepts: The vocabulary for calls that name none: a tree, a tree's file, or a list of
+            `part: attribute` strings. By default the model's own.
+        device: By default a GPU, if there is one.
+        options: Changes to the model's config. `head.readout` and `head.concepts_per_class`
+            choose among the heads that the checkpoint holds.
+        fast: Run the towers on the CPU in int8, and decode large JPEGs at a reduced size.
+        cache: Read and keep the towers' output in the feature cache, as training does.
+        crop: Whether to find a photo's objects and read each in a crop of its own. By default as
+            the checkpoint says, except that a given box or mask is cropped only if this is True.
+
+    Attributes:
+        tree: The vocabulary for calls that name none.
+    """
+
+    def __init__(
+        self,
+        model: PathLike | None = None,
+        concepts: Concepts | None = None,
+        device: str | torch.device | None = None,
+        options: Mapping[str, Any] | None = None,
+        fast: bool = False,
+        cache: bool = False,
+        crop: bool | None = None,
+    ) -> None:
+        self._fast, self._crop, options = fast, crop, dict(options or {})
+        if fast:
+            options["grounder.backbone.fast"], device = True, device or "cpu"
+        name = shipped.CLASSIFIER if model is None else model
+        path, self._device = shipped.model_path(name), _device(device)
+        wanted = {key: options.pop(f"head.{key}") for key in _HEAD_KEYS if f"head.{key}" in options}
+        self._model, self._about = load_model(path, options, cache)
+        self._proposer = self.model.proposer or DetectorProposer(cache=cache)
+        self._no_proposer: tuple[str, ...] = ()  # A note, once its weights could not be had.
+        self.input_size = tuple(self._about["preprocessing"]["size"])
+        # An untrained head classifies by the tree's own weights, under any readout.
+        untrained = [{"readout": readout} for readout in READOUTS]
+        self.head = self.model.head or ConceptBottleneckHead(variants=untrained)
+        self.head.choose(name, **wanted)
+        self.model.to(self._device)
+        self._rules: dict[ConceptTree, DecisionRule] = {}  # Explanations share their weights.
+        own = self.model.grounder.saved_tree
+        self.tree = self.model.tree if concepts is None else as_tree(concepts, own)
+
+    @property
+    def model(self) -> ConceptModel:
+        return self._model
+
+    def __call__(
+        self, inputs: Inputs, concepts: Concepts | None = None, all_objects: bool = False
+    ) -> list[Explanation]:
+        """Explain a path, a folder, a PIL image, an RGB array, or a list of them."""
+        return list(self.stream(inputs, concepts, all_objects=all_objects))
+
+    def stream(
+        self,
+        inputs: Inputs,
+        concepts: Concepts | None = None,
+        failures: list[tuple[str, str]] | None = None,
+        classify: bool = True,
+        all_objects: bool = False,
+    ) -> Iterator[Explanation]:
+        """Explain photos in order, a few at a time, showing progress once it takes long.
+
+        Args:
+            failures: Receives (photo, message) for each photo that cannot be read, and the rest
+                go on. Without it, such a photo raises `UserError`.
+            classify: False to ground the concepts and give no class.
+            all_objects: Explain every object of a photo, in its explanation's `objects`.
+        """
+        tree = self._vocabulary(concepts, classify)
+        sources: Iterable[tuple[str, Source]] = named_sources(inputs)
+        if isinstance(inputs, Sized) or not isinstance(inputs, Iterable):
+            sources = list(sources)  # For the bar's total. A generator's photos are not kept.
+        pictures = self._pictures(sources, failures, self._searches(all_objects))
+        return self._batches(pictures, tree, classify, all_objects)
+
+    def encode(self, photo: Source) -> EncodedPhoto:
+        """Run the towers on one photo, to ask about it any number of times."""
+        sources = list(islice(named_sources(photo), 2))
+        if len(sources) != 1:
+            raise UserError(
+                f"encode takes one photo, and was given {'several' if sources else 'none'}. "
+                "Call the inferencer itself for a folder or a list."
+            )
+        return EncodedPhoto(
+            self, read_picture(*sources[0], self.input_size, self._fast, self._crop is not False)
+        )
+
+    def _searches(self, all_objects: bool) -> bool:
+        """Tell whether objects are proposed."""
+        return bool(all_objects or self.model.proposer) if self._crop is None else self._crop
+
+    def _proposals(
+        self, picture: Picture, glance: bool, all_objects: bool
+    ) -> list[Proposal] | None:
+        """Propose objects. Give None if the weights cannot be had, unless the user asked for it."""
+        asked = all_objects or self._crop
+        if self._no_proposer and not asked:
+            return None
+        try:
+            return self._proposer(picture.sharpest, picture.frame.size, self._device, glance)
+        except DownloadError as error:
+            if asked:
+                raise
+            self._no_proposer = (f"The photo was read as one object, since {error}",)
+            return None
+
+    def _vocabulary(self, concepts: Concepts | None, classify: bool) -> ConceptTree:
+        own = self.model.grounder.saved_tree
+        tree = self.tree if concepts is None else as_tree(concepts, own)
+        if classify:
+            check_has_objects(tree)
+        return tree
+
+    def _pictures(
+        self,
+        sources: Iterable[tuple[str, Source]],
+        failures: list[tuple[str, str]] | None,
+        for_crops: bool = False,
+    ) -> Iterator[Picture]:
+        for name, source in progress(sources, "Processing", " photos"):
+            try:
+                picture = read_picture(name, source, self.input_size, self._fast, for_crops)
+            except UserError as error:
+                if failures is None:
+                    raise
+                failures.append((name, str(error)))
+            else:
+                yield picture
+
+    def _batches(
+        self, pictures: Iterator[Picture], tree: ConceptTree, classify: bool, all_objects: bool
+    ) -> Iterator[Explanation]:
+        grounder = self.model.grounder
+        maps = len(grounder.reader.queries(grounder.vocabulary(tree)).names)
+        size = min(BATCH_PHOTOS, max(1, _BATCH_MAPS // maps))
+        while batch := list(islice(pictures, size)):
+            views = self._encode(batch)
+            for row, whole in enumerate(self._explain(batch, views, tree, classify)):
+                photo = EncodedPhoto(self, batch[row], [view[row : row + 1] for view in views])
+                yield photo._with_objects(whole, all_objects)
+
+    def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
+        pictures = self._pictures(list(named_sources(inputs)), None)
+        while batch := list(islice(pictures, BATCH_PHOTOS)):
+            yield from self.model.groundings(self._encode(batch), tree)
+
+    @torch.no_grad()
+    def _encode(self, pictures: Sequence[Picture]) -> list[ImageFeatures]:
+        return self.model.encode(as_inputs([one.pixels for one in pictures], self._device))
+
+    @torch.no_grad()
+    def _explain(
+        self,
+        pictures: Sequence[Picture],
+        views: Sequence[ImageFeatures],
+        tree: ConceptTree,
+        classify: bool,
+        objects: Objects | None = None,
+        notes: Sequence[str] = (),
+    ) -> list[Explanation]:
+        """Run the stages that follow the towers, on one object a photo."""
+        if classify and tree not in self._rules:
+            self._rules = {tree: self.head.rule(tree)}
+        rule = self._rules[tree] if classify else None
+        notes, explanations = (*self._notes(tree, classify), *notes), []
+        each = (one for some in self.model.groundings(views, tree, objects) for one in some)
+        for picture, grounding in zip(pictures, each, strict=True):
+            map_of = grounding.parts.concept_to_map.cpu().numpy()
+            # A tower's own maps are faint everywhere, so they prove no absence.
+            least = 0 if self.model.grounder.trained.value["queries"] else 1
+            visibility = np.full(len(tree.parts), least, dtype=np.float32)
+            np.maximum.at(visibility, tree.part_of, _array(grounding.parts.presence[0])[map_of])
+            likeness = None if rule is None else self.head.likeness(grounding, rule)
+            explanation = Explanation(
+                image=picture.name,
+                size=picture.frame.size,
+                thumbnail=picture.thumbnail,
+                tree=tree,
+                scores=_array(grounding.scores.under(self.head.readout)[0]),
+                maps=_array(grounding.parts.maps[0]),
+                map_of=map_of,
+                object_mask=_array(grounding.objects.masks[0, 0]),
+                visibility=visibility,
+                rule=rule,
+                readout=self.head.readout,
+                extra_notes=notes,
+                doubtful_parts=self.model.grounder.doubtful_parts(tree),
+                likeness=None if likeness is None else likeness.item(),
+            )
+            explanations.append(explanation)
+        return explanations
+
+    def _notes(self, tree: ConceptTree, classify: bool) -> Iterator[str]:
+        grounder = self.model.grounder
+        for kind, names in grounder.reader.untrained(tree, grounder.trained).items():
+            if names:
+                yield (
+                    f"The model was not trained on these {kind}, and reads them zero-shot: "
+                    f"{some_of(names, '; ')}."
+                )
+        if classify and self.model.calibrate and not self.head.kept.is_fitted:
+            yield "This checkpoint was saved before its reader and head were fitted. Use the last."
+        off = [tree.concepts[k].name for k in np.flatnonzero(~self.head.allowed(tree))]
+        if classify and off:
+            yield f"Switched off, so no class uses them: {some_of(off, '; ')}."
+
+
+def _array(values: Tensor) -> NDArray[Any]:
+    """Copy, so that one explanation does not hold its whole batch in memory."""
+    return values.float().cpu().numpy().copy()
+
+
+def _device(name: Any) -> torch.device:
+    try:
+        device = torch.device(get_device() if name is None else name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0][:120]
+        raise UserError(
+            f"The device {name!r} cannot be used ({cause}). Give cpu, or a GPU such as cuda:0."
+        ) from None
+    return device

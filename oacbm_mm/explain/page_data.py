@@ -1,0 +1,239 @@
+"""Explanations as the compact blocks of JSON that the report's script reads (`data.js`)."""
+
+import base64
+import io
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jinja2.utils import htmlsafe_json_dumps
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from oacbm_mm.concepts.palette import palette
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.explain.explanation import THUMBNAIL_SIDE, Explanation
+from oacbm_mm.explain.outlines import Region, object_regions, part_regions
+from oacbm_mm.explain.reasons import PRESENT_FROM
+from oacbm_mm.io.storage import digest
+from oacbm_mm.structures.crop import OBJECT_ABOVE
+from oacbm_mm.structures.rule import DecisionRule
+
+_ICON_SIDE = 72
+_MAP_LEVELS = 63
+_MASK_LEVELS = 255
+
+
+class Block(NamedTuple):
+    """A script element, whose `json` is escaped for HTML already.
+
+    `kind` is `vocabulary`, `scorecard`, `entry` (read at load) or `photo` (read when opened).
+    """
+
+    kind: str
+    json: str
+
+
+class PageData:
+    """The blocks of a page. Photos that share a tree and a rule share one vocabulary block.
+
+    Attributes:
+        shown: The photos so far that have blocks.
+        left_out: Those that were past a limit.
+        unknown: Those, shown or not, that are none of the classes.
+    """
+
+    def __init__(self, max_photos: int, max_bytes: int) -> None:
+        self.shown = 0
+        self.left_out = 0
+        self.unknown = 0
+        self._max_photos = max_photos
+        self._bytes_left = max_bytes
+        self._vocabularies: dict[str, int] = {}
+        self._last: tuple[ConceptTree, DecisionRule | None] | None = None
+        self._vocabulary = 0
+
+    @property
+    def count(self) -> int:
+        return self.shown + self.left_out
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The attributes that another process needs to go on with this page."""
+        names = ("shown", "left_out", "unknown", "_bytes_left", "_vocabularies")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def full(self) -> bool:
+        return self.shown >= self._max_photos or self._bytes_left <= 0
+
+    def blocks(self, explanation: Explanation) -> list[Block]:
+        """Encode and count the next photo. A full page gives no blocks."""
+        self.unknown += bool(explanation.rule and explanation.unknown)
+        return self.admit([] if self.full else list(self.encode(explanation)))
+
+    def admit(self, blocks: list[Block]) -> list[Block]:
+        """Count one photo's blocks against the limits, and return them unless the page is full."""
+        if self.full:
+            self.left_out += 1
+            return []
+        self._bytes_left -= sum(len(block.json) for block in blocks)
+        self.shown += 1
+        return blocks
+
+    def encode(self, explanation: Explanation, truth: int | None = None) -> Iterator[Block]:
+        """Yield the photo's vocabulary if it is new, then its entry and its photo block.
+
+        Args:
+            truth: The number of its true class in the page's scorecard.
+        """
+        if self._last != (explanation.tree, explanation.rule):
+            self._last = (explanation.tree, explanation.rule)
+            block = json_block("vocabulary", _vocabulary(*self._last))
+            if (key := digest(block.json)) not in self._vocabularies:
+                self._vocabularies[key] = len(self._vocabularies)
+                yield block
+            self._vocabulary = self._vocabularies[key]
+        yield json_block("entry", {**_entry(explanation), "truth": truth})
+        yield json_block("photo", {"vocabulary": self._vocabulary, **_photo(explanation)})
+
+
+def json_block(kind: str, value: dict[str, Any]) -> Block:
+    return Block(kind, htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False))
+
+
+def distinct_names(classes: Sequence[str]) -> list[str]:
+    """Add its number to each class that shares its name.
+
+    >>> distinct_names(["crane", "wren", "crane"])
+    ['crane (class 0)', 'wren', 'crane (class 2)']
+    """
+    counts = Counter(classes)
+    return [name + f" (class {n})" * (counts[name] > 1) for n, name in enumerate(classes)]
+
+
+def _vocabulary(tree: ConceptTree, rule: DecisionRule | None) -> dict[str, Any]:
+    data: dict[str, Any] = {
+        "concepts": [list(concept) for concept in tree.concepts],
+        "partOf": tree.part_of.tolist(),
+    }
+    if rule is not None:
+        data["classes"] = rule.classes
+        data["weight"] = _packed(rule.weight.astype("<f8"))
+        data["bias"] = rule.bias.tolist()
+        data["ordinary"] = rule.ordinary.tolist()
+        data["shared"] = rule.shared.tolist()
+        data["threshold"] = None if rule.threshold is None else float(rule.threshold)
+        data["presentFrom"] = PRESENT_FROM
+    return data
+
+
+def _entry(explanation: Explanation) -> dict[str, Any]:
+    return {
+        "name": explanation.image,
+        "objectCount": len(explanation.objects or ()),
+        "verdict": explanation.rule and _verdict(explanation, explanation.rule),
+        "icon": _jpeg(ImageOps.fit(explanation.thumbnail, (_ICON_SIDE, _ICON_SIDE)), quality=70),
+    }
+
+
+def _verdict(explanation: Explanation, rule: DecisionRule) -> dict[str, Any]:
+    return {
+        "label": explanation.label,
+        "prediction": distinct_names(rule.classes)[explanation.label],
+        "confidence": float(explanation.probabilities.max()),
+        "logit": explanation.logit,
+        "familiarity": float(explanation.familiarity),
+        "unknown": bool(explanation.unknown),
+        "empty": explanation.empty,
+    }
+
+
+def _photo(explanation: Explanation) -> dict[str, Any]:
+    """Encode the main object at the top level, and in `objects` only its place."""
+    main = explanation.main_number
+    return {
+        "picture": _picture(explanation.thumbnail),
+        "size": [int(side) for side in explanation.size],
+        **_object(explanation, in_scene=bool(explanation.objects)),
+        "objects": [
+            None if number == main else _object(one, in_scene=True)
+            for number, one in enumerate(explanation.objects or ())
+        ],
+    }
+
+
+def _object(explanation: Explanation, in_scene: bool) -> dict[str, Any]:
+    """Encode one object. Grids and peaks span its crop, and shapes are in the photo's pixels."""
+    view, crop = explanation.view, explanation.crop
+    pieces = object_regions(explanation) if in_scene or crop else []
+    used, first, map_of = np.unique(explanation.map_of, return_index=True, return_inverse=True)
+    names = [concept.name for concept in explanation.tree.concepts]
+    parts, doubtful = explanation.tree.parts, set(explanation.doubtful_parts)
+    peaks = (explanation.peaks[first] + 0.5 - view.window[:2]) / view.size
+    return {
+        "verdict": explanation.rule and _verdict(explanation, explanation.rule),
+        "crop": crop and {"window": crop.window, "picture": _picture(crop.thumbnail)},
+        "box": [round(side, 1) for side in explanation.box],
+        "outline": _path(pieces),
+        "middle": np.round(pieces[0].middle if pieces else explanation.box[:2], 1).tolist(),
+        "regions": _parts(explanation),
+        "scores": _packed(explanation.scores.astype("<f8")),
+        "maps": packed_grids(view.maps[used]),
+        "mapOf": map_of.tolist(),
+        "peaks": peaks.round(4).tolist(),
+        "mask": packed_grids(view.object_mask[None], _MASK_LEVELS),
+        "objectAbove": OBJECT_ABOVE,
+        "hiddenParts": np.unique(explanation.tree.part_of[~explanation.visible]).tolist(),
+        "doubtfulParts": [r for r, part in enumerate(parts) if part in doubtful],
+        "corrected": [k for k, name in enumerate(names) if name in explanation.corrections],
+        "notes": explanation.notes,
+    }
+
+
+def _parts(explanation: Explanation) -> list[dict[str, Any]]:
+    names = explanation.tree.parts
+    colours = palette(len(names) + 1)
+    return [
+        {
+            "part": part,
+            "name": names[part],
+            "colour": "#" + bytes(colours[part]).hex(),
+            "path": _path(pieces),
+            "middle": np.round(pieces[0].middle, 1).tolist(),
+        }
+        for part, pieces in part_regions(explanation).items()
+    ]
+
+
+def _path(regions: Sequence[Region]) -> str:
+    """Format regions as an SVG path, to be filled by the even-odd rule."""
+    rings = (ring for region in regions for ring in (region.outline, *region.holes))
+    return "".join("M" + " ".join(f"{n:g}" for n in ring.round(1).flat) + "Z" for ring in rings)
+
+
+def _picture(thumbnail: Image.Image) -> str:
+    picture = thumbnail.copy()
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    return _jpeg(picture, quality=85)
+
+
+def packed_grids(values: NDArray[np.floating[Any]], levels: int = _MAP_LEVELS) -> dict[str, Any]:
+    """Pack (N, h, w) in 0..1 as bytes, each the step from the last: smooth maps shrink well."""
+    cells = (values.astype(np.float32).clip(0, 1) * levels).round().astype(np.uint8)
+    steps = np.diff(cells.ravel(), prepend=np.uint8(0))
+    _, height, width = values.shape
+    return {"height": height, "width": width, "levels": levels, "steps": _packed(steps)}
+
+
+def _packed(array: NDArray[Any]) -> str:
+    return base64.b64encode(zlib.compress(array.tobytes())).decode()
+
+
+def _jpeg(image: Image.Image, quality: int) -> str:
+    buffer = io.BytesIO()
+    # An empty comment keeps Pillow from copying the photo's own into a page that gets shared.
+    image.convert("RGB").save(buffer, "JPEG", quality=quality, optimize=True, comment=b"")
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,1 +1,0 @@
-"""From a checkpoint and photos to explanations, corrections and exports."""

@@ -1,1 +1,0 @@
-"""The visualizer, overlays, pages and plots."""

@@ -1,0 +1,340 @@
+"""The report as a reader meets it, in Chromium."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.explain.explanation import DecisionRule
+from oacbm_mm.explain.reasons import reason_text
+from oacbm_mm.explain.report import Spool
+
+FIRST_RELEASE = Path(__file__).parents[1] / "release" / "892a372"
+TERMS = ".effect data, #rest, #baseline"
+PIXEL = """(canvas, [x, y]) => [...canvas.getContext("2d")
+    .getImageData(x * canvas.width, y * canvas.height, 1, 1).data]"""
+
+
+def numbers(page, selector):
+    return page.locator(selector).evaluate_all("found => found.map(data => Number(data.value))")
+
+
+def printed(page, selector):
+    """The figures as they are shown, in units of their last place."""
+    texts = page.locator(selector).all_text_contents()
+    return [int(text.replace("\u2212", "-").replace(".", "").rstrip("%")) for text in texts]
+
+
+def menu(page):
+    return page.locator("#photo option").all_text_contents()
+
+
+def slider(page, name):
+    return page.get_by_role("slider", name=name, exact=True)
+
+
+def names(page):
+    return [text.strip() for text in page.locator("#concepts .concept").all_text_contents()]
+
+
+def test_live_numbers_equal_pythons(show, many):
+    (explanation,) = many(1)
+    page = show([explanation])
+    evidence = explanation.evidence()
+    strongest = sorted(np.argsort(-np.abs(evidence))[:10], key=lambda k: -evidence[k])
+    assert numbers(page, ".effect data") == evidence[strongest].tolist()
+    assert names(page)[:3] == [reason.text for reason in explanation.reasons()[:3]]
+    first = explanation.label
+    for concept, value in zip(strongest, [0, 0.13, 0, 0.5, 0], strict=False):
+        name = explanation.tree.concepts[concept].name
+        slider(page, name).fill(str(value))
+        explanation = explanation.set_concept(name, value)
+        *terms, total = printed(page, ".effect data, #sum data")
+        assert sum(terms) == total == round(100 * explanation.logits[first])
+        assert terms == pytest.approx(100 * np.array(numbers(page, TERMS)), abs=1)
+    assert numbers(page, "#baseline") == pytest.approx([explanation.baseline(first)], abs=1e-12)
+    assert page.locator("#explained option").first.text_content() == explanation.prediction
+    expect(page.locator("#prediction")).to_have_text(explanation.prediction)
+    top = np.sort(explanation.probabilities)[::-1][:5]
+    assert numbers(page, "#classes data") == pytest.approx(top, abs=1e-12)
+    assert numbers(page, "#total") == pytest.approx([explanation.logits[first]], abs=1e-12)
+
+    logits = page.locator("#explained").evaluate(
+        """menu => [...menu.options].map((_, label) => {
+            menu.value = label;
+            menu.dispatchEvent(new Event("change", {bubbles: true}));
+            return Number(document.getElementById("total").value);
+        })"""
+    )
+    assert logits == pytest.approx(explanation.logits, abs=1e-12)
+
+    page.select_option("#explained", "3")
+    page.select_option("#rival", label="class 7")
+    why = explanation.versus("class 7", cls=3)
+    lead = explanation.baseline(3) - explanation.baseline(7)
+    assert numbers(page, "#baseline, #total") == pytest.approx([lead, why.gap], abs=1e-12)
+    assert sum(numbers(page, TERMS)) == pytest.approx(why.gap, abs=1e-12)
+    page.click("#more")
+    assert sum(printed(page, TERMS)) == printed(page, "#total")[0] == round(100 * why.gap)
+
+
+def test_rows_are_worded_as_python_words_them(show, small):
+    rows = [("petal", "yellow"), ("petal", "many and narrow"), ("stem", ""), ("leaf", "flat")]
+    tree = ConceptTree(Row("", *row) for row in [*rows, ("thorn", "")])
+    ordinary = [0.3, 0.7, 0.5, 0.3, 0]
+    explanation = small(
+        tree=tree,
+        scores=np.ones(5),
+        map_of=np.zeros(5, dtype=int),
+        visibility=np.array([1, 1, 0, 0]),
+        rule=DecisionRule("abc", np.ones((3, 5)), np.zeros(3), ordinary=ordinary),
+    )
+    page, scores = show([explanation]), [0, 0.29, 0.3, 0.31, 0.49, 0.5, 0.69, 0.7, 1]
+    worded = page.evaluate(
+        """scores => scores.map(score => [0, 1, 2, 3, 4].map(k => {
+            const row = document.querySelector(`[data-concept="${k}"]`);
+            row.querySelector("input").value = score;
+            row.querySelector("input").dispatchEvent(new Event("input", {bubbles: true}));
+            return row.querySelector(".words").textContent;
+        }))""",
+        scores,
+    )
+    cases = list(zip(tree.concepts, ordinary, explanation.visible, strict=True))
+    assert worded == [[reason_text(one, score, *rest) for one, *rest in cases] for score in scores]
+    assert sum(printed(page, "#classes data")) == 1000  # Three thirds.
+
+
+def test_the_keyboard_corrects_and_resets(show, small):
+    page = show([small(), small(image="second.jpg")])
+    expect(page.locator("#showing")).to_have_text("wheel: black")
+    page.focus("#reset")
+    for key in ("Tab", "Home", "Tab"):
+        page.keyboard.press(key)
+    expect(page.locator("#showing")).to_have_text("side door: sliding")
+    expect(page.locator("#prediction")).to_have_text("car")
+    expect(page.locator("#before")).to_contain_text("van")
+    assert names(page)[0] == "no black wheel corrected"
+
+    for button, name, prediction in [
+        ("#next", "second.jpg", "van"),
+        ("#previous", "photos/van.jpg", "car"),
+        ("#reset", "photos/van.jpg", "van"),
+    ]:
+        page.press(button, "Enter")
+        expect(page.locator("#name")).to_have_text(name)
+        expect(page.locator("#prediction")).to_have_text(prediction)
+        expect(page.locator("#total-name")).to_have_text(f"Logit of {prediction}")
+        assert f"— {prediction} " in page.text_content("#photo option:checked")
+    page.locator("#classes button").nth(2).press("Enter")
+    expect(page.locator("#total-name")).to_have_text("Logit of bus")
+    assert numbers(page, "#total") == [-1.5]
+
+
+def test_maps_and_outline_lie_where_the_arrays_say(show, small):
+    mask = np.zeros((4, 8))
+    mask[:, :2] = 1
+    page = show([small(object_mask=mask)])
+    wheel, door = [1.5 / 8, 3.5 / 4], [6.5 / 8, 0.5 / 4]
+
+    def lit():
+        return [page.locator("#map").evaluate(PIXEL, at)[0] > 200 for at in (wheel, door)]
+
+    assert lit() == [True, False]
+    page.hover("#concepts li:has-text('sliding')")
+    assert lit() == [False, True]
+    frame, peak = page.locator("#picture").bounding_box(), page.locator("#peak").bounding_box()
+    assert frame["width"] / frame["height"] == pytest.approx(800 / 600, abs=0.01)
+    for axis, side, share in zip("xy", ("width", "height"), door, strict=True):
+        centre = peak[axis] + peak[side] / 2
+        assert centre == pytest.approx(frame[axis] + share * frame[side], abs=1)
+    outline = page.locator("#outline")
+    drawn = [outline.evaluate(PIXEL, [x, 0.5])[3] > 0 for x in (0.2, 0.25, 0.3)]
+    assert drawn == [False, True, False]
+    page.uncheck("#show-outline")
+    expect(outline).to_be_hidden()
+
+
+def test_search_and_show_all(show, many):
+    page = show(many(1, concepts=30))
+    assert len(names(page)) == 10
+    page.get_by_role("button", name="Show all 30").click()
+    assert len(names(page)) == 30
+    page.fill("#search", "LOOK  29 part:")
+    assert [row.get_attribute("data-concept") for row in page.locator("li.row").all()] == ["29"]
+    page.fill("#search", "(wing")
+    expect(page.locator("#no-match")).to_be_visible()
+
+
+def test_search_finds_words_however_they_are_written(show, small):
+    first_found = {
+        "red": "crown: red",
+        "gray": "wing: grey",
+        "GREY Wings": "wing: grey",
+        "multi-colored": "belly: multicoloured",
+        "centers": "flower centre: ochre",
+        "ocher": "flower centre: ochre",
+        "leaves": "leaf: spotted",
+        "spots": "leaf: spotted",
+        "bellies": "belly: multicoloured",
+        "feet": "foot: café",
+        "cafe": "foot: café",
+        "undertail": "under tail: striped",
+        "stripes": "under tail: striped",
+        "colour": "stamens: two-colored",
+        "stamen": "stamens: two-colored",
+        "cro": "crown: red",
+        "色": "翼: 灰色",
+    }
+    concepts = dict.fromkeys(["belly: multicoloured", "beak: reddish", *first_found.values()])
+    tree, count = ConceptTree(Row("", *name.split(": ")) for name in concepts), len(concepts)
+    shapes = dict(map_of=np.zeros(count, dtype=int), visibility=np.ones(len(tree.parts)))
+    page = show([small(tree=tree, rule=None, scores=np.linspace(1, 0, count), **shapes)])
+    found = page.locator("#search").evaluate(
+        """(box, queries) => queries.map(query => {
+            box.value = query;
+            box.dispatchEvent(new Event("input"));
+            return [...document.querySelectorAll("#concepts .words")].map(row => row.textContent);
+        })""",
+        list(first_found),
+    )
+    assert dict(zip(first_found, (rows[:1] for rows in found), strict=True)) == {
+        query: [name] for query, name in first_found.items()
+    }
+    assert found[:2] == [["crown: red", "beak: reddish", *found[0][2:]], ["wing: grey"]]
+
+
+def test_unknown_photos_are_named_sorted_and_filtered(show, small, monkeypatch):
+    monkeypatch.setattr(type(small()), "familiarity", property(lambda self: self.logit - 1))
+    rule = replace(small().rule, threshold=1.0)
+    photos = {"a": [1, 0.5, 0.25], "b": [0.1, 0.2, 0.1], "c": [0, 1, 0]}
+    page = show([small(image=name, scores=scores, rule=rule) for name, scores in photos.items()])
+    assert menu(page) == ["a — van 84%", "b — None of these; nearest van 48%", "c — car 97%"]
+    expect(page.locator("#familiarity")).to_have_text(
+        "Familiarity 1.25 reaches the threshold of 1.00"
+    )
+    for order, expected in [("unsure", "bac"), ("sure", "cab"), ("unfamiliar", "bac")]:
+        page.select_option("#order", order)
+        assert "".join(title[0] for title in menu(page)) == expected
+    page.select_option("#confidence", label="Under 90%")
+    page.select_option("#filter", "known")
+    assert menu(page) == ["a — van 84%"]
+    expect(page.locator("#name")).to_have_text("a")
+
+    slider(page, "wheel: black").fill("0.8")
+    expect(page.locator("#familiarity")).to_contain_text("1.25 reaches the threshold of 1.00")
+    assert menu(page) == ["a — van 74% (corrected)"]
+    page.select_option("#filter", label="None of these (1)")
+    expect(page.locator("#prediction")).to_have_text("None of these")
+    expect(page.locator("#probability")).to_contain_text("The nearest is van")
+    expect(page.locator("#familiarity")).to_contain_text("is below the threshold of 1.00")
+    page.select_option("#confidence", label="90% or more")
+    expect(page.locator("#no-photo")).to_be_visible()
+    expect(page.locator("#view")).to_be_hidden()
+
+
+def test_a_doubtful_map_is_marked(show, small):
+    page = show([small(doubtful_parts=("side door",))])
+    expect(page.locator("#doubt")).to_be_hidden()
+    page.hover("#concepts li:has-text('doubtful map')")
+    expect(page.locator("#showing")).to_have_text("side door: sliding")
+    expect(page.locator("#doubt")).to_be_visible()
+
+
+def test_a_finger_corrects_by_a_drag_or_a_tap_and_not_by_a_scroll(show, many):
+    page = show(many(1))
+    page.set_viewport_size({"width": 360, "height": 700})
+    device, first = page.context.new_cdp_session(page), page.get_by_role("slider").first
+    device.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+
+    def swipe(start, across, down, steps):
+        first.evaluate("slider => slider.scrollIntoView({block: 'center'})")
+        box = first.bounding_box()
+        x, y = box["x"] + start * box["width"], box["y"] + box["height"] / 2
+        for n in range(steps + 1):
+            kind, point = "touchMove" if n else "touchStart", dict(x=x + n * across, y=y + n * down)
+            device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+        device.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    swipe(0.5, 0, 0, steps=0)
+    expect(first).to_have_value("0.5")
+    swipe(0.5, 25, 1, steps=4)
+    expect(first).to_have_value("1")
+    swipe(0.2, 1, -15, steps=4)
+    assert first.input_value() == "1" and numbers(page, ".score data")[0] == 1
+
+
+def test_a_spool_of_the_first_release_goes_on_to_a_working_page(show, small, tmp_path):
+    shutil.copytree(FIRST_RELEASE / "runs/explain", tmp_path, dirs_exist_ok=True)
+    spool = Spool(tmp_path, "9299b1dc6b543237")
+    spool.add(small(rule=replace(small().rule, threshold=9.0)))
+    spool.publish([])
+    page = show()
+    assert spool.unknown == 1 and len(menu(page)) == 5
+    assert menu(page)[0].startswith("barn_4.JPEG — Laysan Albatross 5")
+    page.get_by_role("slider").first.fill("1")
+    assert sum(numbers(page, TERMS)) == pytest.approx(*numbers(page, "#total"), abs=1e-12)
+    page.select_option("#filter", "unknown")
+    expect(page.locator("#prediction")).to_have_text("None of these")
+
+
+def test_grounding_has_no_classes_and_sorts_by_score(show, small):
+    scores, visibility = np.array([0.2, 0.9, 0.4]), np.array([1, 0])
+    page = show([small(rule=None, scores=scores, visibility=visibility)])
+    assert names(page) == ["wheel: spoked", "side door: sliding not visible", "wheel: black"]
+    expect(page.locator("#answer")).to_be_hidden()
+    expect(page.locator("#notes")).to_have_text("Not visible in this photo: side door.")
+    page.focus("#search")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    expect(page.locator("#showing")).to_have_text("side door: sliding (not visible)")
+
+
+def test_names_stay_text(show, small):
+    text = "</script><script>alert(1)</script><!-- <img src=x> \"' &amp; {{ 7 }} 翼 جناح"
+    tree = ConceptTree([Row("", text, text), Row("", text, "b"), Row("", "c")])
+    rule = DecisionRule((text, "twin", "twin"), np.eye(3), np.zeros(3))
+    explanation = small(image=text, tree=tree, rule=rule, extra_notes=(text,))
+    page = show([explanation] * 2, failures=[(text, text)], title=text)
+    for selector in ("h1", "#name", "#prediction", "#notes li", "#failures dt", "#failures dd"):
+        assert page.text_content(selector) == text
+    assert page.title() == text
+    assert names(page)[0] == page.text_content("#showing") == f"{text}: {text}"
+    options = page.locator("#explained option").all_text_contents()
+    assert options == [text, "twin (class 1)", "twin (class 2)"]
+    assert page.locator("script:not([type])").count() == 1
+
+
+def test_on_a_phone_the_photo_stays_in_view(show, many, small):
+    page = show([*many(1, concepts=40), small(image="long" * 80, size=(300, 900))])
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.click("#more")
+    page.get_by_role("slider").last.focus()
+    for _ in range(12):
+        page.keyboard.press("Shift+Tab")
+        photo, focused = (page.locator(s).bounding_box() for s in ("figure", ":focus"))
+        assert photo["y"] == 0
+        assert photo["height"] <= focused["y"] <= 640 - focused["height"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.click("#next")
+    expect(page.locator("#position")).to_have_text("2 of 2")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_200_photos_make_a_light_page(show, many, tmp_path):
+    explanations = list(many(10))
+    page = show(explanations * 20)
+    assert (tmp_path / "report.html").stat().st_size < 200 * 25_000
+    assert page.locator("*").count() < 1500
+    page.click("#previous")
+    expect(page.locator("#position")).to_have_text("200 of 200")
+    assert numbers(page, "#total") == pytest.approx([explanations[-1].logit], abs=1e-12)
+
+
+def test_only_failures(show):
+    page = show([], failures=[("a.jpg", "It is empty.")])
+    expect(page.get_by_role("link", name="1 failed")).to_be_visible()
+    expect(page.locator("#view")).to_be_hidden()
