@@ -25,7 +25,7 @@ Models:
         Metrics:
           Top 1 Accuracy: 86.8
           Pointing: 97.1
-    Config: configs/oacbm_cub_calibrated.py
+    Config: configs/oacbm_cub.py
     Metadata:
       Training Data: CUB-200-2011
       Architecture:

@@ -37,7 +37,7 @@ from oacbm_mm.evaluation.pointing_metric import PointingMetric
 from oacbm_mm.io.photos import read_frame
 from oacbm_mm.layers.pooling import peak_points
 from oacbm_mm.memory import keep_freed_memory, peak_memory
-from oacbm_mm.teaching.lesson import Learner
+from oacbm_mm.teaching.learner import Learner
 from oacbm_mm.teaching.maps import LiveMaps, locate
 from oacbm_mm.teaching.server import listen, make_server
 from oacbm_mm.teaching.session import open_session
@@ -71,12 +71,12 @@ def clicks_on(bird, source):
     return PhotoAnswers(read_frame(bird.photo).size, points=points)
 
 
-def suggested(lesson, count):
-    done, order = np.zeros(len(lesson.numbers), bool), []
+def suggested(snapshot, count):
+    done, order = np.zeros(len(snapshot.numbers), bool), []
     for _ in range(count):
-        order.append(most_telling(lesson.looks, done)[0])
+        order.append(most_telling(snapshot.looks, done)[0])
         done[order[-1]] = True
-    return lesson.numbers[order].tolist()
+    return snapshot.numbers[order].tolist()
 
 
 def first_clicks(said, count):
@@ -88,12 +88,12 @@ def first_clicks(said, count):
     return taken
 
 
-def pointing(maps, lesson, answers, frozen, samples):
-    for part in lesson.tree.parts:
-        maps([], part, answers, lesson)
+def pointing(maps, snapshot, answers, frozen, samples):
+    for part in snapshot.tree.parts:
+        maps([], part, answers, snapshot)
     metric = PointingMetric()
     for features, sample in zip(frozen, samples, strict=True):
-        own = locate(maps.mask_head, maps.neck, features[None], lesson.tree.parts, lesson.parts)
+        own = locate(maps.mask_head, maps.neck, features[None], snapshot.tree.parts, snapshot.parts)
         sample.pred_points = peak_points(own[0], sample.ori_shape)
         metric.process(None, [sample.to_dict()])
     return metric.compute_metrics(metric.results)["pointing"]
@@ -109,9 +109,9 @@ def birds(args, work):
         learner = Learner(all_photos(read_source(folder)), work / "labels.json", None, None)
         for number in range(len(learner.photos)):
             learner.photos.encode(number)
-        lesson, model = learner.fit(bare), learner.model
+        snapshot, model = learner.fit(bare), learner.model
         test = test or encoded_test_birds(model, learner.photos.pipeline, args.every)
-        ours = [learner.photos.keys[number] for number in suggested(lesson, max(COUNTS))]
+        ours = [learner.photos.keys[number] for number in suggested(snapshot, max(COUNTS))]
         ours, others = ({key: clicks_on(chosen[key], source) for key in k} for k in (ours, chosen))
         ways = {"no clicks": {}}
         for count in COUNTS:
@@ -120,7 +120,7 @@ def birds(args, work):
             clicks = sum(len(one.points) for one in said.values())
             ways[f"random, as many clicks as {count} suggested"] = first_clicks(others, clicks)
         for name, said in ways.items():
-            figure = pointing(LiveMaps(learner), lesson, replace(bare, photos=said), *test)
+            figure = pointing(LiveMaps(learner), snapshot, replace(bare, photos=said), *test)
             figures[f"Pointing, {name}"].append(figure)
     report(figures)
 

@@ -1,14 +1,7 @@
 # What `oacbm fit` does with class folders, on CUB, whose keypoints can then score the maps.
 # Training reads each photo's class and the tree, and no keypoint, box or attribute label.
-_base_ = [
-    "_base_/models/oacbm_probes.py",
-    "_base_/datasets/cub.py",
-    "_base_/schedules/fitted.py",
-    "_base_/default_runtime.py",
-]
+_base_ = ["_base_/recipes/class_labels.py", "_base_/datasets/cub.py", "_base_/default_runtime.py"]
 default_scope = "mmpretrain"
-
-model = dict(proposer=dict(type="DetectorProposer"))
 
 train_dataloader = dict(
     dataset=dict(

@@ -1,12 +1,5 @@
 # What `oacbm demo` runs, on the photos that it draws. Three of their ten objects are unseen.
-_base_ = [
-    "_base_/models/oacbm_siglip2.py",
-    "_base_/schedules/adamw_cosine.py",
-    "_base_/default_runtime.py",
-]
-
-# The offset was chosen on ade-parts, and not tuned on these photos.
-model = dict(unseen_offset=1.75)
+_base_ = ["_base_/recipes/masks.py", "_base_/default_runtime.py"]
 
 data = dict(type="PartSegDataset", data_root="work_dirs/demo/data")
 train_dataloader = dict(

@@ -1,13 +1,13 @@
-# Food-101 from class labels alone. Without a GPU, add model.grounder.backbone.cache=True (30 GB).
+# Food-101 from class labels alone. It is fitted on 50 photos a class: `fit_photos` sets the total.
 _base_ = [
-    "_base_/models/oacbm_tower_maps.py",
+    "_base_/recipes/class_labels.py",
     "_base_/datasets/food101.py",
-    "_base_/schedules/adamw_cosine.py",
     "_base_/default_runtime.py",
 ]
 default_scope = "mmpretrain"
 
-optim_wrapper = dict(optimizer=dict(lr=2e-2, weight_decay=1e-3))
-auto_scale_lr = dict(base_batch_size=32)
-train_cfg = dict(max_epochs=10, val_interval=1)
-default_hooks = dict(checkpoint=dict(save_best="accuracy/top1", rule="greater"))
+# Most photos are read once, so caching their features would only fill the disk.
+model = dict(grounder=dict(backbone=dict(cache=False)))
+
+train_dataloader = dict(dataset=dict(holdout=None))
+val_cfg = val_dataloader = val_evaluator = None

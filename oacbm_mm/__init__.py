@@ -10,7 +10,7 @@ from wrapt import when_imported
 
 from oacbm_mm import compat, registry
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 compat.install()
 registry.install()

@@ -90,10 +90,13 @@ def _turn_off_multimodal(dependency: Any) -> None:
 def _load_checkpoints_safely(checkpoint: Any) -> None:
     import torch
 
+    from oacbm_mm.models.migration import migrate
+
     def load_from_local(filename: str, map_location: Any = None) -> Any:
         refuse_damaged(path := os.path.expanduser(filename))
         with open(path, "rb") as file, _only_data(filename):
-            return _without_program(torch.load(file, map_location=map_location, weights_only=True))
+            saved = torch.load(file, map_location=map_location, weights_only=True)
+            return migrate(_without_program(saved))
 
     def load_url(url: str, model_dir: str | None = None, **kwargs: Any) -> Any:
         folder = model_dir or os.path.join(torch.hub.get_dir(), "checkpoints")
@@ -102,7 +105,7 @@ def _load_checkpoints_safely(checkpoint: Any) -> None:
         with _only_data(url):
             saved = torch.hub.load_state_dict_from_url(url, folder, **kwargs)
         refuse_damaged(os.path.join(folder, name))
-        return _without_program(saved)
+        return migrate(_without_program(saved))
 
     checkpoint.CheckpointLoader.register_scheme("", load_from_local, force=True)
     checkpoint.load_url = load_url

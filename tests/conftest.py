@@ -107,10 +107,10 @@ def grounder_checkpoint(tiny_config, shapes, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def classifier_checkpoint(tiny_config, birds, tmp_path_factory):
-    """configs/oacbm_cub_calibrated.py after four steps on `birds`."""
+    """configs/oacbm_cub.py after four steps on `birds`."""
     from oacbm_mm.apis.runs import train
 
-    cfg = tiny_config("oacbm_cub_calibrated.py", birds, epochs=2)
+    cfg = tiny_config("oacbm_cub.py", birds, epochs=2)
     return train(cfg, work_dir=tmp_path_factory.mktemp("classifier"), validate=False)
 
 

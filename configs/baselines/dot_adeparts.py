@@ -10,7 +10,7 @@ model = dict(
     grounder=dict(
         type="DOTCBM", backbone=dict(guidance="facebook/dinov2-small"), scale=0.5, context=2.0
     ),
-    head=dict(type="ConceptBottleneckHead", label_smoothing=0.1),
+    head=dict(type="ConceptBottleneckHead", joint=True, label_smoothing=0.1),
     loss=dict(type="DOTLoss"),
     background_threshold=0.00823,
 )

@@ -10,7 +10,7 @@ default_scope = "mmpretrain"
 model = dict(
     type="OACBMClassifier",
     grounder=dict(type="DOTCBM", backbone=dict(guidance="facebook/dinov2-base"), entropy=0.05),
-    head=dict(type="ConceptBottleneckHead", label_smoothing=0.1),
+    head=dict(type="ConceptBottleneckHead", joint=True, label_smoothing=0.1),
     loss=dict(type="DOTLoss"),
 )
 

@@ -1,5 +1,5 @@
 # Our head in a stock mmpretrain ImageClassifier, after a stock backbone and neck.
-# Nothing ties the 128 scores to named concepts: this is a sparse bottleneck, not a grounded one.
+# Nothing ties the 128 scores to named concepts: this is a bottleneck, not a grounded one.
 _base_ = [
     "../_base_/datasets/food101.py",
     "../_base_/schedules/adamw_cosine.py",
@@ -19,9 +19,7 @@ model = dict(
         norm_cfg=None,
         act_cfg=dict(type="Sigmoid"),
     ),
-    head=dict(
-        type="ConceptBottleneckHead", num_concepts=128, num_classes=101, concepts_per_class=10
-    ),
+    head=dict(type="ConceptBottleneckHead", num_concepts=128, num_classes=101),
 )
 
 auto_scale_lr = dict(base_batch_size=32)

@@ -147,7 +147,7 @@ def _predicting(model: Any, tree: ConceptTree, inputs: Tensor) -> Callable[[], A
 def _paper_size(ours: ConceptModel, about: Mapping[str, Any]) -> ConceptModel:
     """The very same towers and text under the paper's mask head and neck, with random weights."""
     config = copy.deepcopy(about["model"])
-    paper = load_config("oacbm_mm::_base_/models/oacbm_llm2clip.py").model.grounder
+    paper = load_config("oacbm_mm::_base_/models/oacbm_paper.py").model.grounder
     config["grounder"] |= {key: paper[key] for key in ("adapter", "mask_head", "neck")}
     config["grounder"]["attributes"] = None
     model = build_quietly(MODELS, Config({"default_scope": about["scope"]}), config)

@@ -1,10 +1,10 @@
 """The whole method on a small data set that is drawn on the spot."""
 
-from oacbm_mm.apis.train_and_report import OUTPUTS, began_uncalibrated, finish_run, start_run
+from oacbm_mm.apis.fit import finish_run
 from oacbm_mm.concepts import read_tree
-from oacbm_mm.datasets.layouts import read_source
 from oacbm_mm.datasets.shapes import draw_dataset
 from oacbm_mm.fitting.recipe import Options, Settings
+from oacbm_mm.fitting.run_folder import OUTPUTS, start_run
 from oacbm_mm.io.run_dir import occupied
 from oacbm_mm.io.storage import PathLike, absolute
 
@@ -26,7 +26,4 @@ def demo(out: PathLike, options: Options = None) -> dict[str, float]:
             "train_dataloader": dict(dataset=dict(data_root=str(data))),
             "test_dataloader": dict(dataset=dict(data_root=str(data))),
         }
-        if not began_uncalibrated(folder):
-            settings["model"] = dict(calibrate=True)
-        sources = [read_source(data, split, tree) for split in PHOTOS]
-        return finish_run(start_run(folder, settings, options, tree, sources), folder)
+        return finish_run(start_run(folder, settings, options, tree), folder)

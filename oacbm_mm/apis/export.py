@@ -19,7 +19,7 @@ from oacbm_mm.io.outputs import locked_file
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.layers.blocks import as_inputs
-from oacbm_mm.models.heads.bottleneck import rule_logits
+from oacbm_mm.models.heads.base import rule_logits
 from oacbm_mm.towers import graphs
 from oacbm_mm.towers.int8 import quantise
 

@@ -1,34 +1,38 @@
 """From a user's photos to a model, its scores and a report, in one folder."""
 
+import copy
+import io
+import shutil
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.registry import DATASETS, MODELS
+from mmengine.runner import set_random_seed
 
-from oacbm_mm.apis.train_and_report import (
-    OUTPUTS,
-    began_uncalibrated,
-    began_without_format,
-    finish_run,
-    results_in,
-    start_run,
-    takes_each_object,
-)
+from oacbm_mm.apis import runs
 from oacbm_mm.concepts import ConceptTree
 from oacbm_mm.concepts.draft import LLM
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.layouts import Source, scoring_split
-from oacbm_mm.engine.building import build_data, build_model
+from oacbm_mm.engine.building import build_data, build_model, build_quietly
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
+from oacbm_mm.explain.report import is_written
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.inputs import checked_data, keep_copy
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
-from oacbm_mm.io.run_dir import occupied, recorded_inputs
-from oacbm_mm.io.storage import PathLike, absolute
+from oacbm_mm.fitting.run_folder import OUTPUTS, results_in, start_run
+from oacbm_mm.fitting.scored_report import report_scored
+from oacbm_mm.io import run_dir
+from oacbm_mm.io.storage import PathLike, absolute, is_whole, replacing
+from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
 from oacbm_mm.shipped import model_path
+
+OVERLAYS = 50
 
 
 def fit(
@@ -53,6 +57,13 @@ def fit(
     The same call again resumes, or returns what it finds finished. docs/own-data.md has more.
 
     Args:
+        data: A folder of photos and their labels, or a file of labels.
+        out: The folder for the model and its results.
+        concepts: The tree or its file. By default the data's own, or the names of its parts.
+        val: The data to score on.
+        epochs: By default the recipe's, or more for few photos.
+        size: The side of the model's input, in pixels.
+        seed: For training and the held-out fifth.
         start_from: A checkpoint or shipped model whose grounder to start from.
         untrained: Train nothing, and score the tower alone on the same photos.
         options: Changes to the config, as `load_config` takes them.
@@ -60,6 +71,9 @@ def fit(
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The split of `data` to train on.
         labels: Part labels for some of the photos of `data`, which is then class folders.
+
+    Returns:
+        The contents of `metrics.json`: each score in percent, by a key such as "accuracy/top1".
     """
     recipe.check_bounds(epochs=epochs, size=size, seed=seed)
     if untrained and (epochs or start_from is not None):
@@ -67,28 +81,27 @@ def fit(
     if labels is not None and (untrained or start_from is not None):
         raise UserError("--labels fits probes afresh. Leave out --untrained and --start-from.")
     folder = absolute(out)
-    with occupied(folder, OUTPUTS):
+    with run_dir.occupied(folder, OUTPUTS):
         tree, sources = checked_data(data, val, concepts, folder, llm, format, split, labels)
         start = None if start_from is None else absolute(model_path(start_from))
         datasets = _dataset_settings(sources, tree, folder, seed, labels)
-        plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained)
-        plan = replace(plan, scored=sources[-1])
-        if began_uncalibrated(folder) or not recipe.can_calibrate(plan, options):
-            plan = replace(plan, calibrate=False)
-        if labels is not None and not plan.calibrate:
-            raise UserError(recipe.NO_PROBES)
-        if epochs and plan.fitted_at_once:
+        plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained, sources[-1])
+        if plan.cannot_calibrate and not untrained:
+            print(f"note: {plan.cannot_calibrate}, so the model is not calibrated.")
+        if epochs and plan.kind == "class_labels":
             print("note: class labels are fitted at once, so --epochs changes nothing.")
-        if plan.kind == "class labels" and not (plan.has_classes or labels):
+        if plan.kind == "class_labels" and not (plan.has_classes or labels):
             raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
         settings = recipe.settings_for(plan)
+        if labels is not None:
+            recipe.check_takes_marks(recipe.compose(settings, options)[1])
         tuned_on = []
         if untrained and plan.kind == "masks":
             cfg = recipe.compose(settings, options)[1]
             changes = dict(plan.train, concepts=tree, test_mode=False)
             tuned_on.append(build_data(cfg, "test_dataloader", **changes))
             settings["model"]["background_threshold"] = _threshold(cfg, tuned_on[0], folder)
-        cfg = start_run(folder, settings, options, tree, sources, tuned_on)
+        cfg = start_run(folder, settings, options, tree, tuned_on)
         keep_copy(tree, folder / "concepts.csv", sources[0])
         return finish_run(cfg, folder)
 
@@ -97,7 +110,7 @@ def _dataset_settings(
     sources: Sequence[Source], tree: ConceptTree, out: Path, seed: int, labels: PathLike | None
 ) -> tuple[Settings, Settings, int]:
     """Give the arguments of the training and the scored data set, and count the former."""
-    train, test = (_arguments(one, out) for one in (sources[0], sources[-1]))
+    train, test = (_arguments(source, out) for source in (sources[0], sources[-1]))
     if labels is not None:
         train["labels"] = str(absolute(labels))
     alignment = Alignment(sources[0], tree)
@@ -105,28 +118,74 @@ def _dataset_settings(
     photos = max(1, sum(label is None or not tree.unseen_objects[label] for label in classes))
     if len(sources) > 1:
         return train, test, photos
-    if (own := scoring_split(sources[0].splits)) not in (None, sources[0].split or own):
-        print(f"note: a fifth of the photos is held out. To score {own!r}, give DATA to --val too.")
+    if (split := scoring_split(sources[0].splits)) not in (None, sources[0].split or split):
+        print(
+            f"note: a fifth of the photos is held out. To score {split!r}, give DATA to --val too."
+        )
     rest, held = recipe.holdouts(seed)
     photos = round((1 - recipe.HELD_OUT) * photos)
     return {**train, "holdout": rest}, {**train, "holdout": held}, photos
 
 
 def _arguments(source: Source, out: Path) -> Settings:
-    """Say how to read `source` again, in the words of the run that `out` already holds."""
-    shared: Settings = dict(
-        data_root=str(source.path), split=source.split, concepts=str(out / "concepts.csv")
-    )
-    if takes_each_object(out):
-        shared["each_object"] = True
-    if began_without_format(out):
-        return shared
+    """Say how to read `source` again."""
     split = source.split or ("all" if source.splits else None)
-    return {**shared, "split": split, "format": source.kind}
+    concepts = str(out / "concepts.csv")
+    return dict(data_root=str(source.path), split=split, format=source.kind, concepts=concepts)
 
 
 def _threshold(cfg: Config, data: Any, out: Path) -> float:
     """Choose the background threshold on the training photos, unless the run in `out` has one."""
-    if results_in(out) and (kept := recorded_inputs(out).get("model.background_threshold")):
+    if results_in(out) and (kept := run_dir.recorded_inputs(out).get("model.background_threshold")):
         return float(kept)
     return tune(build_model(cfg, None), data, {}, recipe.THRESHOLD_PHOTOS)["background_threshold"]
+
+
+def finish_run(cfg: Config, out: Path) -> dict[str, float]:
+    """Do what is left of the run that `start_run` began in `out`, and return its scores."""
+    return run_dir.once(
+        out / "metrics.json",
+        lambda: _train_and_report(cfg, out),
+        is_done=lambda old: (
+            isinstance(old, dict) and is_whole(out / "model.pth") and is_written(out)
+        ),
+    )
+
+
+def _train_and_report(cfg: Config, out: Path) -> dict[str, float]:
+    scored = build_quietly(DATASETS, cfg, cfg.test_dataloader.dataset)
+    cfg, model, work_dir = copy.deepcopy(cfg), out / "model.pth", out / "training"
+    cfg.default_hooks.visualization.interval = -(-len(scored) // OVERLAYS)
+    print(f"The logs are in {work_dir}.", flush=True)
+    with redirect_stdout(io.StringIO()):  # MMEngine writes the same to its log file.
+        if not is_whole(model):
+            save_model(*_train(cfg, scored.tree, work_dir), model)
+        metrics = _score(runs.with_progress(cfg), model, work_dir, out)
+    report_scored(cfg, model, scored, out)
+    return metrics
+
+
+def _train(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[str, Any]]:
+    """Train or resume, and return the weights and their description."""
+    if not cfg.get("training_free"):
+        saved = read_checkpoint(runs.train_quietly(cfg, work_dir))
+        return saved["state_dict"], saved["meta"]["oacbm"]
+    set_random_seed(cfg.randomness.seed)
+    model = build_quietly(MODELS, cfg, cfg.model)
+    model.grounder.start_training(tree)  # Stores the tree. The head keeps the tree's own weights.
+    return model.state_dict(), describe(cfg, model.grounder)
+
+
+def _score(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, float]:
+    """Score the model. Overlays are renamed, or a COCO file would take them for its photos."""
+    with TemporaryDirectory() as folder:
+        scores, drawn = Path(folder, "scores"), Path(folder, "overlays")
+        show_dir = drawn if cfg.model.type == "OACBMSegmentor" else None
+        metrics = runs.test(cfg, model, out=scores, show_dir=show_dir, work_dir=work_dir)
+        kept = {file: out / file.name for file in scores.glob("per_concept.csv")}
+        for file in filter(Path.is_file, drawn.rglob("*.jpg")):
+            kept[file] = out / file.relative_to(folder).with_suffix(".overlay.jpg")
+        for file, target in kept.items():
+            with replacing(target) as temporary:
+                shutil.copyfile(file, temporary)
+    return metrics

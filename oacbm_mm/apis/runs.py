@@ -190,6 +190,11 @@ def _choose_start(cfg: Config, resume: bool | PathLike) -> None:
             cfg.load_from = latest
     if cfg.get("load_from"):
         saved = _read_checkpoint(cfg.load_from)
+        if cfg.get("resume") and "migrated_from" in saved.get("meta", {}):
+            raise UserError(
+                f"{cfg.load_from} is from an older release, whose training cannot be resumed. "
+                "Start from it with load_from."
+            )
         if cfg.get("resume") and not {"meta", "message_hub", "optimizer"} <= saved.keys():
             raise UserError(
                 f"{cfg.load_from} holds weights but no optimiser state, so it cannot be resumed. "

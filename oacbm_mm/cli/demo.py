@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from oacbm_mm.apis.demo import demo
-    from oacbm_mm.apis.train_and_report import summary
+    from oacbm_mm.fitting.run_folder import summary
 
     keep_freed_memory()
     print(summary(demo(args.out, args.cfg_options), args.out))

@@ -17,7 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--concepts", metavar="TREE", help="the tree (default: the data's own, or its part names)")
     add("--labels", metavar="FILE", help="part labels for a few photos of DATA's class folders")
     add("--val", metavar="DATA", help="the data to score on (default: a held-out fifth)")
-    add("--epochs", type=positive, metavar="N", help="(default: from the number of photos)")
+    add(
+        "--epochs",
+        type=positive,
+        metavar="N",
+        help="(default: the recipe's, or more for few photos)",
+    )
     add("--size", type=positive, metavar="PIXELS", help="the side of the model's input")
     add("--seed", type=int, default=0, help="for training and the held-out fifth (default: 0)")
     add(
@@ -34,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     llm = llm_from_args(args)
 
     from oacbm_mm.apis.fit import fit
-    from oacbm_mm.apis.train_and_report import summary
+    from oacbm_mm.fitting.run_folder import summary
 
     keep_freed_memory()
     metrics = fit(

@@ -1,20 +1,16 @@
 """Extensions of MMEngine's Runner. Importing this package registers them."""
 
 from oacbm_mm.engine.checkpoints import AtomicCheckpointHook
-from oacbm_mm.engine.fitting import FittingLoop
 from oacbm_mm.engine.optim import BFloat16OptimWrapper, PlainParamGroupsHook
 from oacbm_mm.engine.progress_hook import ProgressBarHook
 from oacbm_mm.engine.resume import ExactResumeHook
 from oacbm_mm.engine.runner import build_runner
-from oacbm_mm.engine.vocabulary_hook import VocabularyHook
 
 __all__ = [
     "AtomicCheckpointHook",
     "BFloat16OptimWrapper",
     "ExactResumeHook",
-    "FittingLoop",
     "PlainParamGroupsHook",
     "ProgressBarHook",
-    "VocabularyHook",
     "build_runner",
 ]

@@ -23,6 +23,7 @@ _RUNNER_KEYS = {
     "compile",
     "efficient_conv_bn_eval",
     "find_unused_parameters",
+    "fit_photos",
     "model_wrapper_cfg",
     "partial_load",
     "sync_bn",

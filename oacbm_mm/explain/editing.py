@@ -14,9 +14,10 @@ from oacbm_mm.explain.inputs import Inputs
 from oacbm_mm.explain.reasons import PRESENT_FROM
 from oacbm_mm.explain.vocabularies import Concepts, as_tree, check_has_objects, typed_tree
 from oacbm_mm.io.storage import PathLike
+from oacbm_mm.models.arguments import resolved
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.checkpoints import FORMAT_VERSION, save_model
-from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.checkpoints import save_model
+from oacbm_mm.models.heads.base import BaseHead, layer_settings
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import ConceptScores, Grounding
 from oacbm_mm.structures.rule import DecisionRule, find_class, find_concept
@@ -32,7 +33,7 @@ class Editing:
     _about: dict[str, Any]
     _device: torch.device
     _rules: dict[ConceptTree, DecisionRule]
-    head: ConceptBottleneckHead
+    head: BaseHead
     tree: ConceptTree
 
     def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
@@ -102,13 +103,13 @@ class Editing:
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint with every edit, and the head that was chosen."""
-        config, variants = dict(self._about["model"]), self.head.variants
+        config = dict(self._about["model"])
         if self._model.head is not None:
-            own = config.get("head") or {"type": "ConceptBottleneckHead"}
-            config["head"] = {**own, **variants[self.head.chosen], "variants": [*variants.values()]}
-        about = {**self._about, "format_version": FORMAT_VERSION, "model": config}
+            head = config["head"] or {"type": "ConceptBottleneckHead"}
+            config["head"] = head | layer_settings(self.head.chosen)
+        meta = {**self._about, "model": resolved(config)}
         try:
-            save_model(self._model.state_dict(), about, path)
+            save_model(self._model.state_dict(), meta, path)
         except OSError as error:
             cause = error.strerror
             raise UserError(f"{path} cannot be written: {cause}. Choose another file.") from None

@@ -181,7 +181,7 @@ class EncodedPhoto:
 
     def _grid(self, window: Window) -> tuple[int, int]:
         """Give the maps' (h, w). A mask of another size would be blurred."""
-        return self._inferencer.model.grounder.neck.map_size(self._encode(window)[1][0].adapted)
+        return self._inferencer.model.grounder.map_size(self._encode(window)[1][0])
 
     def _cover(self, box: crop.Box, window: Window) -> Tensor:
         corner, far = np.reshape(window, (2, 2))

@@ -27,7 +27,7 @@ from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.models.proposers.detector import DetectorProposer
 from oacbm_mm.structures.boxes import Proposal
 from oacbm_mm.structures.features import ImageFeatures
-from oacbm_mm.structures.grounding import READOUTS, Grounding, Objects
+from oacbm_mm.structures.grounding import Grounding, Objects
 from oacbm_mm.structures.rule import DecisionRule
 
 BATCH_PHOTOS = 4
@@ -75,8 +75,7 @@ class ConceptInferencer(Editing):
         self._no_proposer: tuple[str, ...] = ()  # A note, once its weights could not be had.
         self.input_size = tuple(self._about["preprocessing"]["size"])
         # An untrained head classifies by the tree's own weights, under any readout.
-        untrained = [{"readout": readout} for readout in READOUTS]
-        self.head = self.model.head or ConceptBottleneckHead(variants=untrained)
+        self.head = self.model.head or ConceptBottleneckHead()
         self.head.choose(name, **wanted)
         self.model.to(self._device)
         self._rules: dict[ConceptTree, DecisionRule] = {}  # Explanations share their weights.
@@ -213,7 +212,7 @@ class ConceptInferencer(Editing):
             least = 0 if self.model.grounder.trained.value["queries"] else 1
             visibility = np.full(len(tree.parts), least, dtype=np.float32)
             np.maximum.at(visibility, tree.part_of, _array(grounding.parts.presence[0])[map_of])
-            likeness = None if rule is None else self.head.likeness(grounding, rule)
+            likeness = None if rule is None else self.head.familiarity_of(grounding, rule)
             explanation = Explanation(
                 image=picture.name,
                 size=picture.frame.size,
@@ -235,7 +234,7 @@ class ConceptInferencer(Editing):
 
     def _notes(self, tree: ConceptTree, classify: bool) -> Iterator[str]:
         grounder = self.model.grounder
-        for kind, names in grounder.reader.untrained(tree, grounder.trained).items():
+        for kind, names in grounder.untrained(tree).items():
             if names:
                 yield (
                     f"The model was not trained on these {kind}, and reads them zero-shot: "

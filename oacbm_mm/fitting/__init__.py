@@ -1,1 +1,1 @@
-"""From a user's data to a config, a model and its scores."""
+"""From labelled photos to a model. `fit.fit_model` is the one way to fit it in closed form."""

@@ -58,6 +58,6 @@ def _explain(
 
 
 def scorecard_lines(out: PathLike) -> list[str]:
-    """Format the scorecard that a run left in `out`. A first-release run left none."""
+    """Format the scorecard that a run left in `out`."""
     file = Path(out, SCORECARD).expanduser()
     return summary_lines(json.loads(file.read_bytes())) if file.exists() else []

@@ -15,7 +15,7 @@ from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.io.storage import digest, write_json, write_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 RunRecord = dict[str, Any]
 """`run.json`: `format_version`, the digest of `config.py` as `config`, and `inputs` by name."""
@@ -36,25 +36,17 @@ def occupied(folder: Path, outputs: Sequence[str]) -> Iterator[None]:
         yield
 
 
-def claim(
-    folder: Path,
-    config: str,
-    inputs: dict[str, str],
-    results: Sequence[str],
-    upgrade: Callable[[RunRecord], RunRecord],
-) -> Path:
+def claim(folder: Path, config: str, inputs: dict[str, str], results: Sequence[str]) -> Path:
     """Write `run.json` and `config.py`, unless `folder` holds another run. Return the latter.
 
     Args:
         config: The text of `config.py`.
         inputs: A value or a digest for each name. A refusal names the first that differ.
         results: The names of the results in `folder`. While it has none, the inputs may change.
-        upgrade: Turns a record of version 1 into a current one.
     """
     config_file, record_file = folder / "config.py", folder / "run.json"
     if record_file.exists():
         record = _read_record(record_file)
-        record = upgrade(record) if record["format_version"] == 1 else record
         written = config_file.read_bytes() if config_file.exists() else b""
         if written and digest(written) != record["config"]:
             raise UserError(
@@ -82,9 +74,12 @@ def recorded_inputs(folder: Path) -> dict[str, str]:
 def _read_record(file: Path) -> RunRecord:
     with suppress(ValueError, LookupError, TypeError):
         record = json.loads(file.read_bytes())
-        if 1 <= record["format_version"] <= FORMAT_VERSION and {"config", "inputs"} <= {*record}:
+        if record["format_version"] == FORMAT_VERSION and {"config", "inputs"} <= {*record}:
             return record
-    raise UserError(f"{file} is not from this release's fit or demo. Choose another --out.")
+    raise UserError(
+        f"{file} is not from this release, which cannot go on with that run. Its checkpoints "
+        "still open. Choose another --out."
+    )
 
 
 def once(file: Path, step: Callable[[], Any], is_done: Callable[[Any], bool]) -> Any:

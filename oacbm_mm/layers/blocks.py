@@ -78,4 +78,4 @@ def positions(items: Iterable[Hashable], among: Iterable[Hashable]) -> Tensor:
     tensor([ 2,  0, -1])
     """
     index = {item: position for position, item in enumerate(among)}
-    return torch.tensor([index.get(item, -1) for item in items])
+    return torch.tensor([index.get(item, -1) for item in items], dtype=torch.int64)

@@ -91,12 +91,12 @@ def sparse_logistic(
     inputs, targets = F.pad(inputs, (0, 1), value=1.0), F.one_hot(labels, classes)
     penalties = F.pad(torch.full_like(mean, penalty), (0, 1))
     rate = 2 * len(inputs) / torch.linalg.matrix_norm(inputs, 2) ** 2
-    weight = ahead = inputs.new_zeros(classes, inputs.shape[1])
+    weight = extrapolated = inputs.new_zeros(classes, inputs.shape[1])
     for step in range(steps):
-        slope = ((inputs @ ahead.T).softmax(dim=1) - targets).T @ inputs / len(inputs)
-        moved = ahead - rate * (slope + 0.01 * penalties * ahead)
+        gradient = ((inputs @ extrapolated.T).softmax(dim=1) - targets).T @ inputs / len(inputs)
+        moved = extrapolated - rate * (gradient + 0.01 * penalties * extrapolated)
         moved = moved.sign() * (moved.abs() - 0.99 * rate * penalties).relu()
-        weight, ahead = moved, moved + step / (step + 3) * (moved - weight)
+        weight, extrapolated = moved, moved + step / (step + 3) * (moved - weight)
     return Linear(weight[:, :-1], weight[:, -1]).before(mean, spread)
 
 

@@ -9,30 +9,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .classifiers import Linear
+from .ridge import Ridge
 
 _PENALTY = 2e-3
 _SHARPNESS = 5.0
 _ON_OBJECT = 0.5
 
 
-class PatchRidge:
-    """Ridge regression on (n, P, G) features of unit variance, weighted by (n, P, 1) in 0..1."""
+class PatchRegression:
+    """Regresses on (n, P, G) features of unit variance, weighted by (n, P, 1) in 0..1."""
 
     def __init__(self, features: Tensor, weights: Tensor) -> None:
         self.features, self.weights = features, weights / weights.sum()
-        self.mean = self.weights.flatten() @ features.flatten(0, 1)
-        gram = torch.zeros(features.shape[-1], features.shape[-1])
-        for some, share in zip(features.split(32), self.weights.split(32), strict=True):
-            rows = ((some - self.mean) * share.sqrt()).flatten(0, 1)
-            gram += rows.T @ rows
-        gram.diagonal().add_(_PENALTY * len(gram))
-        self.factor = torch.linalg.cholesky(gram)
+        self.ridge = Ridge(features.flatten(0, 1), _PENALTY * features.shape[-1], weights.flatten())
 
     def fit(self, targets: Tensor) -> Linear:
-        level = (targets * self.weights).sum(dim=(0, 1))
-        moments = self.features.flatten(0, 1).T @ ((targets - level) * self.weights).flatten(0, 1)
-        weight = torch.cholesky_solve(moments, self.factor).T
-        return Linear(weight, level - weight @ self.mean)
+        return self.ridge.fit(targets.flatten(0, 1))
 
     def denoised(self, targets: Tensor) -> Tensor:
         return F.linear(self.features, *self.fit(targets))
@@ -60,7 +52,7 @@ def find_foreground(features: Tensor) -> Linear:
     """Fit the logit of what tends to lie in the middle of (n, h, w, G) photos."""
     y, x = ((torch.arange(side) + 0.5) / side - 0.5 for side in features.shape[1:3])
     central = -(y[:, None].square() + x.square()).flatten().expand(len(features), -1)[..., None]
-    ridge = PatchRidge(features.flatten(1, 2), torch.ones_like(central))
+    ridge = PatchRegression(features.flatten(1, 2), torch.ones_like(central))
     targets = central
     for _ in range(3):
         values = ridge.denoised(targets)
@@ -92,10 +84,10 @@ def find_parts(
         The probe, and (R,) trust: the correlation between the two kinds of hint, once denoised.
         It is 0 for a part whose hints mostly peak off the object, where no map can lie.
     """
-    whole = PatchRidge(features, torch.ones_like(masks))
+    whole = PatchRegression(features, torch.ones_like(masks))
     anywhere = whole.denoised(torch.stack([*map(whole.contrast, [by_name, *by_looks])]).sum(0))
     on_object = masks[..., 0].gather(1, anywhere.argmax(dim=1)).mean(dim=0) >= _ON_OBJECT
-    ridge = PatchRidge(features, masks + 1e-6)
+    ridge = PatchRegression(features, masks + 1e-6)
     named = ridge.standard(ridge.denoised(ridge.contrast(by_name)))
     looks = ridge.standard(ridge.denoised(torch.stack([*map(ridge.contrast, by_looks)]).sum(0)))
     # One round of competition parts the neighbours. More rounds let a few parts take all.

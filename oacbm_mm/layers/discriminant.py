@@ -49,16 +49,16 @@ def _largest_eigenvalue(matrix: Tensor) -> Tensor:
     return vector.norm().clamp(min=matrix.diagonal().max())
 
 
-def _descend(
+def _fista(
     step: Callable[[Tensor], Tensor], start: Tensor, signs: Tensor, used: Tensor | bool
 ) -> Tensor:
-    """Minimise by accelerated projected gradient, starting afresh whenever it overshoots."""
-    weight, ahead, run = start * used, start * used, 0
+    """Minimise under the sign constraints by FISTA with restarts."""
+    weight, extrapolated, run = start * used, start * used, 0
     for _ in range(STEPS):
-        moved = ahead - step(ahead)
+        moved = extrapolated - step(extrapolated)
         moved = moved.masked_fill(moved * signs < 0, 0) * used
-        run = 0 if ((ahead - moved) * (moved - weight)).sum() > 0 else run + 1
-        weight, ahead = moved, moved + run / (run + 3) * (moved - weight)
+        run = 0 if ((extrapolated - moved) * (moved - weight)).sum() > 0 else run + 1
+        weight, extrapolated = moved, moved + run / (run + 3) * (moved - weight)
     return weight
 
 
@@ -70,7 +70,7 @@ def discriminant(means: Tensor, noise: Tensor, signs: Tensor, used: Tensor | boo
     spread = noise.diagonal().sqrt()
     correlation, wanted = noise / spread / spread[:, None], means / spread
     rate = 1 / _largest_eigenvalue(correlation)
-    weight = _descend(lambda w: rate * (w @ correlation - wanted), 0 * wanted, signs, used)
+    weight = _fista(lambda w: rate * (w @ correlation - wanted), 0 * wanted, signs, used)
     return Linear(_DAMPING * weight / spread, -_DAMPING / 2 * (weight * wanted).sum(dim=1))
 
 
@@ -81,25 +81,24 @@ def signed_logistic(scores: Tensor, labels: Tensor, signs: Tensor, used: Tensor)
     prior, spread = discriminant(means, noise, signs, used), noise.diagonal().sqrt()
     start = torch.cat([prior.weight * spread, prior.bias[:, None]], dim=1)
     inputs, targets = F.pad(scores / spread, (0, 1), value=1.0), F.one_hot(labels, len(signs))
-    pull = _PRIOR_PHOTOS * torch.block_diag(noise / spread / spread[:, None], torch.ones(1))
-    # Only the photos that are in doubt bend the loss, and each between few classes.
-    bend = min(0.5, 2.5 / len(signs)) * inputs.T @ inputs
-    rate = 1 / _largest_eigenvalue(bend + pull)
+    prior_precision = _PRIOR_PHOTOS * torch.block_diag(
+        noise / spread / spread[:, None], torch.ones(1)
+    )
+    # Only the photos that are in doubt curve the loss, and each between few classes.
+    hessian = min(0.5, 2.5 / len(signs)) * inputs.T @ inputs
+    rate = 1 / _largest_eigenvalue(hessian + prior_precision)
 
     def step(weight: Tensor) -> Tensor:
         errors = (inputs @ weight.T).softmax(dim=1) - targets
-        return rate * (errors.T @ inputs + (weight - start) @ pull)
+        return rate * (errors.T @ inputs + (weight - start) @ prior_precision)
 
-    weight = _descend(step, start, F.pad(signs, (0, 1)), F.pad(used, (0, 1), value=True))
+    weight = _fista(step, start, F.pad(signs, (0, 1)), F.pad(used, (0, 1), value=True))
     return Linear(weight[:, :-1] / spread, weight[:, -1])
 
 
-def strongest_concepts(
-    effects: Tensor, count: int, prefer_positive: bool, among: Tensor | None = None
-) -> Tensor:
-    """Mark the `count` largest of each class's (C, K) weights times spreads, `among` first."""
-    sizes = torch.maximum(effects, -effects * (0.01 if prefer_positive else 1))
-    sizes = sizes if among is None else sizes.where(among, -1)
+def strongest_concepts(effects: Tensor, count: int) -> Tensor:
+    """Mark the `count` largest of each class's (C, K) effects, the positive ones first."""
+    sizes = torch.maximum(effects, -0.01 * effects)
     return torch.zeros_like(effects, dtype=torch.bool).scatter(1, sizes.topk(count)[1], True)
 
 
@@ -120,20 +119,35 @@ def temperature(logits: Tensor, labels: Tensor) -> float:
     return float(2 ** minimize_scalar(loss, bounds=(-4, 6), method="bounded").x)
 
 
-def calibrated_head(
-    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None, prefer_positive: bool
-) -> Linear:
-    """Fit weights, prune them to `keep` a class, and scale them by cross-validation."""
+def pruned_logistic(
+    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None
+) -> tuple[Linear, Tensor]:
+    """Fit `signed_logistic`, and prune it in three rounds to `keep` concepts a class.
+
+    Returns:
+        The head, and (C, K) true for the weights that are left.
+    """
     used = torch.ones_like(signs, dtype=torch.bool)
     linear = signed_logistic(scores, labels, signs, used)
     for count in (4 * keep, 2 * keep, keep) if keep else ():
         if count < scores.shape[1]:
-            effects = linear.weight * scores.std(dim=0, correction=0)
-            used = strongest_concepts(effects, count, prefer_positive)
+            used = strongest_concepts(linear.weight * scores.std(dim=0, correction=0), count)
             linear = signed_logistic(scores, labels, signs, used)
+    return linear, used
+
+
+def calibrated_head(
+    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None
+) -> tuple[Linear, Tensor]:
+    """Fit `pruned_logistic`, and scale it by a cross-validated temperature.
+
+    Returns:
+        The head, and the photos' (n, C) out-of-fold logits.
+    """
+    linear, used = pruned_logistic(scores, labels, signs, keep)
     logits = F.linear(scores, *linear)
     for held in folds(labels):
         rest = signed_logistic(scores[~held], labels[~held], signs, used)
         logits[held] = F.linear(scores[held], *rest)
     divisor = temperature(logits, labels)
-    return Linear(linear.weight / divisor, linear.bias / divisor)
+    return Linear(linear.weight / divisor, linear.bias / divisor), logits / divisor

@@ -20,12 +20,6 @@ def attribute_bce(logits: Tensor, targets: Tensor, visible: Tensor | float = 1) 
     return weighted_bce(logits, targets.clamp(min=0), visible * (targets >= 0))
 
 
-def distillation(student: Tensor, teacher: Tensor, temperature: float = 2.0) -> Tensor:
-    """The divergence of (B, C) logits from the teacher's, both softened. The teacher stays put."""
-    ours, theirs = ((x.float() / temperature).log_softmax(1) for x in (student, teacher.detach()))
-    return temperature**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
-
-
 def box_cover(boxes: Tensor, size: tuple[int, ...]) -> Tensor:
     """(B, 1, h, w) how much of each cell lies in (B, 4) boxes x0, y0, x1, y1 given in 0..1."""
 

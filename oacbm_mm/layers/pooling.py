@@ -78,3 +78,15 @@ def peak_points(maps: Tensor, size: tuple[int, int]) -> Tensor:
     index = maps.flatten(1).argmax(dim=1)
     cells = torch.stack([index % width, index // width], dim=1) + 0.5
     return cells * cells.new_tensor([size[1] / width, size[0] / height]) - 0.5
+
+
+def paired_products(features: Tensor, vectors: Tensor, map_of: Tensor) -> Tensor:
+    """Multiply each of (K, D) vectors with its own map's (N, M, D) features.
+
+    Args:
+        map_of: (K,) the map of each vector.
+
+    Returns:
+        (N, K) dot products.
+    """
+    return (features @ vectors.T)[:, map_of, torch.arange(len(vectors), device=vectors.device)]

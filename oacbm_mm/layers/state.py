@@ -1,4 +1,4 @@
-"""State whose size follows a vocabulary, and so is not known when a module is built."""
+"""State whose size follows a vocabulary, and so is not kntensors when a module is built."""
 
 import json
 from itertools import chain
@@ -15,42 +15,36 @@ class Resizable(nn.Module):
     """
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        own = chain(self.named_parameters(recurse=False), self.named_buffers(recurse=False))
-        for name, tensor in own:
+        tensors = chain(self.named_parameters(recurse=False), self.named_buffers(recurse=False))
+        for name, tensor in tensors:
             if prefix + name in state_dict:
                 tensor.data = tensor.new_zeros(state_dict[prefix + name].shape)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class Fitted(Resizable):
-    """State that is empty until it is fitted, and that a checkpoint may therefore lack.
+    """State that is empty until it is fitted.
 
-    A subclass keeps `about`, plain data that is None while it is empty.
+    A subclass keeps `meta`, plain data that is None while it is empty.
     """
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
-        self.about = JsonBuffer()
+        self.meta = JsonBuffer()
         for name in buffers:
             self.register_buffer(name, torch.empty(0))
 
     @property
     def is_fitted(self) -> bool:
-        return self.about.value is not None
+        return self.meta.value is not None
 
-    def store(self, about: Any, **buffers: Tensor) -> None:
-        self.about.set(about)
+    def store(self, meta: Any, **buffers: Tensor) -> None:
+        self.meta.set(meta)
         for name, values in buffers.items():
-            setattr(self, name, values.float().contiguous().to(self.about.data.device))
+            setattr(self, name, values.float().contiguous().to(self.meta.data.device))
 
     def clear(self) -> None:
         self.store(None, **{name: torch.empty(0) for name, _ in self.named_buffers(recurse=False)})
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if not any(key.startswith(prefix) for key in state_dict):
-            self.clear()
-            state_dict.update(self.state_dict(prefix=prefix))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class JsonBuffer(Resizable):

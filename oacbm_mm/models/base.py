@@ -1,7 +1,6 @@
 """What the segmentor and the classifier share: the one path from pixels to predictions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,13 +11,13 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import peak_points
-from oacbm_mm.models import fitting
 from oacbm_mm.models.base_grounder import Config
+from oacbm_mm.models.context import ObjectContext
 from oacbm_mm.models.data_preprocessor import PhotoPreprocessor
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.heads.calibrated import CalibratedHead
 from oacbm_mm.models.losses.grounding_loss import GroundingLoss
-from oacbm_mm.models.probes import fit_probes, has_probes
 from oacbm_mm.models.tta import mean_with_mirror
-from oacbm_mm.structures.examples import Batches
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Grounding, Objects
 
@@ -31,11 +30,13 @@ class ConceptModel(BaseModel):
         head: The config of a `ConceptBottleneckHead`, or None to have no classes.
         loss: The config of a `GroundingLoss`.
         flip_tta: Average each prediction with that of the mirrored photo.
-        calibrate: Fit the reader and the head once the maps are trained, and not by gradients
-            beside them. Scores and classes then have true probabilities, and photos can be unknown.
+        calibrate: Fit the reader once the maps are trained, and then a `CalibratedHead` in place of
+            the paper's. Scores and classes then have true probabilities, and photos can be unknown.
         proposer: The config of a `DetectorProposer`, with which the inferencer finds the objects of
             a whole photo. Training and testing take each sample as one object, and never run it.
     """
+
+    context_scale = 0.0  # Only a segmentor's label maps use the object context.
 
     def __init__(
         self,
@@ -51,12 +52,11 @@ class ConceptModel(BaseModel):
         # Not `super()`: the stacks' base classes differ in their arguments, and add only methods.
         BaseModel.__init__(self, data_preprocessor or PhotoPreprocessor(), init_cfg)
         self.grounder = MODELS.build(grounder)
-        self.head = None if head is None else MODELS.build(head)
+        self.head = None if head is None else MODELS.build(head_config(head, calibrate))
         self.proposer = None if proposer is None else MODELS.build(proposer)
         self.supervision = MODELS.build({"type": GroundingLoss, **(loss or {})})
         self.flip_tta, self.calibrate = flip_tta, calibrate
-        for stage in filter(None, [self.grounder.reader, self.head] if calibrate else []):
-            stage.requires_grad_(False)
+        self.context = ObjectContext()
 
     @property
     def tree(self) -> ConceptTree:
@@ -67,16 +67,9 @@ class ConceptModel(BaseModel):
         self.grounder.set_vocabulary(tree)
 
     @property
-    def needs_fitting(self) -> bool:
-        return self.calibrate or has_probes(self.grounder)
-
-    @torch.no_grad()
-    def fit(self, batches: Batches) -> None:
-        """Fit the stages that gradients do not train, in their order."""
-        if has_probes(self.grounder):
-            fit_probes(self.grounder, batches)
-        if self.calibrate:
-            fitting.calibrate(self, batches)
+    def fitted_at_once(self) -> bool:
+        """Whether the scores are final only after `fit_model`, which then fits the head too."""
+        return self.calibrate or self.grounder.has_probes or self.grounder.reader.fits_detectors
 
     def encode(self, inputs: Tensor) -> list[ImageFeatures]:
         """Encode each view of the photos: themselves and, under `flip_tta`, their mirrors."""
@@ -136,9 +129,6 @@ class ConceptModel(BaseModel):
         losses = self.supervision(grounding, data_samples, self.tree, grounder.reader)
         labelled = all("gt_label" in sample for sample in data_samples)
         if self.head is not None and labelled and not self.calibrate:
-            if "loss_where" in losses:
-                # Else presence learns the class of each training photo, and not only what it shows.
-                grounding = replace(grounding, scores=grounder.reader.with_fixed_maps(grounding))
             losses.update(self.head.loss(grounding, data_samples))
         if not losses:
             raise UserError(
@@ -161,3 +151,9 @@ class ConceptModel(BaseModel):
             rank.scatter_reduce_(0, part_of[order], torch.arange(len(order)).to(rank), "amax")
             size = sample.get("ori_shape", grounding.features.pixels.shape[-2:])
             sample.pred_points = peak_points(maps, size)[parts.concept_to_map[order[rank]]]
+
+
+def head_config(head: Config, calibrate: bool) -> Config:
+    """Under `calibrate`, put the calibrated head in place of the paper's."""
+    papers = head.get("type") in ("ConceptBottleneckHead", ConceptBottleneckHead)
+    return {**head, "type": CalibratedHead} if calibrate and papers else head

@@ -31,6 +31,7 @@ class BaseGrounder(BaseModule):
     """
 
     attributes: BaseReader  # The reader, under the name that configs and checkpoints give it.
+    has_probes = False
 
     def __init__(
         self,
@@ -92,6 +93,14 @@ class BaseGrounder(BaseModule):
     def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:
         """Name the parts whose maps the neck does not trust."""
         return ()
+
+    def map_size(self, features: ImageFeatures) -> tuple[int, int]:
+        """Give the (H, W) of the maps."""
+        raise NotImplementedError
+
+    def untrained(self, tree: ConceptTree) -> dict[str, list[str]]:
+        """Name the tree's "parts" and "concepts" that are read zero-shot."""
+        return self.reader.untrained(tree, self.trained)
 
     def prunes(self, tree: ConceptTree) -> bool:
         """Whether photos are best grounded one by one, each with its likely parts alone."""

@@ -15,11 +15,12 @@ from mmengine.runner import CheckpointLoader
 from oacbm_mm import models
 from oacbm_mm.errors import UserError, raise_if_shortage
 from oacbm_mm.io.storage import PathLike, replacing
+from oacbm_mm.models.arguments import resolved
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
+from oacbm_mm.models.migration import FORMAT_VERSION
 from oacbm_mm.registry import MODEL_MODULES
 
-FORMAT_VERSION = 2
 # All that a file may have built. A registry imports a dotted name or an unknown scope, and some
 # stock models run code from a hub.
 _SCOPES = ("mmseg", "mmpretrain")
@@ -44,7 +45,7 @@ def describe(cfg: Config, grounder: BaseGrounder) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "scope": settings.get("default_scope", "mmseg"),
-        "model": _plain(settings["model"]),
+        "model": resolved(settings["model"]),
         "preprocessing": {"size": _input_size(settings)},
         "towers": _towers(grounder),
     }
@@ -79,25 +80,15 @@ def _dicts(value: Any) -> Iterator[dict[str, Any]]:
         yield from _dicts(item)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, type):
-        return value.__name__
-    return str(value) if isinstance(value, Path) else value
-
-
 def description(checkpoint: Any, name: PathLike) -> dict[str, Any] | None:
     """Give `meta["oacbm"]` if there is one, and refuse a later format."""
-    about = checkpoint.get("meta", {}).get("oacbm") if isinstance(checkpoint, Mapping) else None
-    if about and about["format_version"] > FORMAT_VERSION:
+    meta = checkpoint.get("meta", {}).get("oacbm") if isinstance(checkpoint, Mapping) else None
+    if meta and meta["format_version"] > FORMAT_VERSION:
         raise UserError(
-            f"{name} has checkpoint format {about['format_version']}, and this release reads up to "
+            f"{name} has checkpoint format {meta['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade oacbm-mm."
         )
-    return about
+    return meta
 
 
 def check_fit(checkpoint: Any, grounder: BaseGrounder, name: PathLike) -> None:
@@ -105,8 +96,8 @@ def check_fit(checkpoint: Any, grounder: BaseGrounder, name: PathLike) -> None:
 
     A local copy cannot be compared with the hub's, so either may stand in for the other.
     """
-    about = description(checkpoint, name)
-    for then, now in zip(about["towers"] if about else [], _towers(grounder), strict=False):
+    meta = description(checkpoint, name)
+    for then, now in zip(meta["towers"] if meta else [], _towers(grounder), strict=False):
         if "digest" in then and "digest" in now and then["digest"] != now["digest"]:
             raise UserError(
                 f"{name} was trained on other weights than those now in {now['name']}. "
@@ -148,18 +139,17 @@ def load_model(
         cache: Keep the towers' output on disk.
     """
     checkpoint = read_checkpoint(path)
-    about = copy.deepcopy(checkpoint["meta"]["oacbm"])
-    if about["model"].get("type") not in _MODELS or about["scope"] not in _SCOPES:
+    meta = copy.deepcopy(checkpoint["meta"]["oacbm"])
+    if meta["model"].get("type") not in _MODELS or meta["scope"] not in _SCOPES:
         raise UserError(f"{path} holds a stock model. Load it with its own config and stack.")
-    cfg = Config(about["model"])
-    # These are for whoever runs the model to choose.
-    cfg.grounder.backbone.pop("fast", None)
-    for key in ("fast", "device"):
-        cfg.grounder.get("concept_encoder", {}).pop(key, None)
+    cfg = Config(meta["model"])
+    for stage in ("backbone", "concept_encoder"):
+        for key in ("fast", "device"):  # These are for whoever runs the model to choose.
+            cfg.grounder.get(stage, {}).pop(key, None)
     cfg.merge_from_dict(copy.deepcopy(dict(options or {})))  # It takes `_delete_` out of them.
-    about["model"] = _plain(cfg.to_dict())
-    with DefaultScope.overwrite_default_scope(about["scope"]):
-        model = MODELS.build(_for_inference(about, path, cache))
+    meta["model"] = cfg.to_dict()
+    with DefaultScope.overwrite_default_scope(meta["scope"]):
+        model = MODELS.build(_for_inference(meta, path, cache))
     check_fit(checkpoint, model.grounder, path)
     try:
         model.load_state_dict(checkpoint["state_dict"])
@@ -167,14 +157,14 @@ def load_model(
         raise_if_shortage(error)
         raise UserError(
             f"{path} does not fit its model with the options {dict(options or {})}: "
-            f"{' '.join(str(error).split())[:300]}. Choose a head that it was trained with."
+            f"{' '.join(str(error).split())[:300]}. Leave out those that change its sizes."
         ) from None
-    return model.eval(), about
+    return model.eval(), meta
 
 
-def safe_config(about: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
+def safe_config(meta: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
     """Copy a checkpoint's model config, and refuse one that would build anything but our models."""
-    config = copy.deepcopy(about["model"])
+    config = copy.deepcopy(meta["model"])
     for node in _dicts(config):
         node.pop("init_cfg", None)
         kind = node.get("type", "")
@@ -183,13 +173,13 @@ def safe_config(about: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
     return config
 
 
-def pin_towers(config: dict[str, Any], about: Mapping[str, Any], overwrite: bool = False) -> None:
+def pin_towers(config: dict[str, Any], meta: Mapping[str, Any], overwrite: bool = False) -> None:
     """Give the towers of a model's config the revisions that a checkpoint was trained on.
 
     Args:
         overwrite: Also where the config names a revision.
     """
-    revisions = {tower["name"]: tower["revision"] for tower in about["towers"]}
+    revisions = {tower["name"]: tower["revision"] for tower in meta["towers"]}
     for node in _dicts(config):
         for key, pin in _PINS.items():
             known = isinstance(node.get(key), str) and revisions.get(node[key])
@@ -197,10 +187,10 @@ def pin_towers(config: dict[str, Any], about: Mapping[str, Any], overwrite: bool
                 node[pin] = known
 
 
-def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[str, Any]:
+def _for_inference(meta: dict[str, Any], path: PathLike, cache: bool) -> dict[str, Any]:
     """The model's config with each tower pinned to its revision, and only models in it."""
-    config = safe_config(about, path)
-    pin_towers(config, about, overwrite=True)
+    config = safe_config(meta, path)
+    pin_towers(config, meta, overwrite=True)
     for node in _dicts(config):
         kind = node.get("type", "")
         if kind in ("CLIPBackbone", "GuidanceBackbone", "DetectorProposer"):
@@ -214,7 +204,7 @@ def _for_inference(about: dict[str, Any], path: PathLike, cache: bool) -> dict[s
 
 def save_model(
     state_dict: Mapping[str, torch.Tensor],
-    about: dict[str, Any],
+    meta: dict[str, Any],
     path: PathLike,
     half: bool = False,
 ) -> None:
@@ -224,6 +214,6 @@ def save_model(
         for name, x in state_dict.items()
     }
     # Torch's own writer does not say why a write failed.
-    torch.save({"meta": {"oacbm": about}, "state_dict": weights}, saved := io.BytesIO())
+    torch.save({"meta": {"oacbm": meta}, "state_dict": weights}, saved := io.BytesIO())
     with replacing(path) as temporary:
         temporary.write_bytes(saved.getbuffer())

@@ -14,8 +14,8 @@ from oacbm_mm.layers.adapter import FeatureAdapter
 from oacbm_mm.models.base_grounder import BaseGrounder, Config
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
+from oacbm_mm.models.readers.attribute import ZeroShotReader
 from oacbm_mm.models.readers.joint import JointReader
-from oacbm_mm.models.readers.zero_shot import ZeroShotReader
 from oacbm_mm.registry import register
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Objects, PartMaps
@@ -38,7 +38,7 @@ class Grounder(BaseGrounder):
         exclusive: Whether a pixel belongs to one part only, as in masks. Keypoints lie too close.
         query_dropout: How often training hides a query, and equally how often it treats one as
             new. That teaches the neck vocabularies other than the one it is trained on.
-        frozen: Train nothing here but the reader.
+        frozen: Train nothing here by gradients.
         prompts: Text templates; see `TextBank`.
         keep_parts: Under a vocabulary of over twice as many parts, and more than training had,
             predictions map only this many parts a photo. None to map them all.
@@ -68,11 +68,15 @@ class Grounder(BaseGrounder):
         self.neck = _build(neck, guidance_channels=width, text_channels=text)
         width = self.adapter.width if self.adapter else both
         self.mask_head = _build(mask_head, in_channels=width, text_channels=text, loss_decode=())
-        if self.adapter and any(isinstance(x, ProbeMaskHead | ProbeNeck) for x in self.children()):
+        self.has_probes = any(isinstance(x, ProbeMaskHead | ProbeNeck) for x in self.children())
+        if self.adapter and self.has_probes:
             raise UserError("A probe reads the towers' own features. Set grounder.adapter=None.")
         if frozen:
             self.requires_grad_(False)
-        self.attributes = _build(_reader(self.neck.queries, attributes), in_channels=both)
+        self.attributes = _build(reader_config(self.neck.queries, attributes), in_channels=both)
+
+    def map_size(self, features: ImageFeatures) -> tuple[int, int]:
+        return self.neck.map_size(features.adapted)
 
     def start_training(self, tree: ConceptTree) -> None:
         super().start_training(tree)
@@ -146,7 +150,8 @@ class Grounder(BaseGrounder):
         return parts, self.reader(features, vocabulary, parts)
 
 
-def _reader(queries: str, config: Config | None) -> Config:
+def reader_config(queries: str, config: Config | None) -> Config:
+    """Give the reader's config, which by default follows from the neck's queries."""
     if queries == "factorised":
         return config or {"type": ZeroShotReader}
     if config and config.get("type") not in ("JointReader", JointReader):

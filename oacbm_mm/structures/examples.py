@@ -1,71 +1,77 @@
-"""The training photos, as the stages that are fitted at once see them. All is on the CPU."""
+"""The training photos, as the stages that are fitted in closed form see them.
 
-from collections.abc import Callable, Iterator, Sequence
+Axes: N objects, K concepts, R parts, M maps, D features, V colours.
+"""
+
 from dataclasses import dataclass
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from oacbm_mm.structures.grounding import ConceptScores
-
-Batches = Callable[[str, int], Iterator[tuple[Tensor, list[Any]]]]
-"""Given a progress bar's title and a limit, yields the inputs and samples of training photos."""
+from oacbm_mm.structures.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
-class PartReadings:
-    """What a factorised reader takes from under the maps of N objects.
+class PartFeatures(Rows):
+    """What a factorised reader takes from under the maps.
 
     Attributes:
-        features: (N, R, D) the frozen features under each part's map.
-        presence: (N, R).
-        colours: (N, R, V) each colour's share of the pixels there.
+        features: (N, M, D) the mean frozen feature under each map.
+        presence: (N, M).
+        colours: (N, M, V) each colour's share of the pixels there, if colours are read.
+        pooled: (N, D') the tower's embedding of the whole photo, for the `cls` readout alone.
+        map_of: (K,) each concept's map. In fitting nothing is pruned, so that is its part.
     """
 
     features: Tensor
     presence: Tensor
-    colours: Tensor
+    colours: Tensor | None
+    pooled: Tensor
+    map_of: Tensor
 
-    def __getitem__(self, rows: slice) -> "PartReadings":
-        return PartReadings(self.features[rows], self.presence[rows], self.colours[rows])
-
-    @classmethod
-    def cat(cls, batches: Sequence["PartReadings"]) -> "PartReadings":
-        fields = zip(*(vars(one).values() for one in batches), strict=True)
-        return cls(*(torch.cat([one.cpu() for one in field]) for field in fields))
+    shared = ("map_of",)
 
 
 @dataclass(frozen=True, eq=False)
-class Targets:
-    """What a reader should say of N objects.
+class Targets(Rows):
+    """What a model should say of N objects: from labels, the tree, clicks or a teacher.
 
     Attributes:
-        values: (N, K) in 0..1.
-        weights: (N, K) how far each can be believed: 0 where it is unknown.
-        labels: (N,) each object's class, or -1.
+        index: (N,) each object's number in its data set.
+        labels: (N,) its class among the seen ones, or -1.
+        values: (N, K) each attribute's probability.
+        weights: (N, K) how far each value can be believed: 0 where it is unknown.
+        from_class: (N,) true where the values are only what the class owns in the tree.
+        answers: (N, K) a person's 1 for yes and 0 for no, or -1.
+        in_mask: (N, K) true for the concepts that the part masks show.
+        heat: (N, R, h, w) in 0..1, where each part was clicked or drawn. For probes alone.
+        absent: (N, R) true where a part was said not to be there. Likewise.
+        visibility: (N, R) a teacher's, as the factor that each part has in its scores.
+        cls: (N, K) a teacher's scores of the whole photo.
     """
 
+    index: Tensor
+    labels: Tensor
     values: Tensor
     weights: Tensor
-    labels: Tensor
+    from_class: Tensor | None = None
+    answers: Tensor | None = None
+    in_mask: Tensor | None = None
+    heat: Tensor | None = None
+    absent: Tensor | None = None
+    visibility: Tensor | None = None
+    cls: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
-    """What a head learns from n photos.
+class Examples(Rows):
+    """What a head learns from.
 
     Attributes:
-        features: (n, D) from `Familiarity.features`.
-        labels: (n,) each one's class.
+        features: (N, D) from `Familiarity.features`.
+        labels: (N,) each object's class.
     """
 
     scores: ConceptScores
     features: Tensor
     labels: Tensor
-
-    @classmethod
-    def cat(cls, batches: Sequence["Examples"]) -> "Examples":
-        rows = ((one.scores.patch, one.scores.cls, one.features, one.labels) for one in batches)
-        patch, whole, features, labels = map(torch.cat, zip(*rows, strict=True))
-        return cls(ConceptScores(patch, whole), features, labels)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from oacbm_mm.structures.features import ImageFeatures
+from oacbm_mm.structures.rows import Rows
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
 
 READOUTS = ("patch", "cls", "patch_guided")
@@ -77,18 +78,18 @@ class PartMaps:
 
 
 @dataclass(frozen=True, eq=False)
-class ConceptScores:
+class ConceptScores(Rows):
     """How much of each concept each object has, as (N, K) in 0..1.
 
     Attributes:
         patch: Read from the concept's map, and from nothing else.
         cls: Read from the whole photo's embedding.
-        attribute_logits: (N, K) from a reader that reads attributes apart from their parts.
+        attributes: Each attribute's probability given its part, from a factorised reader.
     """
 
     patch: Tensor
     cls: Tensor
-    attribute_logits: Tensor | None = None
+    attributes: Tensor | None = None
 
     def under(self, readout: str) -> Tensor:
         """The scores under one of `READOUTS`."""
@@ -118,7 +119,7 @@ class Grounding:
             self.vocabulary,
             replace(self.objects[index], image_index=None),
             _take(self.parts, index, "logits", "log_probs", "maps", "presence"),
-            _take(self.scores, index, "patch", "cls", "attribute_logits"),
+            self.scores[index : index + 1],
         )
 
 

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.layouts.answers import Answers, PhotoAnswers
+from oacbm_mm.fitting.fit import MAX_PROBE_PHOTOS, fit_marks
 from oacbm_mm.layers.marks import Marks, click_heat
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
-from oacbm_mm.models.probes import MAX_PHOTOS, fit_marked
 from oacbm_mm.structures.features import ImageFeatures, TowerFeatures
 from oacbm_mm.structures.grounding import Objects
 from oacbm_mm.structures.vocabulary import Vocabulary
-from oacbm_mm.teaching.lesson import Learner, Lesson
+from oacbm_mm.teaching.learner import Learner, Snapshot
 
 
 def locate(
@@ -34,7 +34,7 @@ class LiveMaps:
 
     def __init__(self, learner: Learner) -> None:
         self.photos, (self.mask_head, self.neck) = learner.photos, learner.probes()
-        self._lesson: Lesson | None = None
+        self._snapshot: Snapshot | None = None
         self._taught: dict[str, dict[int, PhotoAnswers]] = {}
 
     def marked(self, answers: Answers) -> dict[int, PhotoAnswers]:
@@ -44,21 +44,21 @@ class LiveMaps:
 
     @torch.no_grad()
     def __call__(
-        self, numbers: Sequence[int], part: str, answers: Answers, lesson: Lesson | None
+        self, numbers: Sequence[int], part: str, answers: Answers, snapshot: Snapshot | None
     ) -> dict[int, np.ndarray]:
         """Give (H, W) maps for those of the photos that are encoded, if the part can be mapped."""
-        if lesson and lesson is not self._lesson:
-            self.mask_head, self.neck = copy.deepcopy((lesson.mask_head, lesson.neck))
-            self._lesson, self._taught = lesson, {}
+        if snapshot and snapshot is not self._snapshot:
+            self.mask_head, self.neck = copy.deepcopy((snapshot.mask_head, snapshot.neck))
+            self._snapshot, self._taught = snapshot, {}
         marked = {n: one for n, one in self.marked(answers).items() if n in self.photos.encoded}
         if self._taught.get(part) != marked:
-            self._teach(part, dict(list(marked.items())[:MAX_PHOTOS]))
+            self._teach(part, dict(list(marked.items())[:MAX_PROBE_PHOTOS]))
             self._taught[part] = marked
         name = torch.zeros(1, self.neck.widths[0])
-        if lesson and part in lesson.tree.parts:
-            name = lesson.parts[[lesson.tree.parts.index(part)]]
+        if snapshot and part in snapshot.tree.parts:
+            name = snapshot.parts[[snapshot.tree.parts.index(part)]]
         numbers = [number for number in numbers if number in self.photos.encoded]
-        if not numbers or not (part in self.neck.marked.parts or name.any()):
+        if not numbers or not (part in self.neck.floors.value or name.any()):
             return {}
         maps = locate(self.mask_head, self.neck, self._frozen(numbers), [part], name)[:, 0]
         return dict(zip(numbers, maps.numpy(), strict=True))
@@ -68,7 +68,7 @@ class LiveMaps:
 
     def _teach(self, part: str, marked: dict[int, PhotoAnswers]) -> None:
         if not marked:
-            return self.neck.marked.clear()
+            return self.neck.forget_marks(part)
         parts = list(dict.fromkeys([part, *(p[0] for one in marked.values() for p in one.points)]))
         frozen, heat = self._frozen(list(marked)), []
         for one in marked.values():
@@ -76,4 +76,4 @@ class LiveMaps:
             points = rows.view(-1, 3) / torch.tensor([1, *one.size])
             heat.append(click_heat(points, len(parts), (frozen.shape[2], frozen.shape[3])))
         absent = torch.tensor([[name in one.absent for name in parts] for one in marked.values()])
-        fit_marked(self.mask_head, self.neck, frozen, Marks(torch.stack(heat), absent), parts, part)
+        fit_marks(self.mask_head, self.neck, frozen, Marks(torch.stack(heat), absent), parts, part)

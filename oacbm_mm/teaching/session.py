@@ -24,7 +24,7 @@ from oacbm_mm.fitting.recipe import Options, check_bounds
 from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.io.storage import PathLike, absolute
 from oacbm_mm.teaching.edits import Context, Edit
-from oacbm_mm.teaching.lesson import Learner
+from oacbm_mm.teaching.learner import Learner
 from oacbm_mm.teaching.maps import LiveMaps
 from oacbm_mm.teaching.worker import Worker
 

@@ -9,7 +9,7 @@ from time import monotonic
 
 from oacbm_mm.datasets.layouts.answers import Answers
 from oacbm_mm.errors import UserError
-from oacbm_mm.teaching.lesson import Learner, Lesson
+from oacbm_mm.teaching.learner import Learner, Snapshot
 
 PAUSE = 1.5
 """Seconds without a change before a fit begins, so that a run of clicks has the machine."""
@@ -24,7 +24,7 @@ class Worker(threading.Thread):
     """Works until `stop`. Its attributes are replaced whole, so any thread may read them.
 
     Attributes:
-        lessons: The last finished fit, after the last one on other answers. Either may be None.
+        snapshots: The last finished fit, after the last one on other answers. Either may be None.
         fits: How many have finished.
         problem: Why the last fit or save failed, or "".
         saved: The answers of the model that was last saved.
@@ -33,7 +33,7 @@ class Worker(threading.Thread):
     def __init__(self, learner: Learner, answers: Answers, model_file: Path) -> None:
         super().__init__(daemon=True)
         self.learner, self.photos, self.model_file = learner, learner.photos, model_file
-        self.lessons: tuple[Lesson | None, Lesson | None] = None, None
+        self.snapshots: tuple[Snapshot | None, Snapshot | None] = None, None
         self.saved: Answers | None = None
         self.answers, self.fits, self.problem, self.saving = answers, 0, "", False
         self._tried: tuple[Answers | None, int] = None, 0
@@ -109,17 +109,20 @@ class Worker(threading.Thread):
         self._tried = None, 0
         with suppress(_Outdated):
             try:
-                lesson, (before, last) = self.learner.fit(answers, go_on), self.lessons
-                self.lessons = (last if last and last.answers is not answers else before), lesson
+                snapshot, (before, last) = self.learner.fit(answers, go_on), self.snapshots
+                self.snapshots = (
+                    (last if last and last.answers is not answers else before),
+                    snapshot,
+                )
                 self.fits, self.problem = self.fits + 1, ""
             except UserError as error:
                 self.problem = str(error)
             self._tried = answers, count
 
     def _save(self) -> None:
-        lesson = self.lessons[1]
+        snapshot = self.snapshots[1]
         current = self.answers, len(self.photos.encoded)
-        if lesson and (lesson.answers, len(lesson.numbers)) == current == self._tried:
+        if snapshot and (snapshot.answers, len(snapshot.numbers)) == current == self._tried:
             try:
                 self.learner.save(self.model_file)
                 self.saved, self.problem = current[0], ""

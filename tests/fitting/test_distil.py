@@ -14,17 +14,15 @@ from oacbm_mm.apis import ConceptInferencer, runs
 from oacbm_mm.apis import export as exporting
 from oacbm_mm.apis.audit import audit
 from oacbm_mm.apis.distil import distil
-from oacbm_mm.apis.train_and_report import _starting_weights
+from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.errors import UserError
-from oacbm_mm.fitting.distil import lessons, maps
-from oacbm_mm.fitting.distil.student import _head_for
+from oacbm_mm.fitting.distil import maps
+from oacbm_mm.fitting.distil import teacher as teaching
 from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.checkpoints import read_checkpoint, save_model
-from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
-from oacbm_mm.models.readers.distilled import _imitate
-from oacbm_mm.structures.examples import Examples
+from oacbm_mm.structures.examples import Targets
 from oacbm_mm.structures.grounding import ConceptScores
 from oacbm_mm.towers import graphs
 from tests.models.scenes import weights
@@ -54,8 +52,8 @@ def student(classifier_checkpoint, loose, small, tmp_path_factory):
 
 def test_a_student_explains_and_is_edited_like_any_model(student, classifier_checkpoint, tmp_path):
     ours, theirs = ConceptInferencer(student), ConceptInferencer(classifier_checkpoint)
-    assert ours.tree == theirs.tree and ours.head.variants == theirs.head.variants
-    colours = (one.model.grounder.reader.calibration.colour_net.weights for one in (ours, theirs))
+    assert ours.tree == theirs.tree and ours.head.chosen == theirs.head.chosen
+    colours = (one.model.grounder.reader.colour_net.weights for one in (ours, theirs))
     assert torch.equal(*colours)
     one = ours(PHOTOS)[0]
     assert one.contributions().sum() + one.bias == pytest.approx(one.logit)
@@ -144,7 +142,7 @@ def test_bad_photos_are_skipped_and_too_few_refused(
     tree = ConceptInferencer(student).tree
     shutil.copytree(loose, folder := tmp_path / "photos")
     (folder / "3.jpg").write_bytes(b"no photo")
-    assert len(lessons.chosen_photos(folder, None, None, tree, 0)) == 19
+    assert len(teaching.chosen_photos(folder, None, None, tree, 0)) == 19
     assert "3.jpg" in capsys.readouterr().err
     for number in range(4, 16):
         (folder / f"{number}.jpg").unlink()
@@ -160,7 +158,7 @@ def test_a_segmentor_s_student_learns_the_seen_maps_and_is_scored_by_either_conf
 ):
     tree = ConceptInferencer(grounder_checkpoint).tree
     seen = {name.replace(" ", "-") for name in tree.seen().objects}
-    used = lessons.chosen_photos(shapes, None, "train", tree, 0)
+    used = teaching.chosen_photos(shapes, None, "train", tree, 0)
     assert tree.unseen.any() and {one.object.replace(" ", "-") for one in used} == seen
 
     agreement = distil(grounder_checkpoint, shapes, tmp_path, **small)
@@ -193,26 +191,19 @@ def test_without_a_mask_head_the_student_keeps_the_background_s_threshold(
     torch.testing.assert_close(model.objectness(grounding), grounding.parts.maps.amax(dim=1) - 0.7)
 
 
-@pytest.mark.parametrize("classes", [1, 3])
-def test_a_head_for_few_of_the_teacher_s_classes_can_be_edited(classes):
-    """With three, it is fitted again and knows a stranger. Photos of one cannot show that."""
-    torch.manual_seed(0)
-    rows = [Row(f"bird {n}", f"part {n}", look) for n in range(8) for look in ("red", "long")]
-
-    def examples(count):
-        labels = torch.arange(count).repeat(6)
-        scores = torch.eye(8)[labels].repeat_interleave(2, dim=1) + torch.rand(len(labels), 16) / 9
-        return scores, torch.randn(len(labels), 4), labels
-
-    teacher, (scores, *rest) = ConceptBottleneckHead(), examples(8)
-    teacher.start_training(ConceptTree(rows))
-    teacher.fit(Examples(ConceptScores(scores, scores), *rest))
-    tree, (scores, features, labels) = ConceptTree(rows[:6]), examples(classes)
-    own = Examples(ConceptScores(scores[:, :6], scores[:, :6]), features, labels)
-    head = _head_for(teacher, own, labels >= 0, tree)
-    assert (head.rule(tree).threshold is not None) == (classes == 3)
-    head.adopt(fewer := ConceptTree(rows[:4]))
-    assert head.rule(fewer).classes == ("bird 0", "bird 1")
+@pytest.mark.parametrize("classes", [1, 2])
+def test_a_head_for_few_of_the_teacher_s_classes_can_be_edited(
+    classes, classifier_checkpoint, loose, small, tmp_path, monkeypatch
+):
+    """With two, it is fitted again and knows a stranger. Photos of one cannot show that."""
+    monkeypatch.setattr(teaching, "_labels", lambda _, batch: torch.arange(len(batch)) % classes)
+    distil(classifier_checkpoint, loose, tmp_path, **small)
+    ours, theirs = (ConceptInferencer(x) for x in (tmp_path / "model.pth", classifier_checkpoint))
+    rule = ours.head.rule(ours.tree)
+    assert (rule.threshold is not None) == (classes == 2)
+    assert np.allclose(rule.weight, theirs.head.rule(ours.tree).weight) == (classes == 1)
+    ours.remove(ours.tree.objects[0])
+    assert ours(PHOTOS)[0].rule.classes == theirs.tree.objects[1:]
 
 
 def test_a_student_is_audited_under_its_teacher_s_config_and_starts_no_fit(
@@ -221,7 +212,7 @@ def test_a_student_is_audited_under_its_teacher_s_config_and_starts_no_fit(
     found = audit(tiny_config("oacbm_cub.py", birds), student, tmp_path, checks=["sparsity"])
     assert found["checks"]["sparsity"]["concepts"]
     with pytest.raises(UserError, match="Give --start-from its teacher"):
-        _starting_weights(Config({"load_from": str(student)}))
+        fit(birds, tmp_path / "fit", start_from=student)
 
 
 def test_scoring_a_student_builds_no_type_that_its_file_makes_up(
@@ -243,7 +234,13 @@ def test_the_maps_come_to_peak_where_the_teacher_s_do(student, tmp_path):
     frozen = torch.einsum("nrhw,rd->ndhw", places, looks)
     heat = (255 * places.repeat_interleave(4, 2).repeat_interleave(4, 3)).byte()
     masks, ones = torch.full_like(heat[:, :1], 255), torch.ones(count, parts)
-    taught = lessons.Lessons(frozen, ones, masks.expand(-1, 3, -1, -1), masks, heat, *[ones] * 5)
+    images, targets = (
+        (masks.expand(-1, 3, -1, -1), masks, heat),
+        Targets(*[ones] * 4, visibility=ones),
+    )
+    taught = teaching.TeacherData(
+        frozen, frozen.mean(dim=(2, 3)), *images, ConceptScores(ones, ones), targets
+    )
     assert maps.map_agreement(grounder, taught[40:])["same_place"] < 50
     maps.train_maps(grounder, taught, torch.arange(40), 12, 0, tmp_path / "training.pth")
     assert maps.map_agreement(grounder, taught[40:])["same_place"] > 90
@@ -259,22 +256,13 @@ def test_the_teacher_s_priors_and_visibilities_give_back_its_scores(teacher, stu
     grounder.start_distilling(tree, teacher.model.grounder)
     with torch.no_grad():
         taught = teacher.model.ground(teacher.model.encode(255 * photos), tree)
-        visibility, priors = lessons._factors(teacher, taught)
-        readings = teacher.model.grounder.reader.readings(taught.features, taught.parts)
-    grounder.reader.calibration.fit_visibility(readings.presence, visibility, tree)
-    scores = grounder.reader._scores(priors, priors, readings, tree).patch
+        targets = teaching._targets(teacher, taught, torch.arange(40))
+        parts = teacher.model.grounder.reader.extract(taught.features, taught.parts, colours=True)
+    grounder.reader.visibility.fit(parts.presence, tree, targets)
+    probabilities = grounder.reader.with_colours(targets.values, parts, tree)
+    scores = grounder.reader.visibility(parts, tree) * probabilities
     assert taught.scores.patch.std(dim=0).max() > 0.001
     torch.testing.assert_close(scores, taught.scores.patch, atol=0.002, rtol=0.05)
-
-
-def test_a_noisy_regression_is_stretched_to_move_as_far_as_its_targets():
-    torch.manual_seed(0)
-    targets = torch.randn(4000, 1)
-    inputs = targets + 0.5 * torch.randn(4000, 1)
-    linear, held_out = _imitate(inputs[:2000], targets[:2000], torch.ones(2000))
-    fresh = inputs[2000:] * linear[0, 0] + linear[0, 1]
-    for found, wanted in zip((held_out, fresh), targets.split(2000), strict=True):
-        assert (found * wanted).sum() / wanted.square().sum() == pytest.approx(1.05, abs=0.08)
 
 
 def test_the_int8_export_rounds_only_the_tower_and_is_checked(student, tmp_path, monkeypatch):

@@ -7,15 +7,17 @@ import torch
 from PIL import ExifTags, Image
 
 from oacbm_mm.apis import fit as fitting
-from oacbm_mm.apis import runs, train_and_report
+from oacbm_mm.apis import runs
 from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row, read_tree
 from oacbm_mm.concepts.draft import pipeline
 from oacbm_mm.engine import ProgressBarHook
 from oacbm_mm.errors import UserError
-from oacbm_mm.fitting import inputs
+from oacbm_mm.fitting import inputs, run_folder
 from oacbm_mm.models.backbones.tower import PretrainedTower
+from oacbm_mm.models.checkpoints import load_model
+from oacbm_mm.models.heads.base import BaseHead
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from tests.concepts.draft.mocks import Scripted
 from tests.damage import cut, flip_a_weight
@@ -138,10 +140,10 @@ def test_someone_elses_record_is_kept(cars, tmp_path):
 )
 def test_a_run_with_a_cut_result_is_not_finished(cars, tmp_path, monkeypatch, name):
     out = shutil.copytree(cars["out"], tmp_path / "copy")
-    monkeypatch.setattr(train_and_report, "_train_and_report", lambda *_: {"again": 1})
-    assert "again" not in train_and_report.finish_run(None, out)
+    monkeypatch.setattr(fitting, "_train_and_report", lambda *_: {"again": 1})
+    assert "again" not in fitting.finish_run(None, out)
     cut(out / name)
-    assert "again" in train_and_report.finish_run(None, out)
+    assert "again" in fitting.finish_run(None, out)
 
 
 def test_damaged_files_are_written_again(cars):
@@ -215,20 +217,20 @@ def test_the_report_shows_every_scored_photo_without_running_the_towers_again(
         (val / name).mkdir(parents=True)
         noise.save(val / name / "large.jpg", exif=exif)
     tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
-    report = train_and_report.report_scored
+    report = fitting.report_scored
 
     def report_from_the_cache(*args):
         monkeypatch.setattr(PretrainedTower, "run", None)
-        monkeypatch.setattr(ConceptBottleneckHead, "findings", ["No crust."], raising=False)
+        monkeypatch.setattr(BaseHead, "findings", ["No crust."], raising=False)
         report(*args)
 
-    monkeypatch.setattr(train_and_report, "report_scored", report_from_the_cache)
+    monkeypatch.setattr(fitting, "report_scored", report_from_the_cache)
     metrics = fit(data, out, tree, val, epochs=1, size=64, options=guided)
     wrong, right = load(out / "explanations.json")
     assert wrong["true_class"] != wrong["prediction"] == right["true_class"]
     assert wrong["image"] == str(val / wrong["true_class"].replace(" ", "_") / "large.jpg")
     assert (wrong["width"], wrong["height"], metrics["accuracy/top1"]) == (60, 1300, 50)
-    printed = train_and_report.summary(metrics, out)
+    printed = run_folder.summary(metrics, out)
     assert f"{wrong['true_class']} taken for {wrong['prediction']}: 1 of 1" in printed
     assert "No crust." in printed and "No crust." in (out / "report.html").read_text()
 
@@ -295,11 +297,12 @@ def test_format_and_split_reach_the_config(tmp_path, monkeypatch):
         fit(tmp_path / "inner", tmp_path / "out", tree, split="all")
 
 
-def test_a_list_of_phrases_takes_its_classes_from_the_data(tmp_path, alone, capsys):
+def test_a_list_of_phrases_takes_its_classes_from_the_data(tmp_path, guided, capsys):
     data, out, phrases = write_folders(tmp_path / "food"), tmp_path / "out", tmp_path / "list.txt"
     phrases.write_text("a brown crust\nsquare pockets\n")
-    assert "accuracy/top1" in fit(data, out, phrases, epochs=1, size=64, options=alone)
-    assert "warning" not in capsys.readouterr().out
+    assert "accuracy/top1" in fit(data, out, phrases, epochs=1, size=64, options=guided)
+    printed = capsys.readouterr().out
+    assert "warning" not in printed and "so the model is not calibrated" in printed
     assert read_tree(out / "concepts.csv").objects == ("apple pie", "waffles")
 
 
@@ -316,13 +319,13 @@ def test_a_draft_with_a_skipped_step_is_kept_and_reported(tmp_path, monkeypatch)
 
 def test_each_object_of_a_scene_is_scored_and_shown_in_its_crop(tmp_path, guided, monkeypatch):
     data, out = write_scenes(tmp_path / "yards", photos=4), tmp_path / "out"
-    report = train_and_report.report_scored
+    report = fitting.report_scored
 
     def report_from_the_cache(*args):
         monkeypatch.setattr(PretrainedTower, "run", None)
         report(*args)
 
-    monkeypatch.setattr(train_and_report, "report_scored", report_from_the_cache)
+    monkeypatch.setattr(fitting, "report_scored", report_from_the_cache)
     assert {"pred_all/seen", "accuracy/top1"} <= {
         *fit(data, out, epochs=1, size=56, options=guided)
     }
@@ -338,25 +341,10 @@ def test_each_object_of_a_scene_is_scored_and_shown_in_its_crop(tmp_path, guided
     assert len(list(out.glob("overlays/*"))) == 3
 
 
-def test_a_run_that_began_with_the_largest_objects_ends_so(tmp_path, monkeypatch):
-    data, out = write_scenes(tmp_path / "yards", photos=2), tmp_path / "out"
-    monkeypatch.setattr(fitting, "finish_run", lambda cfg, out: cfg.train_dataloader.dataset)
-    with monkeypatch.context() as earlier:
-        for module in (fitting, inputs):
-            earlier.setattr(module, "takes_each_object", lambda out: False)
-        began = fit(data, out)
-    (out / "model.pth").touch()
-    assert fit(data, out) == began and "each_object" not in began
-    assert read_tree(out / "concepts.csv").objects == ("van",)
-
-
-def test_a_run_that_names_no_format_keeps_its_class_folders(tmp_path, alone, monkeypatch):
+def test_without_calibration_the_same_maps_get_the_paper_s_head(tmp_path, guided):
     data, out = write_folders(tmp_path / "food"), tmp_path / "out"
     tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
-    settings = dict(epochs=1, size=64, options=[*alone, "model.calibrate=False"])
-    with monkeypatch.context() as first_release:
-        first_release.setattr(fitting, "began_without_format", lambda out: True)
-        metrics = fit(data, out, tree, **settings)
-    assert "format" not in runs.load_config(out / "config.py").train_dataloader.dataset
-    (data / "waffles" / "0.txt").write_text("0 0.5 0.5 0.2 0.2")
-    assert fit(data, out, **settings) == metrics
+    fit(data, out, tree, size=56, options=[*guided, "model.calibrate=False"])
+    model = load_model(out / "model.pth")[0]
+    assert model.grounder.neck.probe.names == ["crust"] and not model.grounder.reader.is_fitted
+    assert isinstance(model.head, ConceptBottleneckHead) and model.head.layer.mean.all()

@@ -13,7 +13,7 @@ from oacbm_mm.fitting import recipe
 LABELS = {
     "masks": dict(region_parts=frozenset({0})),
     "keypoints": dict(points=((0, 1.0, 1.0),)),
-    "class labels": {},
+    "class_labels": {},
 }
 
 
@@ -38,8 +38,8 @@ def test_sided_parts_get_real_flips_and_others_mirrored_features(kind, parts):
 
 
 def test_epochs_fall_as_photos_grow_unless_they_are_given():
-    epochs = [planned(photos=n)["train_cfg"]["max_epochs"] for n in (1, 100, 200, 10**6)]
-    assert recipe.MAX_EPOCHS == epochs[0] > epochs[1] > epochs[2] > epochs[3] == recipe.MIN_EPOCHS
+    epochs = [planned(photos=n)["train_cfg"]["max_epochs"] for n in (1, 60, 150, 10**6)]
+    assert recipe.MAX_EPOCHS == epochs[0] > epochs[1] > epochs[2] > epochs[3] == 12
     assert planned(epochs=123)["train_cfg"]["max_epochs"] == 123
 
 
@@ -79,3 +79,39 @@ def test_options_are_written_into_the_text(tmp_path):
 def test_a_wrong_option_names_no_temporary_file():
     with pytest.raises(UserError, match=r"the config has no key 'modle'\. Did you mean model"):
         recipe.compose(planned(), ["modle.head=None"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("masks", "adeparts"),
+        ("masks", "demo"),
+        ("keypoints", "cub"),
+        *(("class_labels", name) for name in ("cub_class_labels", "food3", "cifar100")),
+        *(("class_labels", name) for name in ("food101", "imagenet")),
+    ],
+)
+def test_fit_builds_the_model_and_schedule_of_the_shipped_configs(kind, config):
+    photo = Sample("a", Path("a.jpg"), "car", box=(0, 0, 2, 2), **LABELS[kind])
+    tree = ConceptTree(Row(name, "door", name) for name in ("car", "van"))
+    plan = recipe.Plan(Source("coco", Path("a.json"), [photo]), tree, {}, {}, 1500)
+    ours, shipped = (
+        recipe.compose(recipe.settings_for(plan))[1],
+        load_config(f"oacbm_mm::oacbm_{config}"),
+    )
+    shipped.model.grounder.backbone.cache = True
+    assert ours.model == shipped.model and ours.model.calibrate
+    assert ours.optim_wrapper == shipped.optim_wrapper
+    if config != "demo":  # That has few photos, and small ones.
+        assert ours.train_cfg == shipped.train_cfg
+        sizes = (cfg.test_dataloader.dataset.pipeline[-2].size for cfg in (ours, shipped))
+        assert len(set(sizes)) == 1
+    if config in ("adeparts", "cub"):
+        assert ours.train_dataloader.batch_size == shipped.train_dataloader.batch_size
+
+
+def test_an_option_changes_only_what_it_names():
+    plain = recipe.compose(planned("class_labels"))[1]
+    changed = recipe.compose(planned("class_labels"), ["model.grounder.neck.init_cfg=None"])[1]
+    del changed.model.grounder.neck["init_cfg"]
+    assert changed.to_dict() == plain.to_dict() and changed.model.calibrate

@@ -32,13 +32,13 @@ def test_the_discriminant_is_the_constrained_optimum():
 def test_signs_hold_against_the_data_and_a_free_head_follows_it():
     scores, labels, signs = noisy_classes(1, 200)
     signs[0] *= -1
-    assert (calibrated_head(scores, labels, signs, None, False).weight * signs >= 0).all()
-    free = calibrated_head(scores, labels, 0 * signs, None, False)
+    assert (calibrated_head(scores, labels, signs, None)[0].weight * signs >= 0).all()
+    free = calibrated_head(scores, labels, 0 * signs, None)[0]
     assert (free.weight[0] * signs[0]).sum() < -5
 
 
 def test_a_head_is_as_sure_as_it_is_right_on_other_photos():
-    linear = calibrated_head(*noisy_classes(1, 400), None, False)
+    linear = calibrated_head(*noisy_classes(1, 400), None)[0]
     scores, labels, _ = noisy_classes(2, 4000)
     sure, chosen = F.linear(scores, *linear).softmax(dim=1).max(dim=1)
     right = (chosen == labels).float().mean()
@@ -47,7 +47,7 @@ def test_a_head_is_as_sure_as_it_is_right_on_other_photos():
 
 def test_a_sparse_head_keeps_a_few_owned_concepts():
     scores, labels, signs = noisy_classes(1, 200)
-    weight = calibrated_head(scores, labels, signs, 2, True).weight
+    weight = calibrated_head(scores, labels, signs, 2)[0].weight
     assert ((weight != 0).sum(dim=1) == 2).all() and (weight >= 0).all()
 
 

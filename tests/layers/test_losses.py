@@ -6,7 +6,6 @@ from torch.testing import assert_close
 
 from oacbm_mm.layers.losses import (
     box_cover,
-    distillation,
     heat_loss,
     mask_from_box,
     point_heat,
@@ -41,12 +40,6 @@ def test_a_paired_part_has_two_peaks_and_a_hidden_part_none():
     assert (heat == 1).nonzero().tolist() == [[1, 0, 1], [1, 2, 6]] and not heat[0].any()
     right = 10 * heat[None] - 5
     assert heat_loss(right, heat[None]) < heat_loss(right.flip(-1), heat[None])
-
-
-def test_distillation_is_the_softened_student_s_divergence_from_the_teacher():
-    student, teacher = torch.tensor([[[1.0, 1]], [[9, 1]]]).log()  # Softened: 1 to 1, and 3 to 1.
-    divergence = 0.75 * math.log(0.75 / 0.5) + 0.25 * math.log(0.25 / 0.5)
-    assert distillation(student, teacher, temperature=2).item() == pytest.approx(4 * divergence)
 
 
 def test_a_box_around_nearly_the_whole_photo_is_all_object():

@@ -7,6 +7,8 @@ from mmengine.structures import PixelData
 from mmseg.structures import SegDataSample
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.fitting.fit import fit_model
+from oacbm_mm.fitting.targets import label_targets
 from oacbm_mm.models.checkpoints import read_checkpoint
 
 # The unseen object comes first, so that training numbers everything otherwise than labels do.
@@ -27,7 +29,7 @@ COLOURS = dict(
 )
 LABELS = ("gt_sem_seg", "gt_object_mask", "gt_points", "gt_box", "gt_attributes", "gt_label")
 JOINT = {"grounder.neck.queries": "joint"}
-DETECTORS = {"grounder.attributes": dict(type="AttributeReader", dropout=0.0)}
+DETECTORS = {"grounder.attributes": dict(type="AttributeReader")}
 
 
 def build(towers, options=None, tree=TREE, noise=0.05):
@@ -96,6 +98,12 @@ def fit(model, inputs, samples, steps, lr=5e-3):
         history.append({name: loss.item() for name, loss in losses.items()})
     model.eval()
     return history
+
+
+def fit_at_once(model, inputs, samples):
+    """Run `fit_model` on one batch."""
+    targets = label_targets(samples, torch.arange(len(samples)), model.tree)
+    return fit_model(model, lambda *_: iter([(model.grounder.encode(inputs), targets)]))
 
 
 def reordered(tree):

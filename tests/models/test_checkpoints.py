@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from mmengine.config import Config
@@ -5,8 +7,20 @@ from torch.testing import assert_close
 
 from oacbm_mm.apis import runs
 from oacbm_mm.errors import UserError
-from oacbm_mm.models.checkpoints import check_fit, describe, load_model, read_checkpoint, save_model
+from oacbm_mm.models import OACBMSegmentor
+from oacbm_mm.models.arguments import resolved
+from oacbm_mm.models.checkpoints import (
+    check_fit,
+    describe,
+    load_model,
+    read_checkpoint,
+    read_saved,
+    save_model,
+)
+from oacbm_mm.models.migration import FORMAT_VERSION
 from oacbm_mm.models.text_encoders.encoders import ConceptEncoder
+from oacbm_mm.models.text_encoders.text_bank import PROMPTS
+from oacbm_mm.shipped import FOLDER
 from tests.models.scenes import photos
 
 
@@ -36,10 +50,48 @@ def test_half_precision_weights_score_alike(classifier_checkpoint, tmp_path):
     assert_close(*scores, atol=0.05, rtol=0)
 
 
-def test_only_a_head_that_was_trained_can_be_chosen(classifier_checkpoint):
-    assert load_model(classifier_checkpoint, {"head.readout": "cls"})[0].head.chosen == "cls"
-    with pytest.raises(UserError, match="Choose a head that it was trained with"):
-        load_model(classifier_checkpoint, {"head.concepts_per_class": 77})
+def test_any_head_of_a_calibrated_model_can_be_chosen(classifier_checkpoint):
+    model = load_model(classifier_checkpoint, {"head.concepts_per_class": 1})[0]
+    assert (model.head.rule(model.tree).weight != 0).sum(axis=1).max() == 1
+
+
+def test_loading_is_strict(classifier_checkpoint, tmp_path):
+    saved = read_checkpoint(classifier_checkpoint)
+    state = {key: x for key, x in saved["state_dict"].items() if "familiarity" not in key}
+    save_model(state, saved["meta"]["oacbm"], tmp_path / "model.pth")
+    with pytest.raises(UserError, match=r"Missing key.*familiarity"):
+        load_model(tmp_path / "model.pth")
+
+
+@torch.no_grad()
+def test_no_default_reaches_a_stored_model(
+    grounder_checkpoint, tiny_config, shapes, monkeypatch, tmp_path, quick_runner
+):
+    def answers():
+        cfg = tiny_config("oacbm_adeparts.py", shapes, {"test_dataloader.dataset.indices": 2})
+        metrics = runs.test(cfg, grounder_checkpoint, work_dir=tmp_path)
+        return load_model(grounder_checkpoint)[0](photos()).tolist(), metrics
+
+    before = answers()
+    defaults = OACBMSegmentor.__init__.__defaults__
+    monkeypatch.setattr(OACBMSegmentor.__init__, "__defaults__", (900.0, *defaults[1:]))
+    assert answers() == before
+    monkeypatch.setitem(PROMPTS, "part", ("something else, {part}",))
+    assert load_model(grounder_checkpoint)[0](photos()).tolist() == before[0]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(Path(__file__).parents[1].glob("release/*/*/*.pth")), *sorted(FOLDER.glob("*.pth"))],
+    ids=lambda path: "-".join(path.parts[-3:]),
+)
+def test_migration_writes_out_every_argument_that_today_s_classes_take(path):
+    """A new argument needs its old value in `migrate`, or old files would take its default."""
+    saved = read_saved(path)
+    assert saved["meta"].get("migrated_from", 1) < FORMAT_VERSION
+    config = saved["meta"].get("oacbm", {}).get("model", {})
+    if config.get("grounder", {}).get("type") in ("Grounder", "DistilledGrounder"):
+        assert resolved(config) == config
 
 
 def test_a_newer_format_is_refused(classifier_checkpoint, tiny_config, birds, tmp_path):

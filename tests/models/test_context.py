@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.models.checkpoints import load_model
-from oacbm_mm.models.segmentors.context import ObjectContext
+from oacbm_mm.models.context import ObjectContext
 
 ROWS = [Row("car", "door", "glossy"), Row("cabinet", "door", "wooden"), Row("", "door", "sliding")]
 
@@ -28,7 +28,7 @@ def test_a_concept_wins_on_objects_like_its_own_and_a_new_one_on_others():
 def test_training_fits_the_context_on_seen_concepts_and_it_moves_no_score(grounder_checkpoint):
     model, _ = load_model(grounder_checkpoint)
     seen = {concept.key for concept in model.tree.seen().concepts}
-    assert set() < set(map(tuple, model.context.about.value)) <= seen
+    assert set() < set(map(tuple, model.context.meta.value)) <= seen
     photos = 255 * torch.rand(2, 3, 64, 64)
     logits, scores = model(photos), model.extract_feat(photos).scores.patch
     model.context_scale = 0.0

@@ -15,9 +15,8 @@ from pytest import approx
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.layers.losses import heat_loss
 from oacbm_mm.models.losses.grounding_loss import GroundingLoss
-from oacbm_mm.models.readers.attribute import AttributeReader
+from oacbm_mm.models.readers.attribute import ZeroShotReader
 from oacbm_mm.models.readers.joint import JointReader
-from oacbm_mm.models.readers.zero_shot import ZeroShotReader
 from oacbm_mm.structures.grounding import ConceptScores
 from tests.models.by_hand import features, found, grounding
 from tests.models.scenes import TREE
@@ -48,51 +47,33 @@ def losses(grounded, *samples, reader=None, tree=TREE, **settings):
     return loss(grounded, samples, tree, reader or ZeroShotReader(2))
 
 
-def attribute_losses(sample, joint=False, presence=None, **settings):
-    """Of a model that gives red 0.9, green 0.8, blue 0.3 and white 0.4."""
+def attribute_losses(sample, **settings):
+    """Of joint queries that give red 0.9, green 0.8, blue 0.3 and white 0.4."""
     probs = torch.tensor([[0.9, 0.8, 0.3, 0.4]], requires_grad=True)
-    stages = dict(scores=ConceptScores(probs, probs, probs.logit()), objects=found(everywhere(0.8)))
-    maps = everywhere(*[0.2] * (5 if joint else 3))
-    reader = JointReader(2) if joint else AttributeReader(2)
-    grounded = grounding(SEEN, maps, joint, presence, **stages)
-    return losses(grounded, sample, reader=reader, **settings)
+    stages = dict(scores=ConceptScores(probs, probs), objects=found(everywhere(0.8)))
+    grounded = grounding(SEEN, everywhere(*[0.2] * 5), joint=True, **stages)
+    return losses(grounded, sample, reader=JointReader(2), **settings)
 
 
-@pytest.mark.parametrize("joint", [False, True])
-def test_a_photo_s_attribute_labels_count_and_not_its_class_s(joint):
-    loss = attribute_losses(photo(**ODD_LAMP), joint)["loss_what"]
+def test_a_photo_s_attribute_labels_count_and_not_its_class_s():
+    loss = attribute_losses(photo(**ODD_LAMP))["loss_what"]
     assert loss.item() == approx(-(log(0.1) + log(0.3) + log(0.6)) / 3)
+    assert "loss_what" not in attribute_losses(photo(gt_label=LAMP))
 
 
-def test_without_them_detectors_learn_what_the_class_owns_and_joint_maps_do_not():
-    loss = attribute_losses(photo(gt_label=LAMP))["loss_what"]
-    assert loss.item() == approx(-log(0.9 * 0.8 * 0.7 * 0.6) / 4)
-    assert "loss_what" not in attribute_losses(photo(gt_label=LAMP), joint=True)
-
-
-def test_a_photo_with_no_class_either_teaches_no_attribute():
-    assert attribute_losses(photo())["loss_what"] == 0
-
-
-@pytest.mark.parametrize("joint", [False, True])
-def test_a_part_without_a_keypoint_teaches_no_attribute(joint):
-    loss = attribute_losses(photo(**ODD_LAMP, gt_points=ON_TOP), joint)["loss_what"]
+def test_a_part_without_a_keypoint_teaches_no_attribute():
+    loss = attribute_losses(photo(**ODD_LAMP, gt_points=ON_TOP))["loss_what"]
     assert loss.item() == approx(-(log(0.1) + log(0.3)) / 2)
 
 
-def test_without_part_labels_an_attribute_weighs_as_much_as_its_part_is_present():
-    loss = attribute_losses(photo(gt_label=LAMP), presence=[[1, 0.5]])["loss_what"]
-    assert loss.item() == approx(-(log(0.9 * 0.7) + 0.5 * log(0.8 * 0.6)) / 3)
-
-
 def test_each_loss_has_its_own_weight():
-    sample = photo(gt_label=LAMP, gt_sem_seg=[[2] * 6], gt_object_mask=[[1] * 6])
+    sample = photo(**ODD_LAMP, gt_sem_seg=[[2] * 6], gt_object_mask=[[1] * 6])
     weighted = attribute_losses(sample, where=2, mask=3, what=5)
     assert {name: loss.item() for name, loss in weighted.items()} == approx(
         {
-            "loss_where": -2 * log(1 / 3),
+            "loss_where": -2 * log(1 / 5),
             "loss_mask": -3 * log(0.8),
-            "loss_what": -5 * log(0.9 * 0.8 * 0.7 * 0.6) / 4,
+            "loss_what": -5 * log(0.1 * 0.3 * 0.6) / 3,
         }
     )
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from mmengine.logging import MessageHub
 from mmpretrain.structures import DataSample
 from torch.testing import assert_close
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.errors import UserError
 from oacbm_mm.models import ConceptBottleneckHead
 from oacbm_mm.models.heads.linear import ConceptLinear
 from oacbm_mm.structures.grounding import ConceptScores
@@ -81,72 +81,34 @@ def test_a_concept_that_is_switched_off_stays_off():
     assert_close(dense(fresh, TREE), expected)
 
 
-@pytest.mark.parametrize("keep", [3, 6])
-def test_a_sparse_head_ends_with_a_few_concepts_a_class_and_the_right_ones(keep):
-    torch.manual_seed(0)
-    head = ConceptBottleneckHead(concepts_per_class=keep, num_concepts=30, num_classes=4)
-    optimizer, hub = torch.optim.Adam(head.parameters(), 0.02), MessageHub.get_instance(f"k{keep}")
-    labels = torch.arange(4).repeat(8)
-    samples = [DataSample().set_gt_label(int(label)) for label in labels]
-    for step in range(40):
-        hub.update_info_dict({"iter": step, "max_iters": 40})
-        scores = (torch.rand(32, 30) + torch.eye(4, 30)[labels]) / 2
-        optimizer.zero_grad()
-        head.loss((scores,), samples)["loss_class"].backward()
-        optimizer.step()
-    weight, _ = head.layers[head.chosen].rule()
-    assert (weight != 0).sum(dim=1).tolist() == [keep] * 4
-    assert weight.argmax(dim=1).tolist() == [0, 1, 2, 3]
+def test_only_a_calibrated_head_is_fitted_sparse():
+    head = ConceptBottleneckHead(concepts_per_class=3, num_concepts=30, num_classes=4)
+    with pytest.raises(UserError, match=r"model\.calibrate=True"):
+        head.loss((torch.rand(1, 30),), [DataSample().set_gt_label(0)])
 
 
 def test_maps_from_a_stock_backbone_are_pooled():
     head = ConceptBottleneckHead(num_concepts=2, num_classes=2)
-    head.layers["patch"].reset(torch.eye(2))
+    head.layers["patch"].assign(torch.eye(2), torch.zeros(2))
     maps = torch.full((1, 2, 5, 5), -20.0)
     maps[0, 1, 3, 3] = 20
     assert head.predict((maps,))[0].pred_label.tolist() == [1]
 
 
-@pytest.mark.parametrize(("prefer_positive", "kept"), [(False, [0, 1]), (True, [1, 2])])
-def test_pruning_keeps_the_largest_weights_or_the_evidence_for_a_class(prefer_positive, kept):
-    head = ConceptBottleneckHead(concepts_per_class=2, prefer_positive=prefer_positive)
-    layer = head.layers[head.chosen]
-    layer.reset(torch.tensor([[-5.0, 3.0, 1.0, 0.5]]))
-    layer.observe(torch.eye(4), progress=1.0)
-    assert layer.rule()[0][0].nonzero()[:, 0].tolist() == kept
-
-
-def test_distilling_moves_the_sparse_layer_and_leaves_the_dense_one_alone():
-    gradients = {}
-    for distil in (0.0, 1.0):
-        head = ConceptBottleneckHead(variants=[dict(concepts_per_class=3)], distil=distil)
-        head.layers["patch"].reset(3 * torch.eye(3))
-        head.layers["patch-3"].reset(torch.zeros(3, 3))
-        losses = head.loss((torch.eye(3),), [DataSample().set_gt_label(0)] * 3)
-        sum(losses.values()).backward()
-        gradients[distil] = {name: layer.weight.grad for name, layer in head.layers.items()}
-    assert_close(gradients[0.0]["patch"], gradients[1.0]["patch"])
-    step = gradients[0.0]["patch-3"] - gradients[1.0]["patch-3"]
-    assert ((step > 0) == torch.eye(3, dtype=torch.bool)).all()
-
-
 def test_the_class_loss_is_weighted_and_smoothed_and_skips_unseen_objects():
-    variants = [dict(readout="cls"), dict(readout="patch_guided")]
-    head = ConceptBottleneckHead(variants=variants, loss_weight=2, label_smoothing=0.3)
+    head = ConceptBottleneckHead(loss_weight=2, label_smoothing=0.3)
     head.start_training(TREE)
-    for layer in head.layers.values():
-        layer.assign(torch.zeros(3, 4), torch.tensor([0.5, 0.3, 0.2]).log())
+    head.layer.assign(torch.zeros(3, 4), torch.tensor([0.5, 0.3, 0.2]).log())
     kite, vase = (DataSample().set_gt_label(label) for label in (0, 2))
     losses = head.loss((torch.ones(2, 4),), [kite, vase])
     each = -2 * (0.1 * np.log(0.5) + 0.8 * np.log(0.3) + 0.1 * np.log(0.2))
     assert losses["loss_class"].item() == pytest.approx(each)
-    assert losses["loss_variants"].item() == pytest.approx(2 * each)
 
 
 def test_a_layer_gives_its_bias_at_the_mean_of_the_scores_it_has_seen():
     layer = ConceptLinear(2, 1)
     layer.assign(torch.tensor([[2.0, -3]]), torch.tensor([0.5]))
-    layer.observe(torch.tensor([[0.0, 0.5], [0.5, 1]]), progress=0)
+    layer.observe(torch.tensor([[0.0, 0.5], [0.5, 1]]))
     assert_close(layer(torch.tensor([[0.25, 0.75], [1, 0.75]])), torch.tensor([[0.5], [2]]))
 
 
@@ -167,10 +129,3 @@ def test_untrained_weights_give_ten_times_the_mean_score_but_none_to_what_is_off
     head.switch("top", "red", on=False)
     rows = [Row("cup", "rim"), Row("pot", "rim"), Row("pot", "top", "red")]
     assert head.rule(ConceptTree(rows)).weight.tolist() == [[10, 0], [5, 0]]
-
-
-def test_pruning_drops_a_large_weight_on_a_score_that_hardly_varies():
-    layer = ConceptLinear(2, 1, keep=1)
-    layer.reset(torch.tensor([[5.0, 1]]))
-    layer.observe(torch.tensor([[0.0, 0], [0.1, 1]]), progress=1.0)
-    assert layer.rule()[0].tolist() == [[0, 1]]

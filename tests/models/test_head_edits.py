@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from oacbm_mm.concepts import ConceptTree, Row
-from oacbm_mm.models import ConceptBottleneckHead
+from oacbm_mm.errors import UserError
+from oacbm_mm.models.heads.calibrated import CalibratedHead
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import ConceptScores
 
@@ -26,14 +27,14 @@ def photos(names, count=30, seed=0):
     return Examples(ConceptScores(scores, scores), scores, labels)
 
 
-@pytest.fixture(params=["calibrated", "first release"])
+@pytest.fixture(params=["calibrated", "weights alone"])
 def head(request, full_calibration):
-    head = ConceptBottleneckHead()
+    head = CalibratedHead()
     head.start_training(TREE)
     head.fit(photos("abcd"))
-    if request.param == "first release":  # Such a checkpoint has the weights alone.
-        state = head.state_dict().items()
-        head.load_state_dict({k: v for k, v in state if k.startswith(("layers", "trained"))})
+    if request.param == "weights alone":  # As the paper's head has.
+        head.kept.clear()
+        head.familiarity.clear()
         assert head.rule(TREE).threshold is None
     return head.eval()
 
@@ -63,7 +64,7 @@ def test_an_edit_keeps_every_other_weight_and_the_tree_s_signs(head, seed):
     assert all(w >= 0 if key in owned else w <= 0 for key, w in after.items())
     assert all(after[key] > 0 for key in owned - was_owned if key[0] in "abcd")
     head.adopt(tree)
-    fresh = ConceptBottleneckHead()
+    fresh = CalibratedHead()
     fresh.load_state_dict(head.state_dict())
     assert by_name(fresh, tree) == pytest.approx(after, abs=1e-5)
 
@@ -101,7 +102,7 @@ def test_no_concept_is_evidence_for_a_class_that_does_not_own_it(head):
 
 
 def test_a_class_with_no_training_photo_goes_by_its_rows():
-    head, tree = ConceptBottleneckHead(), ConceptTree([*TREE.rows, *NEW])
+    head, tree = CalibratedHead(), ConceptTree([*TREE.rows, *NEW])
     head.start_training(tree)
     head.fit(photos("acde"))
     assert [answers(head.rule(tree), name) for name in "abcde"] == list("abcde")
@@ -109,3 +110,36 @@ def test_a_class_with_no_training_photo_goes_by_its_rows():
 
 def test_one_name_in_common_does_not_make_another_tree_trained(head):
     assert not head.rule(ConceptTree([Row("a", "door"), Row("van", "wheel")])).trained
+
+
+@pytest.mark.parametrize("wanted", [dict(concepts_per_class=1), dict(readout="patch_guided")])
+def test_a_head_that_is_fitted_on_demand_is_the_one_that_training_would_give(wanted):
+    later, at_once, loaded = CalibratedHead(), CalibratedHead(**wanted), CalibratedHead(**wanted)
+    for head in (later, at_once):
+        head.start_training(TREE)
+        head.fit(photos("abcd"))
+    loaded.load_state_dict(later.state_dict())
+    dense = by_name(later, TREE)
+    later.choose("model.pth", **wanted)
+    for head in (later, loaded):
+        assert by_name(head, TREE) == pytest.approx(by_name(at_once, TREE), abs=1e-3)
+    assert by_name(later, TREE) != dense
+
+
+def test_a_sparse_head_on_demand_has_the_classes_that_were_added(head):
+    head.adopt(tree := ConceptTree([*NEW, *TREE.rows]))
+    if not head.kept.is_fitted:
+        with pytest.raises(UserError, match=r"model\.pth holds no head with .* 2 concepts"):
+            head.choose("model.pth", concepts_per_class=2)
+        return
+    head.choose("model.pth", concepts_per_class=2)
+    weights = by_name(head, tree)
+    used = {name: {k for (n, k), w in weights.items() if n == name and w > 0} for name in OWNED}
+    assert all(0 < len(used[name]) <= 2 and used[name] <= set(OWNED[name]) for name in OWNED)
+
+
+def test_out_of_fold_logits_expose_a_wrong_label():
+    head, examples = CalibratedHead(), photos("abcd", count=6)
+    head.start_training(TREE)
+    logits = head.fit(replace(examples, labels=examples.labels.index_fill(0, torch.tensor(0), 1)))
+    assert torch.equal(logits.argmax(dim=1), examples.labels)

@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.models.readers.attribute import AttributeReader
-from oacbm_mm.models.readers.zero_shot import ZeroShotReader
+from oacbm_mm.layers.classifiers import Linear
+from oacbm_mm.models.readers.attribute import AttributeReader, ZeroShotReader
 from tests.models.by_hand import directions, features, grounding
 
 ROWS = [Row("lamp", "top", "red"), Row("lamp", "base", "green"), Row("lamp", "base")]
@@ -30,12 +30,10 @@ def read(reader, probs=MAPS):
 
 
 def detectors(rows):
-    """Gives red (3, 5) @ (0.5, -0.25) + 1 = 1.25, and green (7, -2) @ (-0.125, 0.25) - 1."""
-    reader = AttributeReader(2).eval()
-    reader.start_training(ConceptTree(rows))
-    reader.weight.data[:2] = torch.tensor([[3.0, 5], [7, -2]])
-    reader.bias.data[:2] = torch.tensor([0.1, -0.1])  # Stored ten times smaller.
-    reader.mean[:] = torch.tensor([[0.5, 0.25], [0.125, 0.75]])
+    """Gives red (3, 5) @ (1, 0) - 1.75 = 1.25, and green (7, -2) @ (0, 1) - 0.375."""
+    reader, keys = AttributeReader(2).eval(), [row.concept.key for row in rows]
+    weight, bias = torch.tensor([[3.0, 5], [7, -2]]), torch.tensor([-1.75, -0.375])
+    reader.detectors.assign(keys, Linear(weight[: len(keys)], bias[: len(keys)]))
     return reader
 
 
@@ -61,18 +59,23 @@ def test_a_pixel_s_logit_is_its_part_s_log_probability_plus_the_scaled_cosine():
     assert_close(logits[0, :, 0], probs[[0, 1, 1]].log() + 4 * cosines)
 
 
-def test_a_detector_reads_its_own_part_less_the_mean_and_a_new_concept_is_read_zero_shot():
-    logits = read(detectors(ROWS[:2])).scores.attribute_logits
-    assert_close(logits[0], torch.tensor([1.25, -2.375, 0]))
+def test_a_detector_reads_its_own_part_and_a_new_concept_is_read_zero_shot():
+    zero_shot = read(ZeroShotReader(2)).scores.attributes[0]
+    found = read(detectors(ROWS[:1])).scores.attributes[0]
+    assert_close(found, torch.tensor([torch.tensor(1.25).sigmoid(), zero_shot[1], 1]))
 
 
 def test_detectors_label_a_pixel_with_the_part_s_probability_times_the_attribute_s():
-    reader = detectors(ROWS)
+    reader = detectors(ROWS[:2])
     logits = reader.pixel_logits(read(reader), torch.arange(2), 4, 0)
     assert_close(logits[0, :, 0].exp(), torch.tensor([1.25, -2.375]).sigmoid().diag())
 
 
-def test_training_on_another_tree_keeps_the_detectors_that_exist():
-    reader = detectors(ROWS[:2])
-    reader.start_training(ConceptTree([Row("kite", "sail", "pink"), *ROWS[::-1]]))
-    assert_close(read(reader).scores.attribute_logits[0, :2], torch.tensor([1.25, -2.375]))
+def test_a_noisy_regression_is_stretched_to_move_as_far_as_its_targets():
+    torch.manual_seed(0)
+    targets, reader = torch.randn(4000, 1), AttributeReader(1, penalty=0.1, stretch=1.5)
+    inputs = targets + 0.5 * torch.randn(4000, 1)
+    (weight, bias), held_out = reader._regress(inputs[:2000], targets[:2000], torch.ones(2000))
+    fresh = inputs[2000:] * weight + bias
+    for found, wanted in zip((held_out, fresh), targets.split(2000), strict=True):
+        assert (found * wanted).sum() / wanted.square().sum() == pytest.approx(1.05, abs=0.08)

@@ -4,9 +4,9 @@ from torch.testing import assert_close
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.errors import UserError
-from tests.models.scenes import DETECTORS, JOINT, TREE, batch, fit
+from tests.models.scenes import DETECTORS, JOINT, TREE, batch, fit, fit_at_once
 
-QUERIES = pytest.mark.parametrize("queries", [DETECTORS, JOINT], ids=["factorised", "joint"])
+QUERIES = pytest.mark.parametrize("queries", [{}, JOINT], ids=["factorised", "joint"])
 LESSONS = {
     "masks": (["gt_sem_seg", "gt_object_mask"], ["loss_where", "loss_mask"]),
     "keypoints": (["gt_points"], ["loss_where"]),
@@ -16,8 +16,10 @@ LESSONS = {
 }
 
 
-@QUERIES
-@pytest.mark.parametrize("kind", LESSONS)
+@pytest.mark.parametrize(
+    ("queries", "kind"),
+    [*(({}, kind) for kind in LESSONS if kind != "attributes"), *((JOINT, k) for k in LESSONS)],
+)
 def test_each_kind_of_label_lowers_its_loss(build, queries, kind):
     labels, names = LESSONS[kind]
     history = fit(build(queries, noise=0), *batch(labels), steps=12)
@@ -27,9 +29,12 @@ def test_each_kind_of_label_lowers_its_loss(build, queries, kind):
 
 @QUERIES
 def test_masks_teach_the_right_concepts(build, queries):
-    model, (inputs, samples) = build(queries, noise=0), batch()
+    model, (inputs, samples) = build(queries or DETECTORS, noise=0), batch()
     fit(model, inputs, samples, steps=35, lr=1e-2)
     fit(model, inputs, samples, steps=20, lr=2e-3)  # Settles, so that no CPU's rounding decides.
+    if not queries:
+        model.grounder.reader.penalty, model.context_scale = 0.01, 0
+        fit_at_once(model, inputs, samples)
     # Beside an unseen concept, factorised label maps would read attributes zero-shot.
     model.set_vocabulary(seen := TREE.seen())
     in_tree = torch.tensor([*map(TREE.concept_index.get, seen.concepts), len(TREE.concepts)])
@@ -101,19 +106,31 @@ def test_photos_with_nothing_to_learn_from_are_refused(build):
         fit(build({"grounder.frozen": True}), *batch(["gt_sem_seg"]), steps=1)
 
 
-@pytest.mark.parametrize("parts", [["gt_points"], ["gt_sem_seg"], []])
-def test_classes_move_no_map_that_part_labels_teach_if_detectors_can_learn(build, parts):
-    model = build(DETECTORS).train()
-    model(*batch([*parts, "gt_label"]), mode="loss")["loss_class"].backward()
-    assert model.grounder.attributes.weight.grad.any()
-    assert (model.grounder.neck.log_scales.grad is None) == bool(parts)
-
-
 def test_detectors_learn_each_photo_s_labels_where_its_class_says_otherwise(build):
-    model, (inputs, samples) = build(DETECTORS, noise=0), batch()
+    reader = dict(type="AttributeReader", penalty=0.01, class_share=0.0, recolour=None)
+    model, (inputs, samples) = build({"grounder.attributes": reader}, noise=0), batch()
     for sample in samples:
         sample.gt_label = torch.tensor([1])  # Three lamps, two of them in odd colours.
-    fit(model, inputs, samples, steps=12, lr=2e-2)
-    logits = model.extract_feat(inputs).scores.attribute_logits
+    fit_at_once(model, inputs, samples)
+    present = model.extract_feat(inputs).scores.attributes > 0.5
     # Green base, red top, blue top, white base.
-    assert (logits[:, 1:] > 0).tolist() == [[1, 1, 0, 0], [1, 0, 1, 0], [0, 1, 0, 1]]
+    assert present[:, 1:].tolist() == [[1, 1, 0, 0], [1, 0, 1, 0], [0, 1, 0, 1]]
+
+
+def test_fitting_grounds_each_photo_once_and_its_held_out_scores_cannot_learn_noise(
+    build, monkeypatch
+):
+    reader = dict(type="AttributeReader", penalty=1e-3, class_share=0.0, recolour=None)
+    model = build({"grounder.attributes": reader, "calibrate": True}, TREE.seen())
+    samples = batch(["gt_attributes", "gt_label", "gt_sem_seg"], [1, 2, 1, 2] * 6)[1]
+    for sample in samples:
+        sample.gt_attributes = (torch.rand(4) > 0.5).float()
+    grounded, ground = [], model.grounder.ground
+    monkeypatch.setattr(model.grounder, "ground", lambda *a: grounded.append(1) or ground(*a))
+    fitted = fit_at_once(model, 255 * torch.rand(24, 3, 64, 64), samples)
+    assert len(grounded) == 1 and model.context.is_fitted and fitted.logits.shape == (24, 3)
+    seen, held = (
+        ((scores.attributes > 0.5) == fitted.targets.values).float().mean()
+        for scores in (fitted.photos.scores, fitted.held_out)
+    )
+    assert seen > 0.95 and held < 0.7

@@ -62,12 +62,12 @@ def begin(photos, settings, tmp_path, monkeypatch, quick_runner):
 
 
 def settle(session):
-    """Wait until all is encoded, learned and saved. Returns the last lesson."""
+    """Wait until all is encoded, learned and saved. Returns the last snapshot."""
     busy, deadline = session.worker, time.monotonic() + 120
     while busy.waiting or busy.behind or busy.saving:
         assert busy.is_alive() and time.monotonic() < deadline, busy.problem
         time.sleep(0.02)
-    return busy.lessons[1]
+    return busy.snapshots[1]
 
 
 @pytest.fixture

@@ -119,9 +119,9 @@ def test_it_starts_from_photos_alone(begin, photos, settings, tmp_path):
         for number in numbers:
             say(session, "class", photo=number, object=name)
     say(session, "add row", object="left", part="Stem", attribute="white")
-    lesson = settle(session)
-    assert [one.name for one in lesson.tree.concepts] == ["stem: white", "stem"]
-    assert lesson.probabilities.shape == (6, 2) and not session.worker.problem
+    snapshot = settle(session)
+    assert [one.name for one in snapshot.tree.concepts] == ["stem: white", "stem"]
+    assert snapshot.probabilities.shape == (6, 2) and not session.worker.problem
 
 
 def test_answers_outlast_a_restart_a_moved_photo_and_concepts_given_again(begin, photos):

@@ -34,7 +34,7 @@ model = dict(
         ),
         query_dropout=0.05,
     ),
-    head=dict(type="ConceptBottleneckHead", readout="patch", joint=False),
+    head=dict(type="ConceptBottleneckHead", readout="patch"),
     proposer=dict(type="DetectorProposer"),
     context_scale=6.0,  # Ours. To leave it out, set it to 0 and unseen_offset to 2.
 )

@@ -1,6 +1,6 @@
 # For class labels alone. Linear probes on frozen DINOv2 find the object and its parts, SigLIP2 and
-# the pixels read each attribute there, and the head keeps the tree's word. All is fitted at once,
-# so use it with schedules/fitted.py.
+# the pixels read each attribute there, and the head's weights have the tree's signs. All is fitted
+# at once, so use it with schedules/fitted.py.
 model = dict(
     type="OACBMClassifier",
     grounder=dict(

@@ -16,5 +16,5 @@ model = dict(
         neck=dict(type="CostAggregationNeck", queries="factorised", width=32, depth=1, keep=8),
         query_dropout=0.05,
     ),
-    head=dict(type="ConceptBottleneckHead", readout="patch", joint=False),
+    head=dict(type="ConceptBottleneckHead", readout="patch"),
 )

@@ -5,13 +5,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.evaluation.faithfulness.scenes import Scene
 from oacbm_mm.evaluation.faithfulness.subject import Subject
 from oacbm_mm.io.progress import progress
-from oacbm_mm.models.heads.linear import ConceptLinear
+from oacbm_mm.layers.discriminant import pruned_logistic
 
 Result = dict[str, Any]
 
@@ -21,7 +20,7 @@ CONCEPTS_PER_CLASS = (5, 10, 30)
 CORRECTED_SHARES = (0.0, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0)
 DELETED = (1, 2, 5, 10, 20)
 BATCH = 4
-_ORDERS, _HEAD_STEPS, _HEAD_BATCH = 5, 600, 256
+_ORDERS = 5
 
 
 class Answers(NamedTuple):
@@ -44,35 +43,24 @@ def answers(subject: Subject, scenes: Sequence[Scene], title: str = "Scoring") -
     return Answers(*map(torch.cat, zip(*batches, strict=True)))
 
 
-def sparsity(train: Answers, test: Answers, seed: int = 0) -> Result:
+def sparsity(train: Answers, test: Answers) -> Result:
     """Accuracy of heads fitted afresh with few concepts a class, and with few random directions."""
     total = train.scores.shape[1]
     counts = [*(count for count in CONCEPTS_PER_CLASS if count < total), total]
     curves = {
-        name: [_refitted(train, test, field, count, seed) for count in counts]
+        name: [_refitted(train, test, field, count) for count in counts]
         for name, field in (("concepts", "scores"), ("random", "random"))
     }
     margin = curves["concepts"][0] - curves["random"][0]
     return dict(passed=margin >= MIN_SPARSE_MARGIN, margin=margin, per_class=counts, **curves)
 
 
-@torch.enable_grad()
-def _refitted(train: Answers, test: Answers, field: str, keep: int, seed: int) -> float:
+def _refitted(train: Answers, test: Answers, field: str, keep: int) -> float:
     spread, mean = torch.std_mean(getattr(train, field), dim=0, correction=0)
-    # A spread of a quarter, about that of scores in 0..1, suits the layer's learning rate.
-    known, new = ((getattr(one, field) - mean) / (4 * spread + 1e-6) for one in (train, test))
-    layer = ConceptLinear(known.shape[1], train.logits.shape[1], keep)
-    optimizer = torch.optim.AdamW(layer.parameters(), 5e-3, weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _HEAD_STEPS)
-    generator = torch.Generator().manual_seed(seed)
-    for step in range(_HEAD_STEPS):
-        rows = torch.randint(len(known), (_HEAD_BATCH,), generator=generator)
-        layer.observe(known[rows], (step + 1) / _HEAD_STEPS)
-        optimizer.zero_grad()
-        F.cross_entropy(layer(known[rows]), train.labels[rows], label_smoothing=0.1).backward()
-        optimizer.step()
-        schedule.step()
-    return percent(layer(new).argmax(dim=1) == test.labels)
+    # A quarter is about the spread of scores in 0..1.
+    known, new = ((getattr(split, field) - mean) / (4 * spread + 1e-6) for split in (train, test))
+    free = torch.zeros(train.logits.shape[1], known.shape[1])
+    return percent(pruned_logistic(known, train.labels, free, keep)[0].predict(new) == test.labels)
 
 
 def corrections(test: Answers, weight: Tensor, seed: int = 0) -> Result:

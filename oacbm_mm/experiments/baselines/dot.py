@@ -101,7 +101,7 @@ class DOTLoss(nn.Module):
     def forward(
         self, grounding: Grounding, samples: Sequence[Any], tree: ConceptTree, reader: BaseReader
     ) -> dict[str, Tensor]:
-        targets = attribute_targets(grounding, samples, tree)
+        targets = attribute_targets(samples, tree).to(grounding.scores.patch.device)
         what = attribute_bce(grounding.scores.patch.logit(1e-6), targets)
         return {
             "loss_what": self.what * what,

@@ -69,7 +69,7 @@ class FittedBaseline(CLIPBaseline):
         linear = fits[pooling, name](scores[pooling], labels)
         low, high = scores[pooling].quantile(torch.tensor([0.05, 0.95]), dim=0)
         span = (high - low).clamp(min=1e-6)
-        head.layers[head.chosen].assign(*linear.before(-low / span, 1 / span))
+        head.layer.assign(*linear.before(-low / span, 1 / span))
         names = (concept.name for concept in vocabulary.tree.concepts)
         ranges = dict(zip(names, torch.stack([low, span], dim=1).tolist(), strict=True))
         self.fitted.set({"pooling": pooling, "ranges": ranges})

@@ -1,6 +1,7 @@
 """Scoring a model under several settings in one pass."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,16 +10,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.engine.building import batches
+from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tally import Figures, Tally, share
 from oacbm_mm.layers.classifiers import cross_validated, logistic
 from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.heads.base import layer_settings
 from oacbm_mm.models.segmentors.oacbm import OACBMSegmentor, set_pred_masks
 from oacbm_mm.structures.grounding import Objects
+
+HEADS = ("patch", "patch-10", "patch-5", "patch_guided", "cls")
 
 
 @torch.no_grad()
 def score_classes(model: Any, data: Any) -> dict[str, Figures]:
-    """Top-1 and pointing, by the name of each of the head's layers."""
+    """Top-1 and pointing under each of `HEADS` that the model has or can fit, by its name."""
+    for name in HEADS:
+        with suppress(UserError):  # The paper's head and the baselines' have only their own.
+            model.head.choose("", **layer_settings(name))
     tallies = {name: Tally(data.tree) for name in model.head.layers}
     for inputs, samples in batches(model, data):
         grounding = model.extract_feat(inputs)

@@ -10,6 +10,7 @@ from mmengine.config import Config
 from oacbm_mm.engine.building import build_model
 from oacbm_mm.io.run_dir import once, run_id
 from oacbm_mm.io.storage import is_whole
+from oacbm_mm.models.migration import FORMAT_VERSION
 
 _FORMAT_VERSION = 1
 
@@ -43,7 +44,7 @@ class Run:
         self.name, self.cfg, self._data, self._given = name, cfg, data, checkpoint
         self._train = train
         weights = checkpoint.read_bytes() if checkpoint else b""
-        key = run_id(cfg.to_dict(), data.training, weights=weights)
+        key = run_id(FORMAT_VERSION, cfg.to_dict(), data.training, weights=weights)
         self.folder = root / "runs" / f"{name}-{key}"
 
     @cached_property

@@ -18,6 +18,7 @@ from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.experiments.reproduce import scoring, variants
 from oacbm_mm.experiments.reproduce.comparison import Entry
 from oacbm_mm.experiments.reproduce.store import Digests, Run, Train
+from oacbm_mm.models.heads.base import layer_name
 
 OURS = "OA-CBM"
 GROUNDERS = dict(clip="CLIP", dino="DINO", scclip="SC-CLIP", salf="SALF-CBM", dot="DOT-CBM")
@@ -166,9 +167,7 @@ def classification(study: Study) -> Iterator[Entry]:
         variants.check_towers(study.cfg)
     if (~study.test.tree.unseen_objects).sum() < 2:
         raise UserError(f"The data of {study.cfg.filename} has under two classes. Give another.")
-    # A checkpoint has the heads that it was trained with.
-    cfg = study.cfg if study.checkpoint else variants.with_readouts(study.cfg)
-    section, subset = "All training photos", []
+    cfg, section, subset = study.cfg, "All training photos", []
     for key, title, run in study.baselines(CLASSIFIERS, "cub"):
         (figures,) = study.classes(run).values()
         setting = f"{len(study.few)} photos circled" if key == "salf" else ""
@@ -215,6 +214,6 @@ def ablation(study: Study) -> Iterator[Entry]:
 
 
 def _default_layer(cfg: Config) -> str:
-    head = cfg.model.head
-    words = head.get("readout", "patch"), head.get("concepts_per_class")
-    return "-".join(str(word) for word in words if word)
+    return layer_name(
+        cfg.model.head.get("readout", "patch"), cfg.model.head.get("concepts_per_class")
+    )

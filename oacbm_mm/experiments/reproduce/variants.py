@@ -8,7 +8,6 @@ from mmengine.config import Config
 
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError
-from oacbm_mm.structures.grounding import READOUTS
 
 _TOWER_KEYS = ("pretrained", "revision", "size", "cache")
 _GUIDANCE_KEYS = ("guidance", "guidance_revision")
@@ -69,19 +68,6 @@ def on_subset(cfg: Config, photos: Sequence[int]) -> Config:
     epochs = cfg.train_cfg.get("max_epochs", 0)
     cfg = cfg if cfg.train_cfg.get("type") == "FittingLoop" else shortened(cfg, 2 * epochs)
     return changed(cfg, {"train_dataloader.dataset.indices": list(photos)})
-
-
-def with_readouts(cfg: Config) -> Config:
-    """Give the head a dense layer for each readout that has none."""
-    head = cfg.model.get("head") or {"type": "ConceptBottleneckHead", "joint": False}
-    layers = list(head.get("variants", ()))
-    dense = {one.get("readout", "patch") for one in (*layers, head) if not _sparse(one)}
-    layers += [{"readout": readout} for readout in READOUTS if readout not in dense]
-    return changed(cfg, {"model.head": {**head, "variants": layers}})
-
-
-def _sparse(layer: Any) -> bool:
-    return layer.get("concepts_per_class") is not None
 
 
 def ablations(cfg: Config, llama: str) -> dict[str, tuple[str, Config]]:

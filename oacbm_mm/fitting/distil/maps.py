@@ -1,7 +1,6 @@
-"""Teaching a student its teacher's object masks and part maps."""
+"""Training a student on its teacher's object masks and part maps."""
 
 import math
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -9,16 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oacbm_mm.fitting.distil.lessons import Lessons
-from oacbm_mm.io.progress import Progress, progress
+from oacbm_mm.fitting.distil.teacher import BATCH, TeacherData
+from oacbm_mm.io.progress import Progress
 from oacbm_mm.io.storage import is_whole, replacing
 from oacbm_mm.layers.pooling import softmax_pool
 from oacbm_mm.models.distilled import DistilledGrounder
-from oacbm_mm.structures.features import ImageFeatures, TowerFeatures
-from oacbm_mm.structures.grounding import ConceptScores, Grounding
 from oacbm_mm.structures.rule import VISIBLE_FROM
 
-BATCH = 16
 _RATE = 3e-3
 
 
@@ -27,13 +23,15 @@ def default_epochs(photos: int) -> int:
     return min(60, math.ceil(24_000 / photos))
 
 
-def map_loss(grounder: DistilledGrounder, batch: Lessons) -> Tensor:
+def map_loss(grounder: DistilledGrounder, batch: TeacherData) -> Tensor:
     """Match the mask, each map inside it, where each map peaks, and how high."""
     device = grounder.neck.bias.device
-    masks, maps = (one.to(device) / 255 for one in (batch.masks, batch.maps))
-    features = grounder.adapt(batch.frozen.to(device).float())
-    logits, shown = grounder.neck(features), maps * masks
-    outline = F.binary_cross_entropy_with_logits(grounder.mask_head(features), masks)
+    masks, maps = (values.to(device) / 255 for values in (batch.masks, batch.maps))
+    features = batch.features(grounder)
+    logits, shown = grounder.logits(grounder.neck, features), maps * masks
+    outline = F.binary_cross_entropy_with_logits(
+        grounder.logits(grounder.mask_head, features), masks
+    )
     cells = F.binary_cross_entropy_with_logits(logits, maps, masks + 0.05, reduction="sum")
     cells = cells / (shown.sum() + 1)
     peaks = F.normalize(shown.flatten(2).square(), 1, dim=-1) * softmax_pool(shown)[..., None]
@@ -43,11 +41,15 @@ def map_loss(grounder: DistilledGrounder, batch: Lessons) -> Tensor:
 
 @torch.enable_grad()
 def train_maps(
-    grounder: DistilledGrounder, lessons: Lessons, rows: Tensor, epochs: int, seed: int, file: Path
+    grounder: DistilledGrounder, data: TeacherData, rows: Tensor, epochs: int, seed: int, file: Path
 ) -> None:
     """Train on the photos in `rows`. Each epoch is saved in `file`, from which a run resumes."""
     steps = math.ceil(len(rows) / BATCH)
-    weights = [one for one in grounder.parameters() if one.requires_grad]
+    probes = [
+        x for probe in (grounder.mask_head, grounder.neck) for x in (probe.weight, probe.bias)
+    ]
+    weights = [x for x in grounder.parameters() if x.requires_grad]
+    weights += [x.requires_grad_() for x in probes]
     optimizer, done = torch.optim.AdamW(weights, _RATE, weight_decay=0.05), 0
     if is_whole(file):
         saved = torch.load(file, "cpu", weights_only=True)
@@ -62,7 +64,7 @@ def train_maps(
                 share = (bar.done + 0.5) / (epochs * steps)
                 optimizer.param_groups[0]["lr"] = _RATE * min(20 * share, 1 - share)
                 optimizer.zero_grad()
-                map_loss(grounder, lessons[batch]).backward()
+                map_loss(grounder, data[batch]).backward()
                 torch.nn.utils.clip_grad_norm_(weights, 1.0)
                 optimizer.step()
                 bar.update()
@@ -70,31 +72,21 @@ def train_maps(
             with replacing(file) as temporary, temporary.open("wb") as stream:
                 torch.save({**state, "epoch": epoch + 1}, stream)
     grounder.eval()
+    for values in probes:
+        values.requires_grad_(False).grad = None
 
 
-def located(grounder: DistilledGrounder, lessons: Lessons) -> Iterator[Grounding]:
-    """Yield the student's own masks and maps, a batch at a time. The scores are the teacher's."""
-    vocabulary, device = grounder.vocabulary(grounder.tree), grounder.neck.bias.device
-    for start in progress(range(0, len(lessons), BATCH), "Reading the parts", " batches"):
-        batch = lessons[start : start + BATCH]
-        pixels, frozen = (one.to(device).float() for one in (batch.pixels, batch.frozen))
-        towers = TowerFeatures(frozen[:, :0], frozen, batch.pooled)
-        features = ImageFeatures(pixels, towers, frozen, grounder.adapt(frozen))
-        objects = grounder.find_objects(features, vocabulary)
-        parts = grounder.locate(features, vocabulary, objects)
-        yield Grounding(features, vocabulary, objects, parts, ConceptScores(batch.patch, batch.cls))
-
-
-def map_agreement(grounder: DistilledGrounder, lessons: Lessons) -> dict[str, float]:
+def map_agreement(grounder: DistilledGrounder, data: TeacherData) -> dict[str, float]:
     """Compare the masks, and where the maps of the teacher's visible parts peak, in percent."""
-    found = [
-        (one.objects.masks > 0.5, _peaks(one.parts.maps)) for one in located(grounder, lessons)
-    ]
-    (masks, peaks), taught = map(torch.cat, zip(*found, strict=True)), lessons.masks / 255
-    overlap = (masks & (taught > 0.5)).sum() / (masks | (taught > 0.5)).sum().clamp(min=1)
-    maps = (taught * lessons.maps / 255).flatten(2)
+    batches = data.batches(grounder, "Comparing the maps")
+    groundings = (grounder.ground(features, grounder.tree) for features, _ in batches)
+    found = [(g.objects.masks > 0.5, _peaks(g.parts.maps)) for g in groundings]
+    (masks, peaks), theirs = map(torch.cat, zip(*found, strict=True)), data.masks / 255
+    overlap = (masks & (theirs > 0.5)).sum() / (masks | (theirs > 0.5)).sum().clamp(min=1)
+    maps = (theirs * data.maps / 255).flatten(2)
     hits = maps.gather(2, peaks[..., None])[..., 0] >= 0.5 * maps.amax(dim=2)
-    visible = hits[lessons.visibility >= VISIBLE_FROM].float()
+    assert data.targets.visibility is not None
+    visible = hits[data.targets.visibility >= VISIBLE_FROM].float()
     places = {"same_place": 100 * visible.mean().item()} if len(visible) else {}
     return {"mask_iou": 100 * overlap.item(), **places}
 

@@ -19,12 +19,6 @@ class OACBMClassifier(ConceptModel, BaseClassifier):
     `predict` adds `pred_score`, `pred_label`, `concept_scores` and `pred_points`.
     """
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """Take a segmentor's weights too, without what only its label maps use."""
-        for key in [key for key in state_dict if key.startswith(f"{prefix}context.")]:
-            del state_dict[key]
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
     def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
         """(B, O) class logits."""
         if self.head is None:

@@ -36,16 +36,16 @@ class Familiarity(Fitted):
         self._latest: tuple[ConceptTree, Any, Tensor] | None = None
 
     def _columns(self, tree: ConceptTree) -> Tensor:
-        if not (self._latest and self._latest[0] is tree and self._latest[1] is self.about.value):
-            keys, about = (concept.key for concept in tree.concepts), self.about.value
-            self._latest = tree, about, positions(map(tuple, about["concepts"]), keys)
+        if not (self._latest and self._latest[0] is tree and self._latest[1] is self.meta.value):
+            keys, meta = (concept.key for concept in tree.concepts), self.meta.value
+            self._latest = tree, meta, positions(map(tuple, meta["concepts"]), keys)
         return self._latest[2]
 
     def threshold(self, tree: ConceptTree) -> float | None:
         """None before fitting, and for a tree that lacks half of the concepts that it knows."""
         if not self.is_fitted or (self._columns(tree) >= 0).float().mean() < 0.5:
             return None
-        return self.about.value["threshold"]
+        return self.meta.value["threshold"]
 
     def features(self, grounding: Grounding) -> Tensor:
         """(N, D) the mean of the features under the maps of the concepts that it knows."""
@@ -73,25 +73,25 @@ class Familiarity(Fitted):
         distances = (1 - vectors @ F.normalize(means).T).clamp(min=1e-3)
         own = self.distances.cpu()[rows] / distances[torch.arange(len(rows)), rows]
         # With no photo of its class, it need only be as near as one known class is to the next.
-        stranger = self.about.value["between"] / distances.amin(dim=1)
+        stranger = self.meta.value["between"] / distances.amin(dim=1)
         return torch.where((rows >= 0) & means[rows].any(dim=1), own, stranger)
 
     def fit(self, scores: Tensor, features: Tensor, labels: Tensor, tree: ConceptTree) -> None:
         """Learn from n photos' (n, K) patch scores, (n, D) `features` and classes."""
         noise = covariance(scores - class_means(scores, labels, len(tree.objects))[labels])
-        about: dict[str, Any] = {"concepts": [concept.key for concept in tree.concepts]}
+        meta: dict[str, Any] = {"concepts": [concept.key for concept in tree.concepts]}
         whitening = torch.linalg.inv(torch.linalg.cholesky(noise)).T
         centre = torch.cat([scores, features], dim=1).mean(dim=0)
-        self.store(about, centre=centre, whitening=whitening)
+        self.store(meta, centre=centre, whitening=whitening)
         vectors = self._vectors(scores, features, tree)
         means = class_means(vectors, labels, len(tree.objects))
         own = _left_out(vectors, means[labels], labels.bincount()[labels])
-        about["usual"] = own.mean().item()
-        usual = [_usual(own[labels == label], about["usual"]) for label in range(len(means))]
+        meta["usual"] = own.mean().item()
+        usual = [_usual(own[labels == label], meta["usual"]) for label in range(len(means))]
         others = (1 - vectors @ F.normalize(means).T).scatter(1, labels[:, None], 2)
-        about["between"] = others.amin(dim=1).mean().item()
-        about["threshold"] = (torch.stack(usual)[labels] / own).quantile(REJECTED).item()
-        self.store(about, means=means, distances=torch.stack(usual))
+        meta["between"] = others.amin(dim=1).mean().item()
+        meta["threshold"] = (torch.stack(usual)[labels] / own).quantile(REJECTED).item()
+        self.store(meta, means=means, distances=torch.stack(usual))
 
     def adopt(self, rows: Tensor, photos: Examples | None, tree: ConceptTree) -> None:
         """Keep the classes of these rows, where -1 is a new one, and learn those of `photos`."""
@@ -102,10 +102,10 @@ class Familiarity(Fitted):
                 own = vectors[photos.labels == label]
                 means[label] = own.mean(dim=0)
                 # The fewer photos a mean has, the farther the next one will lie from it.
-                prior = self.about.value["usual"] * (1 + 1 / len(own))
+                prior = self.meta.value["usual"] * (1 + 1 / len(own))
                 apart = _left_out(own, means[label], count[None]) if count > 1 else torch.empty(0)
                 distances[label] = _usual(apart, prior)
-        self.store(self.about.value, means=means, distances=distances)
+        self.store(self.meta.value, means=means, distances=distances)
 
 
 def _left_out(vectors: Tensor, means: Tensor, counts: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from oacbm_mm.layers.classifiers import even_sample
 from oacbm_mm.layers.state import Fitted
-from oacbm_mm.models.heads.edits import TreeMatch
+from oacbm_mm.models.heads.transfer import TreeMatch
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import ConceptScores
 
@@ -23,10 +23,10 @@ class KeptScores(Fitted):
 
     def under(self, readout: str) -> tuple[Tensor, Tensor] | None:
         """The (n, K) scores and (n,) classes on the CPU, if any are kept."""
-        if not self.about.value:
+        if not self.meta.value:
             return None
         scores = ConceptScores(self.patch.cpu(), self.cls.cpu())
-        return scores.under(readout), torch.tensor(self.about.value)
+        return scores.under(readout), torch.tensor(self.meta.value)
 
     def fit(self, examples: Examples) -> None:
         rows = even_sample(examples.labels, MAX_KEPT)
@@ -36,8 +36,8 @@ class KeptScores(Fitted):
     def adopt(self, match: TreeMatch, photos: Examples | None) -> None:
         """Follow an edit of the tree, and take in the photos of its new classes."""
         renumbered = dict(zip(match.rows.tolist(), match.labels, strict=True))
-        rows = [n for n, label in enumerate(self.about.value) if label in renumbered]
-        labels = [renumbered[self.about.value[n]] for n in rows]
+        rows = [n for n, label in enumerate(self.meta.value) if label in renumbered]
+        labels = [renumbered[self.meta.value[n]] for n in rows]
         kept = {
             name: match.carried(getattr(self, name).cpu()[rows], 0) for name in ("patch", "cls")
         }

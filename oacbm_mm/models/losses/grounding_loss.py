@@ -63,7 +63,7 @@ class GroundingLoss(Resizable):
                 losses["where"] = self._on_points(grounding.parts, heat)
         if mask_logits is not None and mask_logits.requires_grad:
             losses["mask"] = self._on_object(grounding, mask_logits, samples, heat)
-        targets = attribute_targets(grounding, samples, tree)
+        targets = attribute_targets(samples, tree).to(grounding.parts.maps.device)
         visible = None if labels is None else torch.ones_like(targets)
         if heat is not None:
             visible = (heat.amax(dim=(2, 3)) > 0)[:, grounding.vocabulary.tree.part_of]
@@ -130,11 +130,11 @@ class GroundingLoss(Resizable):
         presence, asked = parts.presence, parts.active
         if len(asked) > heat.shape[1]:  # A part is where any of its queries is.
             part_of = torch.as_tensor(parts.queries.part_of, device=heat.device)
-            own = [part_of == part for part in range(heat.shape[1])]
+            of_part = [part_of == part for part in range(heat.shape[1])]
             logits = logits.masked_fill(~asked[:, None, None], -torch.inf)
-            logits = torch.stack([logits[:, one].amax(dim=1) for one in own], dim=1)
-            presence = torch.stack([presence[:, one].amax(dim=1) for one in own], dim=1)
-            asked = torch.stack([asked[one].any() for one in own])
+            logits = torch.stack([logits[:, rows].amax(dim=1) for rows in of_part], dim=1)
+            presence = torch.stack([presence[:, rows].amax(dim=1) for rows in of_part], dim=1)
+            asked = torch.stack([asked[rows].any() for rows in of_part])
         visible = heat.amax(dim=(2, 3)) > 0
         place = heat_loss(logits[:, asked], heat[:, asked]) if asked.any() else 0
         return place + weighted_bce(presence.logit(1e-4), visible, asked.expand_as(visible))
@@ -169,14 +169,18 @@ def _stack(samples: Samples, field: str, highest: int) -> Tensor | None:
     return labels.where((labels >= 0) & (labels <= highest), -1)
 
 
-def attribute_targets(grounding: Grounding, samples: Samples, tree: ConceptTree) -> Tensor:
-    """(B, K) in 0..1, or -1: each photo's attribute labels, or else what its class owns."""
+def attribute_targets(samples: Samples, tree: ConceptTree) -> Tensor:
+    """Give each photo's attribute labels, or else what its class owns, on the CPU.
+
+    Returns:
+        (B, K) in 0..1 for the tree's seen concepts, or -1 where unknown.
+    """
     rows = []
     for sample in samples:
         if "gt_attributes" in sample:
-            rows.append(sample.gt_attributes)
+            rows.append(sample.gt_attributes.cpu())
         elif "gt_label" in sample:
-            rows.append(grounding.parts.maps.new_tensor(tree.ownership[int(sample.gt_label)]))
+            rows.append(torch.tensor(tree.ownership[int(sample.gt_label)]).float())
         else:
-            rows.append(grounding.parts.maps.new_full((len(tree.concepts),), -1))
-    return torch.stack(rows)[:, positions(grounding.vocabulary.tree.concepts, tree.concepts)]
+            rows.append(torch.full((len(tree.concepts),), -1.0))
+    return torch.stack(rows)[:, positions(tree.seen().concepts, tree.concepts)]

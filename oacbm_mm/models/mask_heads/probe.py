@@ -1,6 +1,6 @@
 """A mask head that needs no masks or boxes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,17 +9,22 @@ from mmengine.model import BaseModule
 from torch import Tensor
 
 from oacbm_mm.layers.blocks import resize
+from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.layers.discovery import find_foreground
-from oacbm_mm.layers.state import Fitted
+from oacbm_mm.layers.marks import Marks
+from oacbm_mm.layers.probe import LinearProbe
 from oacbm_mm.layers.upsampling import SCALE
+from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.registry import register
 
 _WHOLE_PHOTO = 10.0  # The logit of every pixel, until it is fitted.
 _SHARPNESS = 10.0
+_OFF_OBJECT = 0.7  # A part whose marks have less of the object mask than this widens it.
+_OBJECT = ""  # The probe's name for the object, which no part can have.
 
 
 @register("MODELS")
-class ProbeMaskHead(Fitted, BaseModule):
+class ProbeMaskHead(BaseModule):
     """Marks the kind of thing that the training photos have in their middle, wherever it is.
 
     It is one linear probe on the guidance features. Marked parts that lie outside of what that
@@ -30,9 +35,6 @@ class ProbeMaskHead(Fitted, BaseModule):
         loss_decode: Unused: a `Grounder` passes it to any mask head.
     """
 
-    weight: Tensor
-    bias: Tensor
-
     def __init__(
         self,
         in_channels: int,
@@ -40,31 +42,36 @@ class ProbeMaskHead(Fitted, BaseModule):
         loss_decode: Any = (),
         init_cfg: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__("weight", "bias")
-        self.init_cfg, self.guidance = init_cfg, slice(text_channels, in_channels)
+        super().__init__(init_cfg)
+        self.probe, self.guidance = LinearProbe(), slice(text_channels, in_channels)
 
     def segment(self, features: Tensor, *_: Tensor) -> Tensor:
         """Turn (B, D + G, h, w) frozen features into (B, 1, 4h, 4w) logits."""
         logits = features[:, :1] * 0 + _WHOLE_PHOTO
-        if self.is_fitted:
-            logits = F.conv2d(features[:, self.guidance], self.weight[..., None, None], self.bias)
-            logits = logits.amax(dim=1, keepdim=True)
+        if self.probe.is_fitted:
+            logits = self.probe(features[:, self.guidance]).amax(dim=1, keepdim=True)
         return resize(logits, (SCALE * features.shape[2], SCALE * features.shape[3]))
 
     def fit(self, frozen: Tensor) -> Tensor:
         """Find the objects in n photos' frozen features, on the CPU. Returns (n, 1, h, w) masks."""
         features = frozen[:, self.guidance].movedim(1, -1).float().contiguous()
         probe = find_foreground(features)
-        self.store({}, **probe._asdict())
+        self.probe.assign([_OBJECT], probe)
         return F.linear(features, *probe).sigmoid().movedim(-1, 1)
 
-    def foreground(self, frozen: Tensor) -> Tensor:
-        """(n, 1, h, w) the masks that `fit` found, on the CPU."""
-        weight, bias = self.weight[:1, :, None, None].cpu(), self.bias[:1].cpu()
-        return F.conv2d(frozen[:, self.guidance], weight, bias).sigmoid()
+    def take_in(self, neck: ProbeNeck, frozen: Tensor, marks: Marks, parts: Sequence[str]) -> None:
+        """Widen the object by each of the R `parts` whose marks lie off it.
 
-    def widen(self, weight: Tensor, bias: Tensor) -> None:
-        """Have the object also hold the places where any of these (T, G) probes is above 0."""
-        weight = torch.cat([self.weight[:1], _SHARPNESS * weight.to(self.weight)])
-        bias = torch.cat([self.bias[:1], _SHARPNESS * bias.to(self.bias)])
-        self.store({}, weight=weight, bias=bias)
+        Args:
+            frozen: (n, D + G, h, w) of the marked photos, on the CPU.
+        """
+        if not self.probe.is_fitted:
+            return
+        guidance, floors = frozen[:, self.guidance].float(), neck.floors.value
+        masks = self.probe(guidance.to(self.probe.bias), [_OBJECT]).sigmoid().cpu()
+        off = (marks.heat * masks).sum(dim=(0, 2, 3)) < _OFF_OBJECT * marks.heat.sum(dim=(0, 2, 3))
+        names = [part for part, out in zip(parts, off, strict=True) if out and part in floors]
+        weight, bias = (values.cpu() for values in neck.probe.select(names, guidance.shape[1]))
+        bias = bias - torch.tensor([floors[name] for name in names])
+        self.probe.assign([_OBJECT], self.probe.select([_OBJECT], guidance.shape[1]))
+        self.probe.update(names, Linear(_SHARPNESS * weight, _SHARPNESS * bias))

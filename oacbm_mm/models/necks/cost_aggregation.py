@@ -38,6 +38,7 @@ class CostAggregationNeck(CostNeck, BaseModule):
         concept_encoder: In a stock model, what encodes the training data's tree.
         sharpen: Outside training, move the maps' borders onto the photo's edges. Scores are read
             from the result.
+        learned_cost: By default true, except for joint queries that are not disentangled.
     """
 
     def __init__(
@@ -48,14 +49,16 @@ class CostAggregationNeck(CostNeck, BaseModule):
         concept_encoder: Mapping[str, Any] | None = None,
         init_cfg: Mapping[str, Any] | None = None,
         sharpen: bool = False,
+        learned_cost: bool | None = None,
         **sizes: Any,
     ) -> None:
         if queries not in _QUERIES:
             raise UserError(f"The neck's queries are {queries!r}. Use 'joint' or 'factorised'.")
         # A part's name has no attribute to tell apart from it.
         sizes["disentangled"] = queries == "joint" and sizes.get("disentangled", False)
-        sizes.setdefault("learned_cost", queries == "factorised" or sizes["disentangled"])
-        super().__init__(guidance_channels, text_channels, **sizes)
+        if learned_cost is None:
+            learned_cost = queries == "factorised" or sizes["disentangled"]
+        super().__init__(guidance_channels, text_channels, learned_cost, **sizes)
         self.queries, self.init_cfg, self.sharpen = queries, init_cfg, sharpen
         self.bank = TextBank(MODELS.build(concept_encoder)) if concept_encoder else None
         self.trained = TrainedTree() if concept_encoder else None

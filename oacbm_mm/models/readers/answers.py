@@ -5,8 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.layers.blocks import positions
+from oacbm_mm.layers.ridge import Ridge
 from oacbm_mm.layers.state import Fitted
-from oacbm_mm.structures.examples import PartReadings
+from oacbm_mm.structures.examples import PartFeatures
 
 _PENALTY = 0.3
 
@@ -15,7 +17,7 @@ class AnswerCorrection(Fitted):
     """Moves a concept's probability towards the answers that were given for parts that look alike.
 
     It is a ridge regression of the reader's errors on the features under the part's map. It learns
-    from answers alone, and never from what a class owns. `about` holds the T concepts' keys.
+    from answers alone, and never from what a class owns. `meta` holds the T concepts' keys.
     """
 
     centre: Tensor  # (T, D)
@@ -24,31 +26,38 @@ class AnswerCorrection(Fitted):
     def __init__(self) -> None:
         super().__init__("centre", "weight")
 
-    def forward(self, probabilities: Tensor, readings: PartReadings, tree: ConceptTree) -> Tensor:
+    def forward(self, probabilities: Tensor, parts: PartFeatures, tree: ConceptTree) -> Tensor:
         """Correct (N, K) probabilities."""
-        own = {tuple(key): row for row, key in enumerate(self.about.value or ())}
-        among = [k for k, concept in enumerate(tree.concepts) if concept.key in own]
-        if not among:
+        known = {tuple(key) for key in self.meta.value or ()}
+        answered = [k for k, concept in enumerate(tree.concepts) if concept.key in known]
+        if not answered:
             return probabilities
-        rows = [own[tree.concepts[k].key] for k in among]
-        features = readings.features[:, tree.part_of[among]] - self.centre[rows]
+        rows = positions((tree.concepts[k].key for k in answered), map(tuple, self.meta.value))
+        features = parts.features[:, parts.map_of[answered]] - self.centre[rows]
         change = (F.normalize(features, dim=-1) * self.weight[rows]).sum(dim=-1)
-        corrected = (probabilities[:, among] + change).clamp(0.0, 1.0)
-        return probabilities.index_copy(1, torch.tensor(among, device=change.device), corrected)
+        return probabilities.index_add(1, torch.tensor(answered, device=change.device), change)
 
     def fit(
-        self, probabilities: Tensor, readings: PartReadings, tree: ConceptTree, answers: Tensor
-    ) -> None:
-        """Learn from (N, K) answers: 1 for yes, 0 for no, and -1 where there is none."""
-        among = (answers >= 0).any(dim=0).nonzero()[:, 0].tolist()
-        if not among:
-            return self.clear()
-        centres, weights = readings.features.mean(dim=0)[tree.part_of[among]], []
-        for concept, centre in zip(among, centres, strict=True):
+        self, probabilities: Tensor, parts: PartFeatures, tree: ConceptTree, answers: Tensor
+    ) -> Tensor:
+        """Learn from (N, K) answers: 1 for yes, 0 for no, and -1 where there is none.
+
+        Returns:
+            The (N, K) corrected probabilities, each without its own answer.
+        """
+        answered = (answers >= 0).any(dim=0).nonzero()[:, 0].tolist()
+        if not answered:
+            return probabilities
+        centres, weights = parts.features.mean(dim=0)[tree.part_of[answered]], []
+        corrected = probabilities.clone()
+        for concept, centre in zip(answered, centres, strict=True):
             given = answers[:, concept] >= 0
-            inputs = F.normalize(readings.features[given, tree.part_of[concept]] - centre)
-            kernel = inputs @ inputs.T + _PENALTY * torch.eye(len(inputs))
-            errors = (answers - probabilities)[given, concept]
-            weights.append(torch.linalg.solve(kernel, errors) @ inputs)
-        keys = [tree.concepts[concept].key for concept in among]
+            inputs = F.normalize(parts.features[:, tree.part_of[concept]] - centre)
+            errors = (answers - probabilities)[given, concept, None]
+            ridge = Ridge(inputs[given], _PENALTY / len(errors), intercept=False)
+            weights.append(ridge.fit(errors).weight[0])
+            change = (inputs @ weights[-1]).index_put((given,), ridge.leave_one_out(errors)[:, 0])
+            corrected[:, concept] += change
+        keys = [tree.concepts[concept].key for concept in answered]
         self.store(keys, centre=centres, weight=torch.stack(weights))
+        return corrected

@@ -1,4 +1,4 @@
-"""The factorised reader that learns from attribute labels."""
+"""The reader of factorised queries: one map a part, and each attribute read under that map."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,147 +6,274 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from mmengine.dist import all_reduce
-from torch import Tensor, nn
+from torch import Tensor
 
+from oacbm_mm.concepts.colours import COLOURS, colour_of
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.layers.blocks import positions
+from oacbm_mm.errors import UserError
+from oacbm_mm.layers.blocks import resize
+from oacbm_mm.layers.classifiers import Linear
+from oacbm_mm.layers.colours import ColourNet
 from oacbm_mm.layers.discriminant import class_means
-from oacbm_mm.layers.losses import attribute_bce
-from oacbm_mm.layers.pooling import pool_features
-from oacbm_mm.layers.regression import ridge
-from oacbm_mm.layers.state import JsonBuffer, Resizable
-from oacbm_mm.models.heads.linear import GAIN
-from oacbm_mm.models.readers.zero_shot import ZeroShotReader, patch_scores, zero_shot_logits
+from oacbm_mm.layers.neck import cosine_maps
+from oacbm_mm.layers.pooling import paired_products, pool_features
+from oacbm_mm.layers.probe import LinearProbe
+from oacbm_mm.layers.ridge import Ridge
+from oacbm_mm.models.readers.answers import AnswerCorrection
+from oacbm_mm.models.readers.base import BaseReader, cls_scores
+from oacbm_mm.models.readers.text_prior import TextPrior
+from oacbm_mm.models.readers.visibility import Visibility
+from oacbm_mm.models.trained_tree import TrainedTree
 from oacbm_mm.registry import register
-from oacbm_mm.structures.examples import PartReadings, Targets
+from oacbm_mm.structures.examples import PartFeatures, Targets
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
-from oacbm_mm.structures.vocabulary import Vocabulary
+from oacbm_mm.structures.vocabulary import Queries, Vocabulary
 
-_PENALTY = 4.0
-_OWN = 0.35  # One person's label is noisy, so the rest of a target is its class's mean.
-_ZERO_SHOT = 0.03  # What a unit of the zero-shot margin adds to a fitted detector's probability.
+_TEXT_SHARE = 0.03  # What a unit of the text's margin adds to a detector's probability.
+_SUREST = 1e-3  # A fitted probability stays this far from 0 and 1.
 
 
 @register("MODELS")
-class AttributeReader(Resizable, ZeroShotReader):
-    """Learns one linear detector a concept, on the features under the map of its part.
+class AttributeReader(BaseReader):
+    """Scores a concept as its part's visibility times its attribute's probability.
 
-    A concept that training did not see has no detector, and is read zero-shot. Under gradients
-    a detector gives a logit. Calibration fits it anew by ridge regression, to give a probability.
+    That probability has four terms, and each is left out where nothing was fitted for it:
+    a `TextPrior`, a linear detector on the features under the part's map, a `ColourNet` on the
+    pixels there, and an `AnswerCorrection`. All are fitted by `fit`, and none by the optimiser.
 
     Args:
         in_channels: The width of the features. A `Grounder` fills it in.
-        dropout: The share of pooled features dropped in training.
-        recolour: See `ZeroShotReader`.
+        recolour: The share of the colour net's examples whose part is given another colour. More
+            makes colours follow the pixels more, and the class less. None fits no colour net.
+        penalty: The detectors' ridge penalty, relative to the features' variance.
+        class_share: One person's label is noisy, so this share of a detector's target is the mean
+            label of the photo's class.
+        stretch: Ridge regression draws outputs to their mean, which blurs the classes. They are
+            stretched back towards their targets' spread, by at most this factor.
     """
 
-    mean: Tensor
+    prunable = True
+    fits_detectors = True
 
     def __init__(
         self,
         in_channels: int,
-        dropout: float = 0.3,
-        init_cfg: Mapping[str, Any] | None = None,
         recolour: float | None = 0.15,
+        penalty: float = 4.0,
+        class_share: float = 0.65,
+        stretch: float = 1.0,
+        init_cfg: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(in_channels, init_cfg, recolour)
-        self.dropout = dropout
-        self.names = JsonBuffer([])
-        self.weight = nn.Parameter(torch.zeros(1, in_channels))
-        self.bias = nn.Parameter(torch.zeros(1))
-        self.register_buffer("mean", torch.zeros(1, in_channels))  # Of each part's features.
+        super().__init__(in_channels, init_cfg)
+        if recolour is not None and not 0 <= recolour <= 1:
+            raise UserError(f"The reader's recolour is {recolour}. Give a number from 0 to 1.")
+        self.recolour, self.penalty = recolour, penalty
+        self.class_share, self.stretch = class_share, stretch
+        self.visibility, self.text = Visibility(), TextPrior()
+        self.detectors, self.cls_detectors = LinearProbe(), LinearProbe()
+        self.colour_net, self.answers = ColourNet(), AnswerCorrection()
 
-    def _detectors(self, tree: ConceptTree) -> Tensor:
-        """(K,) each concept's detector, or -1 where it has none."""
-        keys = (concept.key for concept in tree.concepts)
-        return positions(keys, map(tuple, self.names.value)).to(self.bias.device)
+    @property
+    def is_fitted(self) -> bool:
+        return self.visibility.value is not None
 
-    def _means(self, tree: ConceptTree) -> Tensor:
-        """(R, D) for the tree's parts, or zeros for a part with no detector."""
-        parts = positions(tree.parts, dict(self.names.value)).to(self.bias.device)
-        return torch.where(parts[:, None] >= 0, self.mean[parts], 0)
+    def queries(self, vocabulary: Vocabulary) -> Queries:
+        return vocabulary.part_queries()
 
     def start_training(self, tree: ConceptTree) -> None:
-        """Have a detector for each seen concept, keeping those that exist."""
-        if self.calibration.is_fitted:  # Those detectors give no logits.
-            self.names.set([])
-        super().start_training(tree)
-        seen = tree.seen()
-        rows = self._detectors(seen)
-        self.weight.data = torch.where(rows[:, None] >= 0, self.weight.data[rows], 0)
-        self.bias.data = torch.where(rows >= 0, self.bias.data[rows], -2 / GAIN)
-        self.mean = self._means(seen)
-        self.names.set([concept.key for concept in seen.concepts])
+        self.visibility.set(None)
+        self.colour_net.weights.zero_()
+        for term in (self.text, self.detectors, self.cls_detectors, self.answers):
+            term.clear()
 
-    def attribute_logits(
+    def forward(
         self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
+    ) -> ConceptScores:
+        with torch.autocast(parts.maps.device.type, enabled=False):  # Its terms nearly cancel.
+            return self.score(self.extract(features, parts, self.is_fitted), vocabulary)
+
+    def extract(self, features: ImageFeatures, parts: PartMaps, colours: bool) -> PartFeatures:
+        """Pool all that `score` and `fit` read. No loss moves a map through its features."""
+        maps = parts.maps.detach()
+        return PartFeatures(
+            pool_features(features.frozen.float(), maps),
+            parts.presence,
+            self.colour_net.shares(features.pixels, maps) if colours else None,
+            features.towers.pooled.float(),
+            parts.concept_to_map,
+        )
+
+    def score(self, parts: PartFeatures, vocabulary: Vocabulary) -> ConceptScores:
+        """Give the (N, K) scores."""
+        probabilities = self.prior(parts, vocabulary)
+        if self.is_fitted:
+            probabilities = self.with_colours(probabilities, parts, vocabulary.tree)
+            probabilities = self.answers(probabilities, parts, vocabulary.tree)
+        return self._scores(probabilities, parts, vocabulary)
+
+    def prior(self, parts: PartFeatures, vocabulary: Vocabulary) -> Tensor:
+        """Give each attribute's (N, K) probability from the towers alone, not yet cut to 0..1."""
+        margins, keys = self.text.margins(parts, vocabulary), _keys(vocabulary.tree)
+        prior = self.text(margins, vocabulary.tree)
+        if not self.detectors.is_fitted:
+            return prior
+        weight, bias = self.detectors.select(keys, self.in_channels)
+        detected = paired_products(parts.features, weight, parts.map_of) + bias
+        # Stored detectors that gradients trained give logits.
+        detected = detected + _TEXT_SHARE * margins if self.is_fitted else detected.sigmoid()
+        return detected.where(self.detectors.knows(keys), prior)
+
+    def with_colours(self, prior: Tensor, parts: PartFeatures, tree: ConceptTree) -> Tensor:
+        """Correct the colours among (N, K) probabilities by the pixels, and cut all to 0..1."""
+        concepts, colours = _colour_concepts(tree)
+        if concepts and parts.colours is not None:
+            shares = parts.colours[:, parts.map_of[concepts]]
+            seen = self.colour_net(prior[:, concepts], shares, colours.to(shares).expand_as(shares))
+            prior = prior.index_copy(1, torch.tensor(concepts, device=prior.device), seen)
+        return prior.clamp(0.0, 1.0)
+
+    def _scores(
+        self, probabilities: Tensor, parts: PartFeatures, vocabulary: Vocabulary
+    ) -> ConceptScores:
+        tree = vocabulary.tree
+        if self.is_fitted:
+            probabilities = probabilities.clamp(_SUREST, 1 - _SUREST)
+        part_only = torch.as_tensor(tree.is_part_only, device=probabilities.device)
+        probabilities = probabilities.masked_fill(part_only, 1.0)
+        patch = self.visibility(parts, tree) * probabilities
+        if not self.cls_detectors.is_fitted:
+            return ConceptScores(patch, cls_scores(parts.pooled, vocabulary), probabilities)
+        cls = F.linear(parts.pooled, *self.cls_detectors.select(_keys(tree), parts.pooled.shape[1]))
+        cls = cls.clamp(0.0, 1.0).where(self.cls_detectors.knows(_keys(tree)), patch)
+        return ConceptScores(patch, cls, probabilities)
+
+    def fit(self, parts: PartFeatures, vocabulary: Vocabulary, targets: Targets) -> ConceptScores:
+        """Fit every term in turn, on the CPU.
+
+        Returns:
+            The (N, K) scores, each as if the detectors and the answers had left its photo out.
+        """
+        tree = vocabulary.tree
+        self.answers.clear()
+        self.visibility.fit(parts.presence, tree, targets)
+        visibility = self.visibility(parts, tree)
+        weights = visibility * targets.weights * ~torch.as_tensor(tree.is_part_only)
+        margins = self.text.fit(parts, vocabulary, targets.values, weights)
+        prior = self.text(margins, tree)
+        if self.fits_detectors:
+            prior = self._fit_detectors(parts, tree, targets, weights, margins)
+        if self.recolour is not None:
+            self._fit_colours(prior, parts, tree, targets, (visibility > 0.5) & (weights > 0))
+        probabilities = self.with_colours(prior, parts, tree)
+        if targets.answers is not None:
+            probabilities = self.answers.fit(probabilities, parts, tree, targets.answers)
+        if targets.cls is None:
+            return self._scores(probabilities, parts, vocabulary)
+        linear, cls = self._regress(parts.pooled, targets.cls, torch.ones(len(targets.cls)))
+        self.cls_detectors.assign(_keys(tree), linear)
+        return replace(self._scores(probabilities, parts, vocabulary), cls=cls.clamp(0.0, 1.0))
+
+    def _fit_detectors(
+        self,
+        parts: PartFeatures,
+        tree: ConceptTree,
+        targets: Targets,
+        weights: Tensor,
+        margins: Tensor,
     ) -> Tensor:
-        pooled = pool_features(features.frozen, parts.maps.detach())
-        zero_shot = zero_shot_logits(pooled[..., : vocabulary.parts.shape[1]], vocabulary, parts)
-        pooled = pooled[:, parts.query_to_map]
-        if self.training and pooled.shape[1] == len(self.mean):
-            batch = pooled.detach().float().mean(dim=0)
-            all_reduce(batch, "mean")
-            self.mean.lerp_(batch, 0.02 if self.mean.any() else 1.0)
-        return self._detected(pooled, vocabulary.tree, zero_shot)
-
-    def _detected(self, pooled: Tensor, tree: ConceptTree, otherwise: Tensor) -> Tensor:
-        """Run the detectors on (N, R, D) features. A concept with none gets `otherwise`."""
-        rows = self._detectors(tree)
-        pooled = F.dropout(pooled - self._means(tree), self.dropout, self.training)
-        every = F.linear(pooled, self.weight, GAIN * self.bias)  # (N, R, detectors)
-        return torch.where(rows >= 0, every[:, tree.part_of, rows], otherwise)
-
-    def _prior(self, readings: PartReadings, tree: ConceptTree, margins: Tensor) -> Tensor:
-        otherwise = super()._prior(readings, tree, margins) - _ZERO_SHOT * margins
-        return self._detected(readings.features, tree, otherwise) + _ZERO_SHOT * margins
-
-    def _fit_prior(
-        self, readings: PartReadings, tree: ConceptTree, margins: Tensor, targets: Targets
-    ) -> Tensor:
-        known, labels = self.calibration.known(readings, tree, targets), targets.labels
-        usual = (known * targets.values).sum(dim=0) / known.sum(dim=0).clamp(min=1e-6)
-        wanted, prior = targets.values.where(targets.weights > 0, usual), torch.zeros_like(known)
+        """Fit one ridge regression a part, and return the (N, K) leave-one-out priors."""
+        mean = (weights * targets.values).sum(dim=0) / weights.sum(dim=0).clamp(min=1e-6)
+        values, labels = targets.values.where(targets.weights > 0, mean), targets.labels
         if (labels >= 0).all():
-            wanted = class_means(wanted, labels, len(tree.objects))[labels].lerp(wanted, _OWN)
-        visibility = self.calibration.visibility(readings, tree).clamp(min=0.05)
-        for part, weights in enumerate(visibility.T):
-            own = torch.as_tensor(tree.part_of == part)
-            fitted = ridge(readings.features[:, part], wanted[:, own], weights, _PENALTY)
-            level = _ZERO_SHOT * weights @ margins[:, own] / weights.sum()
-            self.weight.data[own], self.mean[part] = fitted.weight, fitted.mean
-            self.bias.data[own] = (fitted.bias - level) / GAIN
-            prior[:, own] = fitted.held_out - level
-        return prior + _ZERO_SHOT * margins
+            means = class_means(values, labels, len(tree.objects))
+            values = values.lerp(means[labels], self.class_share)
+        visibility, text = self.visibility(parts, tree).clamp(min=0.05), _TEXT_SHARE * margins
+        level = (visibility * text).sum(dim=0) / visibility.sum(dim=0)
+        weight, bias = torch.zeros(len(level), self.in_channels), torch.zeros_like(level)
+        held_out = torch.zeros_like(values)
+        for part in range(len(tree.parts)):
+            concepts = torch.as_tensor(tree.part_of == part)
+            (weight[concepts], bias[concepts]), held_out[:, concepts] = self._regress(
+                parts.features[:, part], values[:, concepts], visibility[:, concepts][:, 0]
+            )
+        self.detectors.assign(_keys(tree), Linear(weight, bias - level))
+        return held_out + text - level
 
-    def pixel_evidence(
-        self, grounding: Grounding, among: Tensor, scale: float, pooling: float
+    def _regress(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Linear, Tensor]:
+        """Fit and stretch (n, K) targets, and give their leave-one-out predictions too."""
+        ridge = Ridge(inputs, self.penalty, weights, relative=True)
+        (weight, bias), held_out = ridge.fit(targets), ridge.leave_one_out(targets)
+        mean = ridge.weights @ targets
+        wanted, found = (weights @ (values - mean).square() for values in (targets, held_out))
+        stretch = (wanted / found.clamp(min=1e-12)).clamp(1, self.stretch)
+        linear = Linear(stretch[:, None] * weight, mean.lerp(bias, stretch))
+        return linear, mean + stretch * (held_out - mean)
+
+    def _fit_colours(
+        self, prior: Tensor, parts: PartFeatures, tree: ConceptTree, targets: Targets, used: Tensor
+    ) -> None:
+        """Train the colour net on the colours among the (N, K) `used` targets."""
+        concepts, colours = _colour_concepts(tree)
+        photo, column = used[:, concepts].nonzero().T
+        if len(photo) and parts.colours is not None and self.recolour is not None:
+            concept = torch.tensor(concepts)[column]
+            inputs = prior[photo, concept], parts.colours[photo, parts.map_of[concept]]
+            values = targets.values[photo, concept]
+            self.colour_net.fit(*inputs, colours[column], values, self.recolour)
+
+    def untrained(self, tree: ConceptTree, trained: TrainedTree) -> dict[str, list[str]]:
+        queries = set(trained.value["queries"])
+        pairs = zip(tree.concepts, trained.untrained(tree).tolist(), strict=True)
+        return {
+            "parts": [part for part in tree.parts if part not in queries],
+            "concepts": [concept.name for concept, new in pairs if new and concept.attribute],
+        }
+
+    def pixel_logits(
+        self, grounding: Grounding, concept_ids: Tensor, scale: float, pooling: float
     ) -> Tensor:
-        """Use the detectors if every concept has one: the two kinds of evidence do not compare."""
-        logits, concepts = grounding.scores.attribute_logits, grounding.vocabulary.tree.concepts
-        trained = set(map(tuple, self.names.value))
-        if logits is None or not all(concept.key in trained for concept in concepts):
-            return super().pixel_evidence(grounding, among, scale, pooling)
-        return F.logsigmoid(logits[:, among].float())[..., None, None]
+        """Add each attribute's evidence to its part's log-probability.
 
-    def loss(
-        self, grounding: Grounding, targets: Tensor, labelled: bool, visible: Tensor | None
-    ) -> Tensor | None:
-        logits = grounding.scores.attribute_logits
-        assert logits is not None
-        if not self.weight.requires_grad:  # Calibration will fit the detectors.
-            return None
-        return attribute_bce(logits, targets, _presence(grounding) if visible is None else visible)
-
-    def with_fixed_maps(self, grounding: Grounding) -> ConceptScores:
-        logits = grounding.scores.attribute_logits
-        assert logits is not None
-        scores = patch_scores(_presence(grounding), logits, grounding.vocabulary.tree)
-        return replace(grounding.scores, patch=scores)
+        That is the detectors' if every attribute has one, and else the text's: they do not compare.
+        """
+        log_probs = super().pixel_logits(grounding, concept_ids, scale, pooling)
+        described = [concept.key for concept in grounding.vocabulary.tree.concepts]
+        attributes = grounding.scores.attributes
+        if attributes is not None and self.detectors.knows(k for k in described if k[1]).all():
+            return log_probs + attributes[:, concept_ids, None, None].clamp(min=1e-20).log()
+        patches, parts = grounding.features.towers.patches, grounding.parts
+        texts = grounding.vocabulary.concepts[concept_ids]
+        pooled = pool_features(F.normalize(patches, dim=1), parts.maps)
+        mean = paired_products(pooled, texts, parts.concept_to_map[concept_ids])[..., None, None]
+        cosines = cosine_maps(patches, texts).float().lerp(mean.float(), pooling)
+        return log_probs + resize(scale * cosines.contiguous(), parts.maps.shape[-2:])
 
 
-def _presence(grounding: Grounding) -> Tensor:
-    """(N, K) of each concept's part, with no gradient."""
-    return grounding.parts.presence.detach()[:, grounding.parts.concept_to_map]
+@register("MODELS")
+class ZeroShotReader(AttributeReader):
+    """The same with no detectors, for photos with no attribute labels.
+
+    A detector that is fitted to what each class owns learns the class, and not the attribute.
+    """
+
+    fits_detectors = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        recolour: float | None = 0.15,
+        init_cfg: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(in_channels, recolour, init_cfg=init_cfg)
+
+
+def _keys(tree: ConceptTree) -> list[tuple[str, str]]:
+    return [concept.key for concept in tree.concepts]
+
+
+def _colour_concepts(tree: ConceptTree) -> tuple[list[int], Tensor]:
+    """Give the numbers of the n colour concepts, and their (n, V) colours, one-hot."""
+    colours = enumerate(map(colour_of, tree.concepts))
+    named = {number: COLOURS.index(colour) for number, colour in colours if colour}
+    return list(named), torch.eye(len(COLOURS))[list(named.values())]

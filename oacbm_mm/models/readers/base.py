@@ -11,7 +11,6 @@ from torch import Tensor
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.blocks import columns
 from oacbm_mm.models.trained_tree import TrainedTree
-from oacbm_mm.structures.examples import PartReadings
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
@@ -29,6 +28,8 @@ class BaseReader(BaseModule):
 
     prunable = False
     """Whether its queries are parts, so that those of absent parts may be left out."""
+    fits_detectors = False
+    """Whether it learns from attribute labels in closed form."""
 
     def __init__(self, in_channels: int, init_cfg: Mapping[str, Any] | None = None) -> None:
         super().__init__(init_cfg)
@@ -47,21 +48,13 @@ class BaseReader(BaseModule):
         raise NotImplementedError
 
     def pixel_logits(
-        self, grounding: Grounding, among: Tensor, scale: float, pooling: float
+        self, grounding: Grounding, concept_ids: Tensor, scale: float, pooling: float
     ) -> Tensor:
         """Return (N, n, H, W) logits of the (n,) concepts, whose argmax labels a pixel."""
-        return columns(grounding.parts.log_probs, grounding.parts.concept_to_map[among])
+        return columns(grounding.parts.log_probs, grounding.parts.concept_to_map[concept_ids])
 
     def start_training(self, tree: ConceptTree) -> None:
-        """Size what depends on the vocabulary."""
-
-    def readings(self, features: ImageFeatures, parts: PartMaps) -> PartReadings | None:
-        """Return what `fit` learns from, or None if the reader has nothing to fit."""
-        return None
-
-    def colour_correction(self, grounding: Grounding) -> Tensor | float:
-        """Return what the pixels' colours added to each attribute's probability, as (N, K)."""
-        return 0.0
+        """Forget what was fitted."""
 
     def loss(
         self, grounding: Grounding, targets: Tensor, labelled: bool, visible: Tensor | None
@@ -75,14 +68,11 @@ class BaseReader(BaseModule):
         """
         return None
 
-    def with_fixed_maps(self, grounding: Grounding) -> ConceptScores:
-        """Return the same scores, such that a loss on them moves no map if the reader can learn."""
-        return grounding.scores
 
-
-def cls_scores(features: ImageFeatures, vocabulary: Vocabulary) -> Tensor:
-    """(N, K) how much better each concept fits the whole photo than its part's name alone."""
-    whole, tree = F.normalize(features.towers.pooled, dim=-1), vocabulary.tree
+def cls_scores(pooled: Tensor, vocabulary: Vocabulary) -> Tensor:
+    """(N, K) how much better each concept fits (N, D) whole photos than its part's name alone."""
+    whole, tree = F.normalize(pooled, dim=-1), vocabulary.tree
+    concepts, parts = vocabulary.concepts.to(whole), vocabulary.parts.to(whole)
     part_only = torch.as_tensor(tree.is_part_only, device=whole.device)
-    plain = columns(whole @ vocabulary.parts.T, tree.part_of)
-    return (ZERO_SHOT_SCALE * (whole @ vocabulary.concepts.T - ~part_only * plain)).sigmoid()
+    plain = columns(whole @ parts.T, tree.part_of)
+    return (ZERO_SHOT_SCALE * (whole @ concepts.T - ~part_only * plain)).sigmoid()

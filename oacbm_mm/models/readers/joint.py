@@ -22,11 +22,11 @@ class JointReader(BaseReader):
     def forward(
         self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
     ) -> ConceptScores:
-        return ConceptScores(parts.presence, cls_scores(features, vocabulary))
+        return ConceptScores(parts.presence, cls_scores(features.towers.pooled, vocabulary))
 
     def untrained(self, tree: ConceptTree, trained: TrainedTree) -> dict[str, list[str]]:
         queries = set(trained.value["queries"])
-        return {"concepts": [one.name for one in tree.concepts if one.name not in queries]}
+        return {"concepts": [c.name for c in tree.concepts if c.name not in queries]}
 
     def loss(
         self, grounding: Grounding, targets: Tensor, labelled: bool, visible: Tensor | None

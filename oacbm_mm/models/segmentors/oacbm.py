@@ -1,6 +1,5 @@
 """OA-CBM as an mmseg segmentor, and the four protocols."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,21 +13,13 @@ from torch import Tensor
 from oacbm_mm.concepts.palette import pixel_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.pooling import above, best_labels, winners
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.fitting import MAX_PHOTOS
-from oacbm_mm.models.segmentors.context import ObjectContext
 from oacbm_mm.registry import register
-from oacbm_mm.structures.examples import Batches
 from oacbm_mm.structures.grounding import Grounding
 
 _CHUNK = 512  # The most concepts whose logits are in memory at once.
 _LIKELY, _NO_CHANCE = 64, -20.0  # For `pred_obj` under pruning: a count, and a log-probability.
-_NO_CONTEXT = (
-    "context_scale is set, and these weights were trained without it. docs/api.md#checkpoints "
-    "has the settings for a first-release checkpoint."
-)
 
 
 @register("MODELS")
@@ -53,14 +44,14 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
 
     def __init__(
         self,
-        what_scale: float = 60.0,
-        what_pooling: float = 0.75,
+        what_scale: float = 30.0,
+        what_pooling: float = 0.4,
         unseen_offset: float = 0.0,
         object_scale: float = 400.0,
         background_threshold: float = 0.5,
         pretrained: None = None,
         train_cfg: None = None,
-        context_scale: float = 0.0,
+        context_scale: float = 6.0,
         **shared: Any,
     ) -> None:
         if pretrained or train_cfg:
@@ -69,26 +60,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         self.what_scale, self.what_pooling = what_scale, what_pooling
         self.unseen_offset = unseen_offset
         self.object_scale, self.background_threshold = object_scale, background_threshold
-        self.context_scale, self.context = context_scale, ObjectContext()
-
-    @property
-    def needs_fitting(self) -> bool:
-        return super().needs_fitting or bool(self.context_scale)
-
-    @torch.no_grad()
-    def fit(self, batches: Batches) -> None:
-        super().fit(batches)
-        if not self.context_scale:
-            return
-        grounder, tree, features, shown = self.grounder, self.tree.seen(), [], []
-        numbers = positions(tree.concepts, self.tree.concepts)
-        for inputs, samples in batches("Reading the training objects", MAX_PHOTOS):
-            encoded = grounder.encode(inputs)
-            objects = grounder.find_objects(encoded, grounder.vocabulary(tree))
-            features.append(self.context.features(encoded, objects).cpu())
-            masks = (one.gt_sem_seg.data if "gt_sem_seg" in one else numbers[:0] for one in samples)
-            shown += [torch.isin(numbers, labels.cpu()) for labels in masks]
-        self.context.fit(torch.cat(features), torch.stack(shown), tree)
+        self.context_scale = context_scale
 
     def set_vocabulary(self, tree: ConceptTree) -> None:
         super().set_vocabulary(tree)
@@ -97,26 +69,24 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
     def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
         """(B, K, H, W) concept logits on the neck's grid."""
         grounding = self.extract_feat(inputs)
-        among = torch.arange(grounding.scores.patch.shape[1], device=inputs.device)
-        return self._logits(grounding, among)
+        concept_ids = torch.arange(grounding.scores.patch.shape[1], device=inputs.device)
+        return self._logits(grounding, concept_ids)
 
     def encode_decode(self, inputs: Tensor, batch_data_samples: Any = None) -> Tensor:
         return self._forward(inputs)
 
-    def _logits(self, grounding: Grounding, among: Tensor) -> Tensor:
+    def _logits(self, grounding: Grounding, concept_ids: Tensor) -> Tensor:
         logits = self.grounder.reader.pixel_logits(
-            grounding, among, self.what_scale, self.what_pooling
+            grounding, concept_ids, self.what_scale, self.what_pooling
         )
-        if self.context_scale and not self.context.is_fitted:
-            warnings.warn(_NO_CONTEXT, stacklevel=1)
-        elif self.context_scale:
+        if self.context_scale and self.context.is_fitted:
             features = self.context.features(grounding.features, grounding.objects)
             evidence = self.context(features, grounding.vocabulary.tree)
-            logits = logits + self.context_scale * evidence[:, among, None, None]
+            logits = logits + self.context_scale * evidence[:, concept_ids, None, None]
         if not self.unseen_offset:
             return logits
         untrained = self.grounder.trained.untrained(grounding.vocabulary.tree)
-        return logits + self.unseen_offset * untrained[among, None, None]
+        return logits + self.unseen_offset * untrained[concept_ids, None, None]
 
     def _owner_prior(self, grounding: Grounding) -> Tensor:
         """(B, K) the log of the summed zero-shot probability of each concept's objects."""
@@ -188,23 +158,27 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
     ) -> list[Tensor]:
         """For each prior, (F, H, W) the best allowed concept of each facet, or else background."""
 
-        def each(among: Tensor) -> list[Tensor]:
-            logits = self._logits(grounding, among)[0]
-            return [logits if one is None else logits + one[among, None, None] for one in priors]
+        def each(concept_ids: Tensor) -> list[Tensor]:
+            logits = self._logits(grounding, concept_ids)[0]
+            return [
+                logits if one is None else logits + one[concept_ids, None, None] for one in priors
+            ]
 
         tree, layers = grounding.vocabulary.tree, []
         facet_of = torch.as_tensor(tree.facet_of, device=allowed.device)
         for facet in range(len(tree.facets)):
-            among = (allowed & (facet_of == facet)).nonzero()[:, 0]
-            if len(among) > _CHUNK:  # Only a chunk's winners can win among all.
+            concept_ids = (allowed & (facet_of == facet)).nonzero()[:, 0]
+            if len(concept_ids) > _CHUNK:  # Only a chunk's winners can win among all.
                 chunk_winners = (
-                    chunk[winners(x)] for chunk in among.split(_CHUNK) for x in each(chunk)
+                    chunk[winners(x)] for chunk in concept_ids.split(_CHUNK) for x in each(chunk)
                 )
-                among = torch.cat(list(chunk_winners)).unique()
-            if len(among):
-                layers.append([among.int()[best_labels(logits, size)] for logits in each(among)])
+                concept_ids = torch.cat(list(chunk_winners)).unique()
+            if len(concept_ids):
+                layers.append(
+                    [concept_ids.int()[best_labels(logits, size)] for logits in each(concept_ids)]
+                )
             else:
-                layers.append([among.int().new_full(size, len(tree.concepts))] * len(priors))
+                layers.append([concept_ids.int().new_full(size, len(tree.concepts))] * len(priors))
         return [torch.stack(facets) for facets in zip(*layers, strict=True)]
 
 

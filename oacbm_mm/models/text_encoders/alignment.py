@@ -8,7 +8,7 @@ from mmengine.logging import print_log
 from torch import Tensor
 
 from oacbm_mm.io.cache import TensorCache, digest
-from oacbm_mm.layers.regression import ridge
+from oacbm_mm.layers.ridge import Ridge
 from oacbm_mm.layers.state import Fitted
 from oacbm_mm.models.text_encoders.encoders import ConceptEncoder, one_rank_at_a_time
 
@@ -18,7 +18,7 @@ _PENALTIES = (0.1, 0.3, 1.0)
 class Alignment(Fitted):
     """A linear map from a student's embeddings to its teacher's, fitted by ridge regression.
 
-    `about` holds the number of `phrases`, and as `cosine` how near the map comes to a phrase that
+    `meta` holds the number of `phrases`, and as `cosine` how near the map comes to a phrase that
     is left out, measured about the teacher's mean.
     """
 
@@ -49,10 +49,9 @@ class Alignment(Fitted):
 
 def _regress(inputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
     """Fit with the penalty that does best on left-out examples."""
-    fits = [ridge(inputs, targets, torch.ones(len(inputs)), penalty) for penalty in _PENALTIES]
+    mean, ridges = targets.mean(dim=0), [Ridge(inputs, p, relative=True) for p in _PENALTIES]
+    predictions = (ridge.leave_one_out(targets) for ridge in ridges)
     cosines = torch.stack(
-        [F.cosine_similarity(one.held_out - one.bias, targets - one.bias).mean() for one in fits]
+        [F.cosine_similarity(predicted - mean, targets - mean).mean() for predicted in predictions]
     )
-    best = fits[int(cosines.argmax())]
-    bias = best.bias - best.weight @ best.mean
-    return {"weight": best.weight, "bias": bias, "cosine": cosines.max()}
+    return {**ridges[int(cosines.argmax())].fit(targets)._asdict(), "cosine": cosines.max()}

@@ -1,6 +1,6 @@
 """A head's weights under an edited tree. All is on the CPU.
 
-Axes: C classes, K concepts, n photos. A bias here goes with scores less their ordinary ones.
+Axes: C classes, K concepts, n photos. A bias here goes with scores less their means.
 """
 
 from collections.abc import Mapping
@@ -17,8 +17,8 @@ from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.layers.discriminant import class_means, discriminant, score_noise, strongest_concepts
 
-NEW_ORDINARY = 0.3
-"""The ordinary score that is assumed of a concept which training never measured."""
+NEW_MEAN = 0.3
+"""The mean score that is assumed of a concept which training never measured."""
 MAX_NEW_WEIGHT = 1.5
 """The most that a concept weighs for a class that has just been given it."""
 MAX_TAKEN = 0.002
@@ -37,7 +37,7 @@ class TreeMatch:
     @cached_property
     def columns(self) -> Tensor:
         """(K,) each concept's number in `trained`, or -1."""
-        return positions(*([one.key for one in t.concepts] for t in (self.tree, self.trained)))
+        return positions(*([c.key for c in t.concepts] for t in (self.tree, self.trained)))
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
@@ -73,18 +73,18 @@ class Weights:
     Attributes:
         weight: (C, K).
         bias: (C,).
-        ordinary: (K,) the mean score of training.
+        mean: (K,) the mean score of training.
         variance: (K,) of those scores, and 0 for a concept that training never measured.
     """
 
     weight: Tensor
     bias: Tensor
-    ordinary: Tensor
+    mean: Tensor
     variance: Tensor
 
 
 def edited_weights(
-    own: Weights,
+    layer: Weights,
     match: TreeMatch,
     examples: tuple[Tensor, Tensor] | None,
     keep: int | None = None,
@@ -100,39 +100,41 @@ def edited_weights(
     rows, new = match.rows, match.rows < 0
     owned = torch.as_tensor(match.tree.ownership)[match.labels]
     was_owned = match.carried(torch.as_tensor(match.trained.ownership)[rows], False)
-    weight, bias = match.carried(own.weight[rows], 0), own.bias[rows]
-    variance = match.carried(own.variance, 0)
+    weight, bias = match.carried(layer.weight[rows], 0), layer.bias[rows]
+    variance = match.carried(layer.variance, 0)
     if new.any():
-        added = _new_classes(own, match, examples or _synthetic(own, match.trained), keep, photos)
+        added = _new_classes(
+            layer, match, examples or _synthetic(layer, match.trained), keep, photos
+        )
         weight[new], bias[new] = match.carried(added.weight, 0), added.bias
         was_owned[new] = owned[new] & (variance > 0)
     typical = weight.masked_fill(weight <= 0, torch.nan).nanmedian(dim=1, keepdim=True)[0]
     gained = typical.nan_to_num(MAX_NEW_WEIGHT).clamp(max=MAX_NEW_WEIGHT)
     weight = torch.where(owned & ~was_owned, weight.maximum(gained), weight)
     weight = torch.where(was_owned & ~owned, weight.clamp(max=0), weight)
-    return Weights(weight, bias, match.carried(own.ordinary, NEW_ORDINARY), variance)
+    return Weights(weight, bias, match.carried(layer.mean, NEW_MEAN), variance)
 
 
-def _synthetic(own: Weights, trained: ConceptTree) -> tuple[Tensor, Tensor]:
+def _synthetic(layer: Weights, trained: ConceptTree) -> tuple[Tensor, Tensor]:
     """Stand in for the photos of a head that kept none, from the concepts that each class owns."""
     owned, generator = torch.as_tensor(trained.ownership).float(), torch.Generator().manual_seed(0)
     owned = (owned - owned.mean(dim=0)) / (owned.std(dim=0, correction=0) + 1e-6)
     labels = torch.arange(max(_SYNTHETIC_PHOTOS, len(owned))) % len(owned)
     noise = torch.randn(len(labels), owned.shape[1], generator=generator)
-    return own.ordinary + own.variance.sqrt() * (0.8 * owned[labels] + 0.6 * noise), labels
+    return layer.mean + layer.variance.sqrt() * (0.8 * owned[labels] + 0.6 * noise), labels
 
 
 def _new_classes(
-    own: Weights,
+    layer: Weights,
     match: TreeMatch,
     examples: tuple[Tensor, Tensor],
     keep: int | None,
     photos: Mapping[int, Tensor] | None,
 ) -> Linear:
     """Weigh each new class by a discriminant, on the trained concepts and at the trained scale."""
-    measured, labels = own.variance > 0, examples[1]
-    scores = (examples[0] - own.ordinary) * measured
-    means, shown = class_means(scores, labels, len(own.bias)), labels.unique()
+    measured, labels = layer.variance > 0, examples[1]
+    scores = (examples[0] - layer.mean) * measured
+    means, shown = class_means(scores, labels, len(layer.bias)), labels.unique()
     noise, trained = score_noise(scores, means, labels), _typicality(match.trained)
     new = [label for label, row in zip(match.labels, match.rows, strict=True) if row < 0]
     wanted = match.returned(_typicality(match.tree)[new])
@@ -141,16 +143,16 @@ def _new_classes(
     linear = _pruned(expected, (noise.diagonal() + doubt).diag(), wanted, used, keep)
     for row, label in enumerate(new):
         if photos and label in photos:
-            mean = (match.returned(photos[label]).mean(dim=0, keepdim=True) - own.ordinary) * used
+            mean = (match.returned(photos[label]).mean(dim=0, keepdim=True) - layer.mean) * used
             seen = _pruned(mean, noise, wanted[row : row + 1], used, keep)
             linear.weight[row], linear.bias[row] = seen.weight[0], seen.bias[0]
     # The same recipe, on the trained classes, shows how its logits compare with the head's.
-    theirs = F.linear(means[shown], own.weight[shown], own.bias[shown])
+    theirs = F.linear(means[shown], layer.weight[shown], layer.bias[shown])
     ours = F.linear(means[shown], *_pruned(means[shown], noise, trained[shown], measured, keep))
     scale = (_lead(theirs) / _lead(ours)).item()
     level = theirs.diagonal().mean() - scale * ours.diagonal().mean()
     linear = Linear(scale * linear.weight, scale * linear.bias + level)
-    return _held_back(linear, own, scores * used, labels, match.rows[match.rows >= 0])
+    return _held_back(linear, layer, scores * used, labels, match.rows[match.rows >= 0])
 
 
 def _typicality(tree: ConceptTree) -> Tensor:
@@ -181,7 +183,7 @@ def _pruned(means: Tensor, noise: Tensor, owned: Tensor, used: Tensor, keep: int
     linear = discriminant(means, noise, signs, used)
     if keep is None or keep >= len(noise):
         return linear
-    strongest = strongest_concepts(linear.weight * means.abs(), keep, prefer_positive=True)
+    strongest = strongest_concepts(linear.weight * means.abs(), keep)
     return discriminant(means, noise, signs, used & strongest)
 
 
@@ -190,11 +192,11 @@ def _lead(logits: Tensor) -> Tensor:
     return (logits.diagonal().mean() - logits.mean()).clamp(min=1e-6)
 
 
-def _held_back(new: Linear, own: Weights, scores: Tensor, labels: Tensor, kept: Tensor) -> Linear:
+def _held_back(new: Linear, layer: Weights, scores: Tensor, labels: Tensor, kept: Tensor) -> Linear:
     """Lower the bias of each new class that would take photos from the `kept` ones."""
     if not len(kept):
         return new
-    best, chosen = F.linear(scores, own.weight[kept], own.bias[kept]).max(dim=1)
+    best, chosen = F.linear(scores, layer.weight[kept], layer.bias[kept]).max(dim=1)
     margins = (best[:, None] - F.linear(scores, *new))[kept[chosen] == labels]
     if not len(margins):
         return new

@@ -13,7 +13,7 @@ from oacbm_mm.structures.grounding import Objects
 
 # An object that is this share as like a concept's objects as they are says nothing either way.
 _NEUTRAL = 0.8
-_PRIOR = 3  # A concept's usual likeness starts from this many examples of all concepts' mean.
+_PRIOR = 3  # A concept's usual cosine starts from this many examples of all concepts' mean.
 
 
 class ObjectContext(Fitted):
@@ -40,26 +40,29 @@ class ObjectContext(Fitted):
         """(N, K) the evidence for each concept: at most about 0.5, and 0 for a new one."""
         keys = (concept.key for concept in tree.concepts)
         evidence = F.normalize((features - self.mean) @ self.whitening) @ self.prototypes.T
-        return F.pad(evidence - _NEUTRAL, (0, 1))[:, positions(keys, map(tuple, self.about.value))]
+        return F.pad(evidence - _NEUTRAL, (0, 1))[:, positions(keys, map(tuple, self.meta.value))]
 
     def fit(self, features: Tensor, shown: Tensor, tree: ConceptTree) -> None:
         """Learn from (N, D) objects, and (N, K) whether each shows each concept."""
-        among = shown.any(dim=0).nonzero()[:, 0]
-        photo, concept = shown[:, among].nonzero().T
+        concept_ids = shown.any(dim=0).nonzero()[:, 0]
+        photo, concept = shown[:, concept_ids].nonzero().T
         if not len(photo):
             return self.clear()
         examples = features[photo]
-        mean, means = examples.mean(dim=0), F.normalize(shown[:, among].T.float(), 1) @ features
+        mean, means = (
+            examples.mean(dim=0),
+            F.normalize(shown[:, concept_ids].T.float(), 1) @ features,
+        )
         # What varies among one concept's objects counts less. Half the spread is taken as even.
         spread = examples - means[concept]
         values, vectors = torch.linalg.eigh(spread.T @ spread / len(spread))
         whitening = vectors * (values.relu() / values.mean().clamp(min=1e-12) + 1).rsqrt()
         prototypes = F.normalize((means - mean) @ whitening)
-        likeness = (F.normalize((examples - mean) @ whitening) * prototypes[concept]).sum(dim=1)
+        cosines = (F.normalize((examples - mean) @ whitening) * prototypes[concept]).sum(dim=1)
         # A concept that several kinds of object share is less like each of them.
-        usual = torch.full((len(among),), _PRIOR * likeness.mean().item())
-        usual = usual.index_add(0, concept, likeness) / (concept.bincount() + _PRIOR)
-        keys = [tree.concepts[number].key for number in among.tolist()]
+        usual = torch.full((len(concept_ids),), _PRIOR * cosines.mean().item())
+        usual = usual.index_add(0, concept, cosines) / (concept.bincount() + _PRIOR)
+        keys = [tree.concepts[number].key for number in concept_ids.tolist()]
         self.store(
             keys, mean=mean, whitening=whitening, prototypes=prototypes / usual.clamp(0.1)[:, None]
         )

@@ -1,23 +1,8 @@
 import pytest
 import torch
-from sklearn.linear_model import Ridge
 from torch.testing import assert_close
 
-from oacbm_mm.layers.regression import platt, ridge
-
-
-def test_ridge_is_scikit_learn_s_and_holds_each_example_out():
-    torch.manual_seed(0)
-    x, y, weights = torch.randn(60, 30), torch.randn(60, 2), torch.rand(60) + 0.5
-    fitted = ridge(x, y, weights, penalty=0.5)
-    alpha = 0.5 * (weights @ (x - fitted.mean).square()).mean().item()
-    theirs = Ridge(alpha).fit(x, y, weights)
-    assert_close(fitted.weight, torch.tensor(theirs.coef_).float(), atol=1e-4, rtol=0)
-    without = Ridge(alpha, fit_intercept=False).fit(
-        (x - fitted.mean)[1:], (y - fitted.bias)[1:], weights[1:]
-    )
-    expected = torch.tensor(without.predict((x - fitted.mean)[:1])).float() + fitted.bias
-    assert_close(fitted.held_out[:1], expected, atol=1e-4, rtol=0)
+from oacbm_mm.layers.platt import platt
 
 
 def test_platt_finds_each_column_s_probabilities_wherever_its_cue_lies():

@@ -1,7 +1,7 @@
 """Which photos a student learns from, and what its teacher says of them."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -17,21 +17,26 @@ from oacbm_mm.datasets.layouts.source import Sample, sound_samples
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.inferencer import ConceptInferencer
+from oacbm_mm.fitting.fit import MAX_PHOTOS
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import read_frame, read_window, resize_photo
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.layers.blocks import as_inputs, resize
 from oacbm_mm.models.distilled import DistilledGrounder
-from oacbm_mm.structures.grounding import Grounding
+from oacbm_mm.models.readers.attribute import AttributeReader
+from oacbm_mm.structures.examples import Targets
+from oacbm_mm.structures.features import ImageFeatures, TowerFeatures
+from oacbm_mm.structures.grounding import ConceptScores, Grounding
+from oacbm_mm.structures.rows import Rows
 
-MIN_PHOTOS, MAX_PHOTOS = 10, 5000
+MIN_PHOTOS = 10
 _MAX_MAPS = 500_000  # Photos times parts. All are held in memory.
-_BATCH = 4
+BATCH = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
+class TeacherData(Rows):
     """N photos, as the student sees them and as the teacher reads them. All is on the CPU.
 
     Attributes:
@@ -39,10 +44,9 @@ class Lessons:
         pixels: (N, 3, H, W) RGB on the grid of the student's maps.
         masks: (N, 1, H, W) the teacher's object, in 0..255.
         maps: (N, R, H, W) its parts likewise, before they are cut to the object.
-        visibility: (N, R) the factor that each part has in its scores.
-        priors: (N, K) each attribute's probability, before the teacher's colour net.
-        patch: (N, K) and `cls` (N, K), its scores.
-        labels: (N,) the class that it names, or -1 where it names none or calls the photo unknown.
+        scores: (N, K) the teacher's.
+        targets: Each attribute's probability before the teacher's colour net, and the class that
+            it names, or -1 where it calls the photo unknown.
     """
 
     frozen: Tensor
@@ -50,17 +54,25 @@ class Lessons:
     pixels: Tensor
     masks: Tensor
     maps: Tensor
-    visibility: Tensor
-    priors: Tensor
-    patch: Tensor
-    cls: Tensor
-    labels: Tensor
+    scores: ConceptScores
+    targets: Targets
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.frozen)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Lessons":
-        return Lessons(*(values[rows] for values in vars(self).values()))
+    def features(self, student: DistilledGrounder) -> ImageFeatures:
+        """Encode the photos as the student now does."""
+        images = self.pixels, self.frozen, self.pooled
+        pixels, frozen, pooled = (x.to(student.neck.bias) for x in images)
+        towers = TowerFeatures(frozen[:, :0], frozen, pooled)
+        return ImageFeatures(pixels, towers, frozen, student.adapt(frozen))
+
+    def batches(
+        self, student: DistilledGrounder, title: str | None, limit: int = MAX_PHOTOS
+    ) -> Iterator[tuple[ImageFeatures, Targets]]:
+        for start in progress(range(0, min(len(self), limit), BATCH), title or "", " batches"):
+            batch = self[start : start + BATCH]
+            yield batch.features(student), batch.targets
 
 
 def chosen_photos(
@@ -75,7 +87,7 @@ def chosen_photos(
     unseen = {row.object_id for row in tree.rows if row.split != "seen"}
     matched = zip(names, match_objects(names, tree), strict=True)
     skipped = {name for name, key in matched if key in unseen}
-    every = [one for one in (*source.samples, *source.unsorted) if one.object not in skipped]
+    every = [s for s in (*source.samples, *source.unsorted) if s.object not in skipped]
     limit = min(MAX_PHOTOS, max(MIN_PHOTOS, _MAX_MAPS // len(tree.seen().parts)))
     if len(every) > limit:
         print(f"note: {limit:,} of the {len(every):,} photos are used.")
@@ -92,23 +104,23 @@ def chosen_photos(
     return samples
 
 
-def take_lessons(
+def ask_teacher(
     teacher: ConceptInferencer, student: DistilledGrounder, samples: Sequence[Sample], size: Size
-) -> Lessons:
+) -> TeacherData:
     """Run the teacher, and the student's tower at (width, height) `size`, on each photo."""
     tree, device, rows = student.tree, student.neck.bias.device, []
-    for start in progress(range(0, len(samples), _BATCH), "Asking the teacher", " batches"):
-        pairs = [_read(one, [teacher.input_size, size]) for one in samples[start : start + _BATCH]]
+    for index in progress(torch.arange(len(samples)).split(4), "Asking the teacher", " batches"):
+        pairs = [_read(samples[n], [teacher.input_size, size]) for n in index.tolist()]
         theirs, ours = (as_inputs(photos, device) for photos in zip(*pairs, strict=True))
-        own, taught = student.encode(ours), teacher.model.ground(teacher.model.encode(theirs), tree)
-        maps = _by_part(taught.parts.log_probs.exp(), taught.parts.queries.part_of)
-        grid, scores = student.neck.map_size(own.adapted), taught.scores
-        pictures = (
-            resize(x, grid).round().byte() for x in (ours, 255 * taught.objects.masks, 255 * maps)
-        )
-        said = *_factors(teacher, taught), scores.patch, scores.cls, _labels(teacher, taught)
-        rows.append([x.cpu() for x in (own.frozen.half(), own.towers.pooled, *pictures, *said)])
-    return Lessons(*map(torch.cat, zip(*rows, strict=True)))
+        features = student.encode(ours)
+        grounding = teacher.model.ground(teacher.model.encode(theirs), tree)
+        maps = _by_part(grounding.parts.log_probs.exp(), grounding.parts.queries.part_of)
+        images = ours, 255 * grounding.objects.masks, 255 * maps
+        pixels, masks, maps = (resize(x, student.map_size(features)).round().byte() for x in images)
+        towers = features.frozen.half(), features.towers.pooled
+        targets = _targets(teacher, grounding, index)
+        rows.append(TeacherData(*towers, pixels, masks, maps, grounding.scores, targets).cpu())
+    return TeacherData.cat(rows)
 
 
 def _read(sample: Sample, sizes: Sequence[Size]) -> list[NDArray[np.uint8]]:
@@ -122,24 +134,31 @@ def _by_part(values: Tensor, part_of: NDArray[np.int64]) -> Tensor:
     return torch.stack([values[:, part_of == r].amax(dim=1) for r in np.unique(part_of)], dim=1)
 
 
-def _factors(teacher: ConceptInferencer, taught: Grounding) -> tuple[Tensor, Tensor]:
+def _targets(teacher: ConceptInferencer, grounding: Grounding, index: Tensor) -> Targets:
     """Split the scores into the parts' visibilities and the attributes' priors.
 
     Under joint queries, a part is as visible as its highest score.
     """
-    tree, scores = taught.vocabulary.tree, taught.scores.patch
-    logits = taught.scores.attribute_logits
-    plain = torch.as_tensor(tree.is_part_only, device=scores.device)
-    chances = 1 if logits is None else logits.sigmoid().clamp(min=1e-20).where(~plain, 1)
-    visibility = _by_part((scores / chances).clamp(max=1), tree.part_of)
-    priors = (scores / visibility[:, tree.part_of].clamp(min=1e-20)).clamp(max=1)
-    return visibility, priors - teacher.model.grounder.reader.colour_correction(taught)
+    reader, tree, scores = (
+        teacher.model.grounder.reader,
+        grounding.vocabulary.tree,
+        grounding.scores,
+    )
+    attributes = 1 if scores.attributes is None else scores.attributes.clamp(min=1e-20)
+    visibility = _by_part((scores.patch / attributes).clamp(max=1), tree.part_of)
+    priors = (scores.patch / visibility[:, tree.part_of].clamp(min=1e-20)).clamp(max=1)
+    if isinstance(reader, AttributeReader) and reader.is_fitted:
+        parts = reader.extract(grounding.features, grounding.parts, colours=True)
+        prior = reader.prior(parts, grounding.vocabulary)
+        priors = priors - (reader.with_colours(prior, parts, tree) - prior)
+    labels, weights = _labels(teacher, grounding), torch.ones_like(priors)
+    return Targets(index, labels, priors, weights, visibility=visibility, cls=scores.cls)
 
 
-def _labels(teacher: ConceptInferencer, taught: Grounding) -> Tensor:
-    head, tree = teacher.head, taught.vocabulary.tree
+def _labels(teacher: ConceptInferencer, grounding: Grounding) -> Tensor:
+    head, tree = teacher.head, grounding.vocabulary.tree
     if not tree.objects:
-        return torch.full((len(taught),), -1)
-    labels, rule = head(taught).argmax(dim=1).cpu(), head.rule(tree)
-    likeness = head.likeness(taught, rule)
-    return labels if likeness is None else labels.where(likeness >= (rule.threshold or 0), -1)
+        return torch.full((len(grounding),), -1)
+    labels, rule = head(grounding).argmax(dim=1).cpu(), head.rule(tree)
+    familiarity = head.familiarity_of(grounding, rule)
+    return labels if familiarity is None else labels.where(familiarity >= (rule.threshold or 0), -1)

@@ -1,29 +1,57 @@
 """Hands each data set's tree to the model, has it fitted, and describes it in checkpoints."""
 
 import gc
+from functools import partial
 from typing import Any
 
 from mmengine.hooks import Hook
 from mmengine.model import is_model_wrapper
-from mmengine.runner import IterBasedTrainLoop, Runner
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, set_random_seed
 from torch import nn
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.engine.fitting import fit_model
 from oacbm_mm.errors import UserError
+from oacbm_mm.fitting.fit import MAX_PHOTOS, fit_model
+from oacbm_mm.fitting.targets import labelled_batches
+from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
 from oacbm_mm.models.checkpoints import check_fit, describe
-from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
+from oacbm_mm.models.grounder import Grounder
+from oacbm_mm.models.heads.base import BaseHead
 from oacbm_mm.models.necks.cost_aggregation import CostAggregationNeck
 from oacbm_mm.models.text_encoders.text_bank import TextBank
 from oacbm_mm.registry import register
+
+
+@register("LOOPS")
+class FittingLoop(EpochBasedTrainLoop):
+    """Trains a model that has nothing for gradients to learn. The optimiser is never used.
+
+    An epoch is one call of a baseline's `grounder.fit`. `VocabularyHook` fits our own models.
+    """
+
+    def run_epoch(self) -> None:
+        runner, model = self.runner, self.runner.model
+        if runner.distributed:
+            raise UserError("FittingLoop runs in one process. Start it with tools/train.py.")
+        fit = getattr(getattr(model, "grounder", None), "fit", None)
+        if fit is None and not _fits_head(runner, model):
+            raise UserError("FittingLoop cannot train this model. Use EpochBasedTrainLoop.")
+        runner.call_hook("before_train_epoch")
+        model.eval()
+        if fit is not None:
+            fit(self.dataloader, model.head)
+        self._iter += len(self.dataloader)
+        runner.call_hook("after_train_epoch")
+        self._epoch += 1
 
 
 @register("HOOKS")
 class VocabularyHook(Hook):
     """Gives the tree to a model that holds a `Grounder` or our neck, and leaves others alone.
 
-    The stages that are fitted at once are fitted before each validation, and as training ends.
+    The stages that are fitted at once are fitted before each validation, and as training ends,
+    on as many training photos as the config's `fit_photos`, by default `MAX_PHOTOS`.
     """
 
     priority = "HIGHEST"
@@ -40,7 +68,7 @@ class VocabularyHook(Hook):
             gc.collect()
         # After a stock backbone or neck, the head has the sizes that its config gives.
         grounded = _grounders(runner.model)
-        sized = (BaseGrounder, ConceptBottleneckHead) if grounded else CostAggregationNeck
+        sized = (BaseGrounder, BaseHead) if grounded else CostAggregationNeck
         for module in runner.model.modules():
             if isinstance(module, sized):
                 module.start_training(tree)
@@ -69,7 +97,7 @@ class VocabularyHook(Hook):
         if self._fitted_at not in (None, step):
             self._fitted_at = step
             _use(runner, runner.train_dataloader)
-            fit_model(runner)
+            _fit_in(runner)
 
     def before_val(self, runner: Runner) -> None:
         self._fit(runner, runner.iter)
@@ -86,6 +114,26 @@ class VocabularyHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         for grounder in _grounders(runner.model):
             check_fit(checkpoint, grounder, runner.cfg.get("load_from") or "The checkpoint")
+
+
+def _fit_in(runner: Runner) -> None:
+    """Fit the model, if it needs that. Every process reads the same photos, so all agree."""
+    model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+    ours = isinstance(getattr(model, "grounder", None), Grounder)  # A baseline has no context.
+    if (fit_head := _fits_head(runner, model)) or (ours and model.context_scale):
+        set_random_seed(runner.seed)
+        was_training = model.training
+        batches = partial(labelled_batches, model, runner.train_dataloader.dataset)
+        fit_model(model.eval(), batches, fit_head, runner.cfg.get("fit_photos", MAX_PHOTOS))
+        model.train(was_training)
+
+
+def _fits_head(runner: Runner, model: nn.Module) -> bool:
+    """Whether the head is left to `fit_model`: all but the paper's, which gradients train."""
+    if not isinstance(model, ConceptModel):
+        return False
+    frozen = getattr(model.grounder, "frozen", False)
+    return model.fitted_at_once or (frozen and isinstance(runner.train_loop, FittingLoop))
 
 
 def _grounders(model: nn.Module) -> list[BaseGrounder]:

@@ -19,14 +19,17 @@ from oacbm_mm.datasets.layouts.answers import Answers
 from oacbm_mm.datasets.layouts.partial import add_answers
 from oacbm_mm.datasets.layouts.source import Source
 from oacbm_mm.engine.building import build_model
-from oacbm_mm.engine.fitting import fitting_batches
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting import recipe
+from oacbm_mm.fitting.extract import Extracted, extract
+from oacbm_mm.fitting.fit import Fit, fit_model
 from oacbm_mm.fitting.recipe import Options, Plan
-from oacbm_mm.layers.pooling import pool_features
+from oacbm_mm.fitting.targets import labelled_batches
 from oacbm_mm.models.checkpoints import describe, save_model
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
+from oacbm_mm.structures.examples import Targets
+from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.teaching.photos import Photos
 
 _BATCH = 8
@@ -34,7 +37,7 @@ _ANY_TREE = ConceptTree([Row("one", "part"), Row("other", "part")])
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Snapshot:
     """What a model that was fitted to `answers` makes of the n encoded photos.
 
     Attributes:
@@ -70,11 +73,10 @@ class Learner:
     """Holds the model. Only one thread may call `fit` and `save`."""
 
     def __init__(self, source: Source, path: Path, size: int | None, options: Options) -> None:
-        self._plan = Plan(source, _ANY_TREE, {"each_object": True}, {}, 1, size=size)
+        self._plan = Plan(source, _ANY_TREE, {}, {}, 1, size=size)
         self.path, self.options = path, options
-        if not recipe.can_calibrate(self._plan, options):
-            raise UserError(recipe.NO_PROBES)
         cfg = self._config(_ANY_TREE)
+        recipe.check_takes_marks(cfg)
         self.model, self.scope = build_model(cfg, None), cfg.default_scope
         self.photos, self._head = Photos(source, cfg, self.model.grounder), self.model.head
 
@@ -87,45 +89,45 @@ class Learner:
         return copy.deepcopy(grounder.mask_head).cpu(), copy.deepcopy(grounder.neck).cpu()
 
     @torch.no_grad()
-    def fit(self, answers: Answers, go_on: Callable[[], None] = lambda: None) -> Lesson:
+    def fit(self, answers: Answers, go_on: Callable[[], None] = lambda: None) -> Snapshot:
         """Fit on the encoded photos, less a held fifth. `go_on` may raise, to stop early."""
         source, model = add_answers(self.photos.source, answers, self.path), self.model
         tree = source.default_tree()
         assert tree is not None
         plan = replace(self._plan, tree=tree)
-        if not recipe.can_calibrate(plan, self.options):
-            raise UserError(recipe.NO_PROBES)
+        if plan.cannot_calibrate:
+            raise UserError(f"{plan.cannot_calibrate}, so the model cannot learn from answers.")
         with DefaultScope.overwrite_default_scope(self.scope):
             data = self.photos.dataset(source, tree, holdout=recipe.holdouts(plan.seed)[0])
 
-        def batches(_: str, limit: int) -> Iterator[tuple[Tensor, list[Any]]]:
-            for batch in fitting_batches(model, data, None, limit):
+        def batches(_: str | None, limit: int) -> Iterator[tuple[ImageFeatures, Targets]]:
+            for batch in labelled_batches(model, data, None, limit):
                 go_on()
                 yield batch
 
         model.head = self._head if plan.has_classes else None
         for stage in filter(None, [model.grounder, model.head]):
             stage.start_training(tree)
-        model.fit(batches)
-        numbers = np.array(sorted(self.photos.encoded))
-        scores, looks = self._read(numbers, tree.seen(), go_on)
-        held = self._held(data)
-        parts = model.grounder.vocabulary(tree.seen()).parts.float().cpu()
-        values = scores, self._probabilities(scores, tree.seen()), looks
-        return Lesson(answers, tree.seen(), numbers, *values, held, *self.probes(), parts)
+        fit, seen = fit_model(model, batches), tree.seen()
+        names = (data.get_data_info(index)["name"] for index in fit.targets.index.tolist())
+        numbers, photos = self._with_the_rest([self.photos.numbers[n] for n in names], fit, go_on)
+        scores = photos.scores.patch.numpy()
+        guidance = photos.object_features[:, -model.grounder.backbone.guidance_channels :]
+        values = scores, self._probabilities(scores, seen), F.normalize(guidance).numpy()
+        parts = model.grounder.vocabulary(seen).parts.float().cpu()
+        return Snapshot(answers, seen, numbers, *values, self._held(data), *self.probes(), parts)
 
-    def _read(
-        self, numbers: NDArray[np.int64], tree: ConceptTree, go_on: Callable[[], None]
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        grounder, scores, looks = self.model.grounder, [], []
-        for start in range(0, len(numbers), _BATCH):
+    def _with_the_rest(
+        self, fitted: list[int], fit: Fit, go_on: Callable[[], None]
+    ) -> tuple[NDArray[np.int64], Extracted]:
+        """Score the encoded photos that the fit did not read, and give all in order."""
+        rest, batches = sorted(self.photos.encoded - set(fitted)), [replace(fit.photos, parts=None)]
+        for start in range(0, len(rest), _BATCH):
             go_on()
-            inputs = self.photos.inputs(numbers[start : start + _BATCH].tolist())
-            one = grounder.ground(grounder.encode(inputs), tree)
-            guidance = one.features.frozen[:, -grounder.backbone.guidance_channels :]
-            scores.append(one.scores.patch.cpu())
-            looks.append(F.normalize(pool_features(guidance, one.objects.masks)[:, 0]).cpu())
-        return torch.cat(scores).numpy(), torch.cat(looks).numpy()
+            inputs = self.photos.inputs(rest[start : start + _BATCH])
+            batches.append(extract(self.model, self.model.grounder.encode(inputs)))
+        numbers, order = torch.tensor(fitted + rest).sort()
+        return numbers.numpy(), Extracted.cat(batches)[order]
 
     def _probabilities(self, scores: NDArray[np.float32], tree: ConceptTree) -> NDArray[np.float32]:
         if self.model.head is None:
@@ -138,7 +140,7 @@ class Learner:
     def _held(self, data: Any) -> dict[int, int]:
         """Give the seen class of each encoded photo that has one, and that `data` left out."""
         records = list(map(data.get_data_info, range(len(data))))
-        trained, alignment = {one["name"] for one in records}, records[0]["alignment"]
+        trained, alignment = {record["name"] for record in records}, records[0]["alignment"]
         tree, held = data.tree, {}
         for sample in filter(alignment.uses, data.source.samples):
             label = alignment.label(sample)
@@ -149,5 +151,5 @@ class Learner:
 
     def save(self, path: Path) -> None:
         """Write the model as the last finished `fit` left it."""
-        about = describe(self._config(self.model.tree), self.model.grounder)
-        save_model(self.model.state_dict(), about, path)
+        meta = describe(self._config(self.model.tree), self.model.grounder)
+        save_model(self.model.state_dict(), meta, path)

@@ -1,0 +1,137 @@
+"""The one function that fits a model's stages in closed form.
+
+`oacbm fit`, `teach`, `distil` and the training hook all call it, and differ in their `Targets`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oacbm_mm.concepts.findings import contradictions
+from oacbm_mm.fitting.extract import Extracted, extract
+from oacbm_mm.fitting.targets import Batches, soften_class_level_targets
+from oacbm_mm.layers.blocks import resize
+from oacbm_mm.layers.marks import Marks
+from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
+from oacbm_mm.models.necks.probe import ProbeNeck
+from oacbm_mm.models.readers.attribute import AttributeReader
+from oacbm_mm.structures.examples import Examples, Targets
+from oacbm_mm.structures.grounding import ConceptScores
+from oacbm_mm.structures.rule import VISIBLE_FROM
+
+MAX_PHOTOS = 5000
+"""The reader and the head are fitted on at most this many photos, taken evenly from the classes."""
+MAX_PROBE_PHOTOS = 600
+"""The probes hold every patch in memory, so they are fitted on fewer."""
+MAX_CONCEPTS = 4000
+"""`oacbm fit` calibrates no larger tree: time and memory grow with the square of this."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """What fitting made of its N photos.
+
+    Attributes:
+        photos: Their features, and their scores under the fitted reader.
+        held_out: Their (N, K) scores, each as if the reader's regressions had left its photo out.
+        logits: Their (N, C) out-of-fold logits for the seen classes, if the head was fitted.
+            A photo with no class has NaN.
+    """
+
+    photos: Extracted
+    targets: Targets
+    held_out: ConceptScores
+    logits: Tensor | None = None
+
+    @property
+    def examples(self) -> Examples:
+        """The photos that have a class, as a head learns from them."""
+        labels = self.targets.labels
+        return Examples(self.held_out, self.photos.familiarity_features, labels)[labels >= 0]
+
+
+@torch.no_grad()
+def fit_model(
+    model: ConceptModel, batches: Batches, fit_head: bool = True, max_photos: int = MAX_PHOTOS
+) -> Fit:
+    """Fit the probes, the reader, the head and the object context, as far as the model has them.
+
+    Each photo is grounded once.
+
+    Args:
+        model: In evaluation mode, after `start_training`.
+        fit_head: False to keep the head as it is.
+    """
+    grounder, reader, tree = model.grounder, model.grounder.reader, model.tree.seen()
+    if grounder.has_probes:
+        fit_probes(grounder, batches)
+    for_reader = isinstance(reader, AttributeReader) and (model.calibrate or reader.fits_detectors)
+    rows = [
+        (extract(model, features, for_reader), replace(targets, heat=None))
+        for features, targets in batches("Reading the training photos", max_photos)
+    ]
+    photos, targets = (column[0].cat(column) for column in zip(*rows, strict=True))
+    rows.clear()
+    fit = Fit(photos, targets, photos.scores)
+    if photos.parts is not None:
+        vocabulary, device = grounder.vocabulary(tree), reader.colour_net.weights.device
+        softened = soften_class_level_targets(targets, photos.parts.colours, tree)
+        held_out = reader.cpu().fit(photos.parts, vocabulary, softened)
+        fit = Fit(replace(photos, scores=reader.score(photos.parts, vocabulary)), targets, held_out)
+        reader.to(device)
+    if fit_head and model.head is not None and len(fit.examples.labels.unique()) > 1:
+        fit = replace(fit, logits=_fit_head(model, fit))
+    if model.context_scale and targets.in_mask is not None:
+        model.context.fit(photos.context_features, targets.in_mask, tree)
+    return fit
+
+
+def _fit_head(model: Any, fit: Fit) -> Tensor:
+    """Fit the head, note where the photos contradict the tree, and give out-of-fold logits."""
+    tree, labelled, examples = model.tree.seen(), fit.targets.labels >= 0, fit.examples
+    logits = torch.full((len(labelled), len(tree.objects)), torch.nan)
+    logits[labelled] = model.head.fit(examples)
+    if model.calibrate:
+        visible = (fit.photos.presence[labelled] >= VISIBLE_FROM).numpy() | tree.is_part_only
+        visible &= ~np.isin(np.array(tree.parts), model.grounder.doubtful_parts(tree))[tree.part_of]
+        scores, labels = examples.scores.patch.numpy(), examples.labels.numpy()
+        model.head.trained.update(findings=contradictions(tree, scores, visible, labels))
+    return logits
+
+
+def fit_probes(grounder: Any, batches: Batches) -> None:
+    """Find the objects, and their parts: by their marks, or else by their names and looks."""
+    vocabulary, rows = grounder.vocabulary(grounder.tree.seen()), []
+    for features, targets in batches("Finding the objects and their parts", MAX_PROBE_PHOTOS):
+        masks = resize(grounder.find_objects(features, vocabulary).masks, features.frozen.shape[2:])
+        pixels = resize(features.pixels, grounder.map_size(features))
+        images = (x.cpu() for x in (features.frozen.half(), pixels.half(), masks))
+        rows.append([*images, targets.labels, targets.heat, targets.absent])
+    frozen, pixels, masks, labels, *marks = map(torch.cat, zip(*rows, strict=True))
+    rows.clear()
+    if isinstance(grounder.mask_head, ProbeMaskHead):
+        masks = grounder.mask_head.fit(frozen)
+    if isinstance(grounder.neck, ProbeNeck):
+        grounder.neck.fit_names(frozen, pixels, masks, labels, vocabulary)
+        fit_marks(grounder.mask_head, grounder.neck, frozen, Marks(*marks), vocabulary.tree.parts)
+
+
+def fit_marks(
+    mask_head: Any,
+    neck: ProbeNeck,
+    frozen: Tensor,
+    marks: Marks,
+    parts: Sequence[str],
+    only: str | None = None,
+) -> None:
+    """Learn the marked parts, or `only` one. Those that lie off the object are added to it."""
+    said = (marks.shown | marks.absent).any(dim=1)
+    frozen, marks = frozen[said], Marks(*(values[said] for values in marks))
+    neck.fit_marks(frozen, marks, parts, only)
+    if isinstance(mask_head, ProbeMaskHead) and said.any():
+        mask_head.take_in(neck, frozen, marks, parts)

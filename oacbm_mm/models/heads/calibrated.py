@@ -1,0 +1,93 @@
+"""The calibrated head: a logistic regression under the tree's signs, fitted at once."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oacbm_mm.concepts.edits import only_classes
+from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.layers.discriminant import calibrated_head
+from oacbm_mm.models.heads.base import BaseHead, layer_settings, stored_layers
+from oacbm_mm.models.heads.linear import ConceptLinear
+from oacbm_mm.models.heads.transfer import TreeMatch, Weights, edited_weights
+from oacbm_mm.structures.examples import Examples
+
+
+class CalibratedHead(BaseHead):
+    """Gives class probabilities that are as high as they are often right.
+
+    It keeps the training photos' scores, from which it fits any other readout or sparse layer when
+    that is first asked for. `BaseHead` lists the other arguments.
+
+    Args:
+        signed: Weights are ≥ 0 for a class's own concepts, and ≤ 0 for the others.
+    """
+
+    def __init__(
+        self,
+        readout: str = "patch",
+        concepts_per_class: int | None = None,
+        signed: bool = True,
+        init_cfg: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(readout, concepts_per_class, init_cfg)
+        self.signed = signed
+        self.requires_grad_(False)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if stored := stored_layers(state_dict, prefix):
+            for name in set(self.layers) - set(stored):
+                del self.layers[name]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    @property
+    def _seen(self) -> ConceptTree:
+        assert self.trained.tree is not None
+        return self.trained.tree.seen()
+
+    def fit(self, examples: Examples) -> Tensor:
+        self._keep_only_chosen()
+        scores = examples.scores.under(self.readout)
+        weights, logits = self._fit_layer(self.chosen, scores, examples.labels)
+        self.layer.store(weights)
+        self.remember(examples)
+        return logits
+
+    def remember(self, examples: Examples) -> None:
+        """Fit all but the weights: the kept scores, and what is familiar."""
+        self.kept.fit(examples)
+        self.familiarity.fit(examples.scores.patch, examples.features, examples.labels, self._seen)
+
+    def _new_layer(self, name: str) -> ConceptLinear | None:
+        kept = self.kept.under(layer_settings(name)["readout"])
+        if kept is None or len(kept[1].unique()) < 2:
+            return super()._new_layer(name)
+        layer = ConceptLinear()
+        layer.store(self._fit_layer(name, *kept)[0])
+        return layer
+
+    def _fit_layer(self, name: str, scores: Tensor, labels: Tensor) -> tuple[Weights, Tensor]:
+        """Fit on (n, K) scores, then add each class with no photo, as an edit would.
+
+        Returns:
+            The layer's weights, and the (n, C) out-of-fold logits.
+        """
+        keep, (shown, labels) = (
+            layer_settings(name)["concepts_per_class"],
+            labels.unique(True, True),
+        )
+        tree = only_classes(self._seen, shown.tolist())
+        signs = torch.where(torch.as_tensor(tree.ownership), 1, -1) * self.signed
+        variance, mean = torch.var_mean(scores, dim=0, correction=0)
+        linear, held_out = calibrated_head(scores - mean, labels, signs, keep)
+        logits = held_out.new_full((len(labels), len(self._seen.objects)), -torch.inf)
+        weights = Weights(*linear, mean, variance)
+        if len(shown) < len(self._seen.objects):
+            match = TreeMatch(tree, self._seen)
+            weights = edited_weights(weights, match, (scores, labels), keep)
+            order = torch.tensor(match.labels).argsort()
+            weights = replace(weights, weight=weights.weight[order], bias=weights.bias[order])
+        return weights, logits.index_copy(1, shown, held_out)
