@@ -1,34 +1,22 @@
-"""What a checkpoint or a run folder answers, through the public surface alone.
+"""What a stored model answers, through documented names alone, as the JSON files here hold it."""
 
-Paths are relative to a copy of a release's folder, which must be the current one.
-"""
-
-import json
-from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
-import torch
-from mmengine.dataset import pseudo_collate
-from mmengine.registry import DATASETS, MODELS, DefaultScope
+from mmengine import load
 
 from oacbm_mm.apis import ConceptInferencer
-from oacbm_mm.apis.fit import fit
-from oacbm_mm.apis.reproduce import reproduce
 from oacbm_mm.apis.runs import load_config, test
-from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row
 
-PHOTOS = "shapes/images/val"
 PETS = ConceptTree([Row("cat", "ear", "pointed"), Row("dog", "ear", "floppy"), Row("dog", "tail")])
-MANY = [f"part {n}: look {n % 3}" for n in range(20)]
-TOWERS = {
+TINY_TOWERS = {
+    "model.proposer": None,
     "model.grounder.backbone.pretrained": "towers/siglip",
-    "model.grounder.concept_encoder.pretrained": "towers/siglip",
-}
-SMALL = {
     "model.grounder.backbone.guidance": "towers/dinov2",
     "model.grounder.backbone.size": (64, 64),
+    "model.grounder.concept_encoder.pretrained": "towers/siglip",
+}
+SMALL_MODEL = TINY_TOWERS | {
     "model.grounder.adapter.width": 8,
     "model.grounder.adapter.depth": 1,
     "model.grounder.mask_head.width": 8,
@@ -37,70 +25,37 @@ SMALL = {
 }
 
 
-def explanations(checkpoint):
-    photo = min(Path(PHOTOS).iterdir())
-    plain = ConceptInferencer(checkpoint)
-    mirrored = ConceptInferencer(checkpoint, options={"flip_tta": True}).encode(photo)
-    pruned = ConceptInferencer(checkpoint, options={"grounder.keep_parts": 3}).encode(photo)
-    answers = {
-        "plain": plain(photo)[0],
-        "box": plain.encode(photo).explain(box=(8, 4, 40, 50)),
-        "other tree": plain(photo, PETS)[0],
-        "mirrored": mirrored.explain(),
-        "mirrored box": mirrored.explain(box=(8, 4, 40, 50)),
-        "pruned": pruned.ground(MANY),
+def scores_and_classes(entry):
+    """Cut an entry of `explanations.json` down to what every later release must repeat."""
+    return {
+        **{key: entry[key] for key in ("prediction", "label", "logit")},
+        "logits": {one["class"]: one["logit"] for one in entry["top_classes"]},
+        "concepts": [f"{one['part']}: {one['attribute']}" for one in entry["concepts"]],
+        "scores": [one["score"] for one in entry["concepts"]],
     }
-    plain.switch_off(plain.tree.concepts[0].name)
-    answers["switched off"] = plain(photo)[0]
-    return {name: one.to_json() for name, one in answers.items()}
 
 
-def losses(cfg, checkpoint):
-    """The losses of the first four training photos, and the names in the state dict."""
-    with DefaultScope.overwrite_default_scope(cfg.default_scope):
-        model, data = MODELS.build(cfg.model), DATASETS.build(cfg.train_dataloader.dataset)
-    model.load_state_dict(torch.load(checkpoint)["state_dict"])
-    batch = model.data_preprocessor(pseudo_collate([data[n] for n in range(4)]), True)
-    torch.manual_seed(0)
-    values = model.train()(**batch, mode="loss")
-    return {name: loss.item() for name, loss in values.items()}, sorted(model.state_dict())
+def answer(model, photo, head=None, box=None, other_tree=False, off=None):
+    """Explain one photo. The arguments after `model` are a case's `ask`."""
+    options = {f"head.{key}": value for key, value in (head or {}).items()}
+    inferencer = ConceptInferencer(model, PETS if other_tree else None, options=options)
+    if off:
+        inferencer.switch_off(off)
+    one = inferencer.encode(photo).explain(box=box) if box else inferencer(photo)[0]
+    return scores_and_classes(one.to_json())
 
 
-def of_model(name):
-    cfg, checkpoint = load_config(f"models/{name}.py"), f"models/{name}.pth"
-    answers = {"metrics": test(cfg, checkpoint, work_dir="scored")}
-    answers["losses"], answers["state_dict"] = losses(cfg, checkpoint)
-    if cfg.model.grounder.type == "Grounder":
-        answers["explanations"] = explanations(checkpoint)
-    return answers
+def rows(tree):
+    return [[r.object, r.part, r.attribute, r.facet, r.split, r.id, r.weight] for r in tree.rows]
 
 
-def run_fit():
-    return fit("shapes", "runs/fit", epochs=2, size=56, options=TOWERS | SMALL)
+def metrics(config, model):
+    return test(load_config(config), model, work_dir="scored")
 
 
-def run_reproduce():
-    cfg = load_config("models/factorised.py")
-    return reproduce("ablation", cfg, "runs/reproduce", only=["no_hc", "no_ca"], epochs=2)
-
-
-def run_explain():
-    assert (
-        main(["explain", PHOTOS, "--model", "models/keypoints.pth", "--out", "runs/explain"]) == 0
-    )
-    return json.loads(Path("runs/explain/explanations.json").read_bytes())
-
-
-@contextmanager
-def counting_steps(limit=None):
-    """Yield a list of the optimiser's steps. The one past `limit` is interrupted."""
-    steps, step = [], torch.optim.AdamW.step
-
-    def counted(*args, **kwargs):
-        if len(steps) == limit:
-            raise KeyboardInterrupt
-        steps.append(None)
-        return step(*args, **kwargs)
-
-    with patch.object(torch.optim.AdamW, "step", counted):
-        yield steps
+def probabilities(config, model):
+    """Give each test photo's class probabilities, for a model that only its config can build."""
+    cfg, file = load_config(config), Path("probabilities.pkl")
+    cfg.test_evaluator = [dict(type="DumpResults", out_file_path=str(file))]
+    test(cfg, model, work_dir="scored")
+    return [one["pred_score"].tolist() for one in load(file)]
