@@ -1,10 +1,10 @@
 """Files that earlier releases wrote open, and give their scores and classes. See README.md."""
 
-import hashlib
 import json
 import re
 import shutil
 import subprocess
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -125,9 +125,12 @@ def killed_fit(request, enter):
     made_in = re.search(r"concepts='(.*)/runs/fit/", (run / "config.py").read_text())[1]
     for name in ("config.py", "run.json", "training/config.py", "training/last_checkpoint"):
         (run / name).write_text((run / name).read_text().replace(made_in, str(Path.cwd())))
-    inner = hashlib.sha256((run / "config.py").read_bytes()).digest()
-    record = read(run / "run.json") | {"config": hashlib.sha256(inner).hexdigest()}
-    (run / "run.json").write_text(json.dumps(record))
+    config = (run / "config.py").read_bytes()
+    digest = {  # As each release took it, to tell whether the config was edited.
+        FIRST: sha256(sha256(config).digest()).hexdigest(),
+        SECOND: sha256(len(config).to_bytes(8, "little") + config).hexdigest()[:32],
+    }[request.param]
+    (run / "run.json").write_text(json.dumps(read(run / "run.json") | {"config": digest}))
     return run
 
 
@@ -138,9 +141,11 @@ def assert_one_line_on_the_release(error):
 
 @pytest.mark.xfail(strict=False, reason="Older runs are still resumed")
 def test_fit_refuses_an_older_half_finished_run(killed_fit):
-    before = Path(UNFINISHED).read_bytes()
+    before, options = Path(UNFINISHED).read_bytes(), dict(answers.SMALL_MODEL)
+    if "proposer" not in (killed_fit / "config.py").read_text():  # The first release had none.
+        del options["model.proposer"]
     with pytest.raises(UserError) as refusal:
-        fit("shapes", killed_fit, epochs=2, size=56, options=answers.SMALL_MODEL)
+        fit("shapes", killed_fit, epochs=2, size=56, options=options)
     assert_one_line_on_the_release(refusal.value)
     assert Path(UNFINISHED).read_bytes() == before
 
