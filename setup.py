@@ -64,8 +64,8 @@ setup(
         "mmcv-lite>=2.1,<2.2",
         "mmsegmentation==1.2.2",
         "mmpretrain==1.2.0",
-        "ftfy",  # mmseg imports this and regex without declaring them
-        "regex",
+        "ftfy",
+        "regex",  # mmseg imports this without declaring it
         "setuptools; python_version >= '3.12'",  # MMEngine imports its distutils
         "torch>=2.6",
         "torchvision",

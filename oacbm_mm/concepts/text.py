@@ -1,4 +1,4 @@
-"""The size limits on tree files, and the text inside them."""
+"""Reading users' text files, the size limits on trees, and the names inside them."""
 
 import logging
 import re
@@ -20,16 +20,26 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _NO_CONTENT = re.compile(r'[-=_,;|"\s]*|#(\s.*)?|"?sep=.?"?')
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """Read a UTF-8, UTF-16 or Windows-1252 file, with `\\n` for every line end."""
+def decode(data: bytes) -> tuple[str, str]:
+    """Turn the bytes of a user's file into text, and name the encoding. All readers use this.
+
+    ftfy tries UTF-16, UTF-8 and then Windows-1252 (MacRoman, if lines end as Excel for Mac ends
+    them). Statistical detectors misread short files with a single accent.
+    """
     from ftfy import guess_bytes
 
+    text, encoding = guess_bytes(data)
+    return text.removeprefix("\ufeff"), encoding.removeprefix("sloppy-")
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """Read a user's text file, with `\\n` for every line end."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
         if len(data) > max_bytes:
             raise UserError(f"{path} is over the limit of {max_bytes // 2**20} MB. Split it.")
-        text, encoding = guess_bytes(data)
+        text, encoding = decode(data)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -37,9 +47,8 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     if "\0" in text:
         raise UserError(f"{path} holds NUL bytes, so it is not plain text. Save it as UTF-8 text.")
     if not encoding.startswith("utf"):
-        name = encoding.removeprefix("sloppy-")
-        log.warning(f"{path} was read as {name}. If letters look wrong, save it as UTF-8.")
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        log.warning(f"{path} was read as {encoding}. If letters look wrong, save it as UTF-8.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Text pasted from a chat or a web page comes with code fences and no-break spaces.
     return _FENCE.sub("", text).replace("\u00a0", " ")
 

@@ -4,14 +4,16 @@ Both are read into a table with a row for each photo and a column for each attri
 `attributes.txt`: 1 for present, 0 for absent, -1 for unknown.
 """
 
+import io
 import re
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from oacbm_mm.concepts.text import read_text
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts.files import check_file
+from oacbm_mm.datasets.layouts.files import MAX_ANNOTATION_BYTES, check_file
 from oacbm_mm.errors import UserError
 
 OFFICIAL = "image_attribute_labels.txt"
@@ -27,9 +29,10 @@ def read_answers(path: Path, names: list[str], photos: list[int]) -> NDArray[np.
 
 def _read_official(path: Path, names: list[str], photos: list[int]) -> NDArray[np.float32]:
     """Read a line for each photo and attribute. A part that was hidden is unknown."""
+    lines = io.StringIO(read_text(path, MAX_ANNOTATION_BYTES))
     try:
         # Only the first four columns: some official lines have an extra one after them.
-        rows = np.loadtxt(path, dtype=np.int32, usecols=range(4), ndmin=2, encoding="utf-8-sig")
+        rows = np.loadtxt(lines, dtype=np.int32, usecols=range(4), ndmin=2)
     except ValueError as error:
         raise UserError(
             f"{path}: {error}. A line starts with photo id, attribute id, 0 or 1, and certainty."
@@ -69,7 +72,7 @@ def _read_shortened(path: Path, names: list[str], photos: list[int]) -> NDArray[
 def _read_places(path: Path, sizes: dict[str, int]) -> dict[int, list[int]]:
     """Read each photo's place in every group, by its id. `sizes` counts each group's values."""
     lines: dict[int, list[int]] = {}
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+    for number, line in enumerate(read_text(path, MAX_ANNOTATION_BYTES).split("\n"), 1):
         if not (cells := line.split()):
             continue
         where = f"{path}, line {number}"

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from oacbm_mm.concepts.text import read_text
+from oacbm_mm.concepts.text import decode, read_text
 from oacbm_mm.errors import UserError
 
 MAX_ANNOTATION_BYTES = 512 * 2**20
@@ -82,10 +82,18 @@ def read_xml(path: Path) -> ElementTree.Element:
 
 
 def read_head(path: Path, size: int = 4096) -> str:
-    """Read a file's start roughly, to tell what kind of file it is."""
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(size).replace(b"\0", b"").decode("utf-8-sig", "ignore")
+    """Read `size` bytes, to tell what kind of file it is. Its reader names any fault.
+
+    A cut within a letter garbles all that are not ASCII. To look for names, use `read_preview`.
+    """
+    with suppress(OSError, UnicodeDecodeError), path.open("rb") as file:
+        return decode(file.read(size))[0].replace("\0", "")
     return ""
+
+
+def read_preview(path: Path) -> str:
+    """Read a file's first lines, in the encoding of the whole file."""
+    return read_head(path, MAX_ANNOTATION_BYTES)[:4096]
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
@@ -112,7 +120,7 @@ def read_table(path: Path, columns: Sequence[Callable[[str], Any]]) -> list[tupl
     """Read rows of values between spaces, converted by `columns`. The last may hold spaces."""
     check_file(path)
     rows = []
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+    for number, line in enumerate(read_text(path, MAX_ANNOTATION_BYTES).split("\n"), 1):
         if cells := line.strip().split(maxsplit=len(columns) - 1):
             try:
                 rows.append(tuple(kind(cell) for kind, cell in zip(columns, cells, strict=True)))

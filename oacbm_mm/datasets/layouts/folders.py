@@ -8,7 +8,7 @@ from pathlib import Path
 from oacbm_mm.concepts.names import UNNAMED
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts.files import read_head
+from oacbm_mm.datasets.layouts.files import read_preview
 from oacbm_mm.datasets.layouts.mask_folders import has_few_colours
 from oacbm_mm.datasets.layouts.naming import (
     mentions_masks,
@@ -190,7 +190,7 @@ def _unread(survey: Survey) -> list[Path]:
         if (
             suffix in _TABLES
             or (suffix in (*_TEXTS, ".npy", ".npz") and survey.partners.of(file))
-            or (suffix in _TEXTS and names.intersection(re.findall(r"[\w.-]+", read_head(file))))
+            or (suffix in _TEXTS and names.intersection(re.findall(r"[\w.-]+", read_preview(file))))
         ):
             found.append(file)
     return found

@@ -11,7 +11,7 @@ from pydantic import Field
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of
-from oacbm_mm.datasets.layouts.files import Label, Schema, parse, read_head
+from oacbm_mm.datasets.layouts.files import Label, Schema, parse, read_preview
 from oacbm_mm.datasets.layouts.legends import Legends
 from oacbm_mm.datasets.layouts.naming import is_generic, role_of, split_within
 from oacbm_mm.datasets.layouts.samples import readers
@@ -100,7 +100,7 @@ def _rows(survey: Survey, file: Path, guess: bool) -> list[Row]:
     def names_photo(cell: str) -> bool:
         return bool(survey.find_photos(cell, file))
 
-    lines = [line.strip() for line in read_head(file).splitlines() if line.strip()]
+    lines = [line.strip() for line in read_preview(file).splitlines() if line.strip()]
     cells = {cell for line in lines for cell in re.split(r'\s*[,;\t|"]\s*', line) if cell}
     cells |= {line.rsplit(maxsplit=1)[0] for line in lines}
     if file != survey.file and not any(map(names_photo, cells)):
