@@ -25,13 +25,13 @@ HELP = "Show and check a concept tree, or draft one with a language model."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
-    about = "Print a tree, and warn of its weak spots on stderr."
-    show = actions.add_parser("show", help=about, description=about)
+    summary = "Print a tree, and warn of its weak spots on stderr."
+    show = actions.add_parser("show", help=summary, description=summary)
     show.add_argument("file", metavar="FILE", help="a tree, a list of phrases, or oacbm_mm::NAME")
     show.add_argument("--json", action="store_true", help="print the rows as JSON")
     show.add_argument("--out", type=Path, help="also save it as this .csv, .yaml or .json file")
-    about = "Ask a language model for the parts and attributes of some objects."
-    _add_draft_arguments(actions.add_parser("draft", help=about, description=about))
+    summary = "Ask a language model for the parts and attributes of some objects."
+    _add_draft_arguments(actions.add_parser("draft", help=summary, description=summary))
 
 
 def _add_draft_arguments(parser: argparse.ArgumentParser) -> None:
@@ -179,7 +179,6 @@ def _options(args: argparse.Namespace, subjects: Sequence["Subject"]) -> dict[st
 
 def _subjects(args: argparse.Namespace) -> tuple[list["Subject"], list[tuple[str, str]]]:
     from oacbm_mm.concepts.draft import sources
-    from oacbm_mm.concepts.draft.labelled import with_labelled_parts, with_parts
     from oacbm_mm.datasets.vocabulary import class_names, labelled_parts
 
     if args.names:
@@ -198,9 +197,7 @@ def _subjects(args: argparse.Namespace) -> tuple[list["Subject"], list[tuple[str
         raise UserError("Name the objects: --objects, --names, --folders, --tree or --imagenet.")
     if not args.coco:
         return subjects, []
-    if args.coco.is_dir() or args.coco.suffix.lower() in (".xml", ".yaml", ".yml", ".csv"):
-        return with_parts(subjects, labelled_parts(args.coco), args.coco)
-    return with_labelled_parts(subjects, args.coco)  # It needs no photos, nor even annotations.
+    return sources.with_parts(subjects, *labelled_parts(args.coco), args.coco)
 
 
 def _list_left_over(pairs: Sequence[tuple[str, str]]) -> int:

@@ -3,14 +3,15 @@
 import re
 import runpy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from oacbm_mm.errors import UserError
 
-from ..text import clean_name, read_text
+from ..names import name_key, nearest_names
+from ..text import clean_name, log, read_text
 from ..tree import ConceptTree
 from .class_lists import parse_class_list
 
@@ -76,6 +77,44 @@ def from_imagenet() -> list[Subject]:
         Subject(name, description=name if name == full else f"{name} ({full})")
         for name, full in pairs
     ]
+
+
+def with_parts(
+    subjects: Sequence[Subject],
+    groups: Mapping[str, tuple[str, ...]],
+    aliases: Mapping[str, str],
+    path: Path,
+) -> tuple[list[Subject], list[tuple[str, str]]]:
+    """Give each subject the labelled parts of the owner of its name or id, or of the only owner.
+
+    Args:
+        subjects: With none, the owners are the objects.
+        groups: The parts of each owner that the data at `path` labels.
+        aliases: The owner that each further `name_key` stands for.
+
+    Returns:
+        The subjects, and each labelled (owner, part) that none of them took.
+    """
+    if not subjects:
+        if "" in groups:
+            raise UserError(
+                f"{path} does not say what has the part {groups[''][0]!r}. "
+                "Name the object too, as in --objects car."
+            )
+        return [Subject(owner, parts=parts) for owner, parts in groups.items()], []
+    by_name = {**aliases, **{name_key(owner): owner for owner in groups}}
+    default = next(iter(groups)) if len(groups) == 1 else ""
+    result, taken = [], set()
+    for subject in subjects:
+        keys = (name_key(key) for key in (subject.id, subject.name) if key)
+        owner = next((by_name[key] for key in keys if key in by_name), default)
+        if owner not in groups:
+            near = ", ".join(nearest_names(subject.name, groups))
+            log.warning(f"{path} labels no part of {subject.name!r}. It has {near}.")
+        taken.add(owner)
+        result.append(subject._replace(parts=groups.get(owner, subject.parts)))
+    left = [(owner, part) for owner in groups if owner not in taken for part in groups[owner]]
+    return result, left
 
 
 def _subject(text: str, where: str) -> Subject:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,7 +63,7 @@ class _Entry(Schema):
     )
 
 
-class _File(Schema):
+class CocoFile(Schema):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Entry]
@@ -90,7 +91,7 @@ def find_coco(survey: Survey) -> Splits:
         pairs = [(survey.split_of_labels(file), file) for file in files]
         splits = by_split(survey, pairs)
     note_unlabelled_splits(survey, splits)
-    return {name: partial(_read, survey, _choose(survey, some)) for name, some in splits.items()}
+    return {name: partial(_read, survey, _choose(survey, group)) for name, group in splits.items()}
 
 
 def _owns(survey: Survey, objects: Path, parts: Path) -> bool:
@@ -125,17 +126,16 @@ def _choose(survey: Survey, files: list[Path]) -> list[Path]:
     return chosen
 
 
-def _parse(survey: Survey, path: Path) -> _File:
-    return parse(_File, survey.read_json(path), path, "COCO")
+def _parse(survey: Survey, path: Path) -> CocoFile:
+    return parse(CocoFile, survey.read_json(path), path, "COCO")
 
 
 def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source:
     path, source = paths[0], Source("coco", paths[0])
-    file, *more = (_parse(survey, one) for one in paths)
+    file, *more = (_parse(survey, other) for other in paths)
     objects = _add_parts(file, more[0]) if more else set()
     categories, entries = _link(file, source)
-    objects |= {category.id for category in file.categories if category.is_object is True}
-    owners = _owners(file, categories, objects)
+    owners = find_owners(file, categories, objects)
     is_drawn = any(e.segmentation or e.bbox or e.keypoints for e in file.annotations)
     _refuse_fractions(file, path)
 
@@ -163,11 +163,11 @@ def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source
     return read_entries(source, [i for i in file.images if i.id in entries], convert, tree)
 
 
-def _refuse_fractions(file: _File, path: Path) -> None:
+def _refuse_fractions(file: CocoFile, path: Path) -> None:
     """Refuse a file whose every polygon, or else box, lies within the first pixel."""
     shapes = (e.segmentation or e.bbox or [] for e in file.annotations)
     lists = (s if isinstance(s, list) else [2] for s in shapes)  # Run lengths count pixels.
-    numbers = (n for some in lists for one in some for n in np.ravel(one))
+    numbers = (n for shape in lists for polygon in shape for n in np.ravel(polygon))
     if (first := next(filter(None, numbers), None)) and first <= 1 and all(n <= 1 for n in numbers):
         raise UserError(
             f"{path} gives places as fractions of the photo, but COCO takes pixels. Multiply "
@@ -175,8 +175,16 @@ def _refuse_fractions(file: _File, path: Path) -> None:
         )
 
 
-def _owners(file: _File, categories: dict[str, _Category], objects: set[str]) -> dict[str, str]:
-    """Give each category that is a part its object, or "". Put each object in its own group."""
+def find_owners(
+    file: CocoFile, categories: dict[str, _Category], objects: Iterable[str] = ()
+) -> dict[str, str]:
+    """Give each category that is a part its object, or "". Put each object in its own group.
+
+    Args:
+        categories: Those in use, by id.
+        objects: The ids of categories that are known to be objects.
+    """
+    objects = {*objects, *(c.id for c in file.categories if c.is_object is True)}
     parts = {entry.category_id for entry in file.annotations if entry.object_id}
     wanted = {entry.object_id for entry in file.annotations if entry.object_id}
     for entry in file.annotations:
@@ -190,7 +198,7 @@ def _owners(file: _File, categories: dict[str, _Category], objects: set[str]) ->
     return {key: owner for key, owner in owners.items() if key not in objects}
 
 
-def _add_parts(file: _File, parts: _File) -> set[str]:
+def _add_parts(file: CocoFile, parts: CocoFile) -> set[str]:
     """Move a file of parts into that of their objects. Return the objects' category ids."""
     objects = {category.id for category in file.categories}
     by_name = {image.file_name: image.id for image in file.images}
@@ -208,7 +216,7 @@ def _add_parts(file: _File, parts: _File) -> set[str]:
     return objects
 
 
-def _link(file: _File, source: Source) -> tuple[dict[str, _Category], dict[str, list[_Entry]]]:
+def _link(file: CocoFile, source: Source) -> tuple[dict[str, _Category], dict[str, list[_Entry]]]:
     """Check the ids. Returns the categories in use, and the annotations of each image."""
     ids = {"image": [i.id for i in file.images], "category": [c.id for c in file.categories]}
     wanted = {

@@ -4,16 +4,19 @@ import pytest
 
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.concepts.draft import sources
-from oacbm_mm.concepts.draft.labelled import with_labelled_parts
 from oacbm_mm.concepts.draft.sources import Subject
 from oacbm_mm.concepts.names import part_owners
-from oacbm_mm.datasets.vocabulary import class_names
+from oacbm_mm.datasets.vocabulary import class_names, labelled_parts
 from oacbm_mm.errors import UserError
 
 
 def listed(tmp_path, content):
     (file := tmp_path / "names.txt").write_text(content, encoding="utf-8-sig")
     return [subject[:2] for subject in sources.from_names_file(file)]
+
+
+def with_labelled_parts(subjects, file):
+    return sources.with_parts(subjects, *labelled_parts(file), file)
 
 
 def coco(tmp_path, categories, labels):
@@ -154,7 +157,7 @@ def test_keypoints_are_parts(tmp_path):
     file = coco(tmp_path, [{"name": "bird", "keypoints": ["beak", "left_eye"]}], [("a.jpg", 0)])
     assert with_labelled_parts([], file)[0] == [Subject("bird", parts=("beak", "left eye"))]
     file.write_text('{"shapes": []}')
-    with pytest.raises(UserError, match="not a COCO file"):
+    with pytest.raises(UserError, match="not valid COCO. At categories"):
         with_labelled_parts([], file)
 
 
@@ -164,3 +167,12 @@ def test_keypoints_are_parts(tmp_path):
 def test_ids_may_follow_the_names(tmp_path, text):
     (file := tmp_path / "names.txt").write_text(text)
     assert sources.from_names_file(file) == [Subject("school bus", "0"), Subject("van", "1")]
+
+
+def test_a_file_of_categories_alone_names_parts(tmp_path):
+    categories = [
+        dict(id=1, name="door", supercategory="van"),
+        dict(id=2, name="bus", is_object=True),
+    ]
+    (file := tmp_path / "coco.json").write_text(json.dumps({"categories": categories}))
+    assert labelled_parts(file).groups == {"van": ("door",)}
