@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
-
 from oacbm_mm import __version__
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.progress import print_line
 from oacbm_mm.memory import loading
 from oacbm_mm.shipped import model_path
 
@@ -151,7 +150,7 @@ def report(
     )
     failures, named = list(spool.failures), 0
     if done := spool.count + len(failures):
-        tqdm.write(f"Resuming after {done:,} of {len(photos):,} photos.")
+        print_line(f"Resuming after {done:,} of {len(photos):,} photos.")
     try:
         for explanation in _explanations(inferencer, photos[done:], args, failures, classify):
             explanation, done = correct(explanation), photos.index(explanation.image, done) + 1
@@ -160,7 +159,7 @@ def report(
             _print_failures(failures[named:])
             named = len(failures)
             if spool.count <= _PHOTOS_PRINTED:
-                tqdm.write(photo_summary(explanation))
+                print_line(photo_summary(explanation))
     finally:
         if not (count := spool.count):
             spool.remove()
@@ -168,9 +167,9 @@ def report(
         raise _nothing_read(failures)
     _print_failures(failures[named:])
     spool.publish(failures)
-    tqdm.write(_closing_line(count, len(failures), spool.unknown, args.out))
+    print_line(_closing_line(count, len(failures), spool.unknown, args.out))
     if args.save_coco:
-        tqdm.write(f"The COCO file is {os.path.join(args.out, COCO)}")
+        print_line(f"The COCO file is {os.path.join(args.out, COCO)}")
     return 1 if failures else 0
 
 
@@ -215,4 +214,4 @@ def _closing_line(count: int, failed: int, unknown: int, out: str) -> str:
 
 def _print_failures(failures: Failures) -> None:
     for _, message in failures:
-        tqdm.write(f"oacbm: skipped: {message}", file=sys.stderr)
+        print_line(f"oacbm: skipped: {message}", file=sys.stderr)

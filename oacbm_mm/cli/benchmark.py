@@ -20,9 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from prettytable import PrettyTable
-
     from oacbm_mm.apis.benchmark import benchmark
+    from oacbm_mm.io.tables import format_table
 
     keep_freed_memory()
     results = benchmark(
@@ -33,10 +32,11 @@ def run(args: argparse.Namespace) -> int:
         joint=not args.no_joint,
         fast=not args.no_fast,
     )
-    table = PrettyTable(["job", "ms a photo", "fastest", "slowest", "peak MB"], align="r")
+    rows = []
     for name, row in results["timings"].items():
         times = (round(1000 * row[key]) for key in ("median", "low", "high"))
-        table.add_row([name, *times, row["peak_memory_mb"]])
+        rows.append([name, *times, row["peak_memory_mb"]])
+    table = format_table(["job", "ms a photo", "fastest", "slowest", "peak MB"], rows)
     print(table, *(f"{key}: {x:.2f}" for key, x in results.items() if "/" in key), sep="\n")
     print(f"Written: {Path(args.out, 'benchmark.json')}")
     return 0

@@ -6,9 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rich.console import Console
-from rich.table import Table
-
 from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
@@ -25,6 +22,7 @@ from oacbm_mm.errors import listed
 from oacbm_mm.io.outputs import refuse_foreign
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
+from oacbm_mm.io.tables import format_table
 
 _SHEET = "contact_sheet.png"
 
@@ -48,16 +46,16 @@ class CheckReport:
     sheet: Path | None = None
 
     def print(self) -> None:
-        console = Console(markup=False, highlight=False, emoji=False)
-        console.print("\n".join(self.summaries), soft_wrap=True)
+        """Print what `oacbm check` does."""
+        print(*self.summaries, sep="\n")
         for title, counts in (("Class", self.classes), ("Part", self.parts)):
             if any(counts.values()):
-                console.print("", _table(title, counts))
+                print("", _table(title, counts), sep="\n")
         lines = [f"warning: {warning}" for warning in self.warnings]
         lines += [f"error: {error}" for error in self.errors]
         lines += [f"Contact sheet: {self.sheet}"] if self.sheet else []
         lines.append(f"Errors: {len(self.errors)}. Warnings: {len(self.warnings)}.")
-        console.print("\n".join(["", *lines]), soft_wrap=True)
+        print("", *lines, sep="\n", flush=True)
 
 
 def check_data(
@@ -219,11 +217,7 @@ def _check_copies(splits: Mapping[str, Iterable[Sample]], report: CheckReport) -
             report.warnings.append(f"Duplicates of one photo: {files}.")
 
 
-def _table(title: str, counts: Mapping[str, Counter[str]]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column(title, overflow="fold")
-    for split in counts:
-        table.add_column(split, justify="right")
-    for name in sorted({name for counter in counts.values() for name in counter}):
-        table.add_row(name, *(str(counter[name]) for counter in counts.values()))
-    return table
+def _table(title: str, counts: Mapping[str, Counter[str]]) -> str:
+    names = sorted({name for counter in counts.values() for name in counter})
+    rows = ([name, *(counter[name] for counter in counts.values())] for name in names)
+    return format_table([title, *counts], rows)

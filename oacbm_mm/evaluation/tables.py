@@ -1,12 +1,12 @@
 """Scores as text tables, for the log and the terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
-from prettytable import PrettyTable
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.evaluation.iou import PROTOCOLS, Counts, concept_iou
+from oacbm_mm.io.tables import format_table
 
 _MEANS = ("hIoU", "seen", "unseen")
 _MAX_ROWS = 250
@@ -26,7 +26,7 @@ def summary_table(metrics: Mapping[str, float]) -> str:
         [name, *(f"{row[column]:.1f}" if column in row else "-" for column in _MEANS)]
         for name, row in sorted(rows.items(), key=lambda row: PROTOCOLS.index(row[0].split("/")[0]))
     ]
-    return "\n".join([_render(["protocol", *_MEANS], cells), *others] if rows else others)
+    return "\n".join([format_table(["protocol", *_MEANS], cells), *others] if rows else others)
 
 
 def concept_table(totals: Mapping[str, Counts], tree: ConceptTree) -> str:
@@ -41,16 +41,7 @@ def concept_table(totals: Mapping[str, Counts], tree: ConceptTree) -> str:
         ]
         for label in present[:_MAX_ROWS]
     ]
-    table = _render(["concept", "split", *totals], cells)
+    table = format_table(["concept", "split", *totals], cells)
     if len(present) > _MAX_ROWS:
         table += f"\n{len(present) - _MAX_ROWS} more; --out writes them all to per_concept.csv"
     return table
-
-
-def _render(header: Sequence[str], rows: Sequence[list[str]]) -> str:
-    table = PrettyTable(header)
-    table.add_rows(rows)
-    table.align = "r"
-    table.align[header[0]] = "l"
-    table.max_width[header[0]] = 60
-    return table.get_string()

@@ -3,15 +3,20 @@
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from time import monotonic
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
-from tqdm import tqdm
+from rich.console import Console
+from rich.control import Control
+from rich.progress_bar import ProgressBar
+from rich.segment import ControlType
+from rich.text import Text
 
 T = TypeVar("T")
 
 # In seconds. Short work shows nothing.
 _BAR_DELAY, _BAR_INTERVAL = 3, 0.5
 _LINE_DELAY, _LINE_INTERVAL = 10, 30
+_ERASE_LINE = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
 
 
 class Progress:
@@ -25,9 +30,9 @@ class Progress:
     def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
         self.title, self.total, self.unit, self.done = title, total, unit, done
         self._first: tuple[float, int] | None = None
-        self._stream, self._on_terminal = sys.stderr, sys.stderr.isatty()
-        self._due = monotonic() + (_BAR_DELAY if self._on_terminal else _LINE_DELAY)
-        self._bar: tqdm | None = None
+        self._stream, self._terminal = sys.stderr, _terminal()
+        self._due = monotonic() + (_BAR_DELAY if self._terminal else _LINE_DELAY)
+        self._is_drawn = False
 
     def update(self, note: str = "", seconds_left: float | None = None) -> None:
         """Count one more. By default the pace is the mean after the first, which warms up."""
@@ -35,7 +40,7 @@ class Progress:
         since, counted = self._first = self._first or (now, self.done)
         if now < self._due:
             return
-        self._due = now + (_BAR_INTERVAL if self._on_terminal else _LINE_INTERVAL)
+        self._due = now + (_BAR_INTERVAL if self._terminal else _LINE_INTERVAL)
         if seconds_left is None and self.total and self.done > counted:
             seconds_left = (now - since) / (self.done - counted) * (self.total - self.done)
         count = f"{self.done:,} of {self.total:,}" if self.total else f"{self.done:,}"
@@ -43,18 +48,34 @@ class Progress:
         self._show(", ".join(filter(None, (f"{self.title}: {count}{self.unit}", note, left))))
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        if self._terminal and self._is_drawn:
+            self._terminal.control(_ERASE_LINE)
 
     def _show(self, text: str) -> None:
-        if not self._on_terminal:
+        if not self._terminal:
             print(text, file=self._stream, flush=True)
             return
-        if self._bar is None:
-            layout = "|{bar:16}| {desc}" if self.total else "{desc}"
-            self._bar = tqdm(total=self.total, file=self._stream, bar_format=layout, leave=False)
-        self._bar.n = self.done
-        self._bar.set_description_str(text)
+        # Not rich's live display, which hides the cursor and takes over stdout until it is
+        # stopped: a training run that fails never closes its bar.
+        bar = (
+            [ProgressBar(self.total, self.done, width=16), Text(" ", end="")] if self.total else []
+        )
+        self._terminal.control(_ERASE_LINE)
+        self._terminal.print(*bar, Text(text), sep="", end="", no_wrap=True, overflow="crop")
+        self._is_drawn = True
+
+
+def print_line(text: str, file: TextIO | None = None) -> None:
+    """Print while a bar may be showing. The bar comes back below, at its next update."""
+    if terminal := _terminal():
+        terminal.control(_ERASE_LINE)
+    print(text, file=file)
+
+
+def _terminal() -> Console | None:
+    """Give stderr's console, if a line on it can be drawn again."""
+    console = Console(file=sys.stderr, force_terminal=sys.stderr.isatty(), force_jupyter=False)
+    return console if console.is_terminal and not console.is_dumb_terminal else None
 
 
 def progress(items: Iterable[T], description: str, unit: str = " files") -> Iterator[T]:

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from oacbm_mm.io import progress as module
-from oacbm_mm.io.progress import progress
+from oacbm_mm.io.progress import Progress, print_line, progress
 
 
 @pytest.fixture
@@ -29,8 +29,37 @@ def test_a_log_gets_a_few_plain_lines_whose_estimate_leaves_out_the_warm_up(work
     ]
 
 
-def test_a_terminal_gets_a_bar_that_is_cleared(work, capsys, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+ERASE = "\r\x1b[2K"
+
+
+@pytest.fixture
+def terminal(capsys, monkeypatch):
+    """`terminal()` makes stderr one, which must wait until the test's own capture has begun."""
+    for name, value in dict(TERM="xterm", COLUMNS="80", NO_COLOR="1").items():
+        monkeypatch.setenv(name, value)
+    return lambda: monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+
+
+def test_a_terminal_gets_a_bar_that_is_cleared(work, terminal, capsys):
+    terminal()
     work([1] * 6)
     shown = capsys.readouterr().err
-    assert "| Reading: 4 of 6 files, about 2 s left\r" in shown and "\n" not in shown
+    assert f" Reading: 4 of 6 files, about 2 s left{ERASE}" in shown and "━" in shown
+    assert shown.endswith(ERASE) and "\n" not in shown
+
+
+def test_a_bar_shows_any_title_as_text_on_one_line(terminal, capsys, monkeypatch):
+    terminal()
+    monkeypatch.setattr(module, "_BAR_DELAY", 0)
+    Progress("[/b] :cat: " + "long " * 40, 1, " files").update()
+    print_line("[red]")
+    out, err = capsys.readouterr()
+    _, line, rest = err.split(ERASE)
+    assert "[/b] :cat: long" in line and len(line) <= 80 and (out, rest) == ("[red]\n", "")
+
+
+def test_a_dumb_terminal_gets_lines(work, terminal, capsys, monkeypatch):
+    terminal()
+    monkeypatch.setenv("TERM", "dumb")
+    work([60])
+    assert capsys.readouterr().err == "Reading: 1 of 1 files\n"
