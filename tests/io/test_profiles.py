@@ -20,7 +20,6 @@ SRGB = np.array([[4361, 2225, 139], [3851, 7169, 971], [1431, 606, 7141]]) / 1e4
 P3 = np.array([[5151, 2412, -11], [2920, 6922, 419], [1571, 666, 7841]]) / 1e4
 ADOBE = np.array([[6097, 3111, 195], [2053, 6257, 609], [1492, 632, 7446]]) / 1e4
 PROPHOTO = np.array([[7977, 2880, 0], [1352, 7119, 0], [313, 1, 8249]]) / 1e4
-BT2020 = np.array([[6734, 2790, -19], [1656, 6753, 300], [1251, 456, 7969]]) / 1e4
 RED = (220, 50, 50)
 
 
@@ -126,31 +125,16 @@ def test_a_mask_keeps_its_values(tmp_path):
     assert np.array_equal(read_mask(path), ids)
 
 
-def pq(linear):
-    power = (linear * 203 / 10_000) ** (2610 / 16384)
-    return ((3424 + 77216 * power) / (4096 + 76544 * power)) ** (2523 / 32)
-
-
-def hlg(linear):
-    scene = linear * 0.265
-    high = 0.17883277 * np.log((12 * scene - 0.28466892).clip(1e-6)) + 0.55991073
-    return np.where(scene < 1 / 12, np.sqrt(3 * scene), high)
-
-
 @pytest.mark.parametrize(
-    ("primaries", "transfer", "signal"),
-    [
-        (1, 13, np.array(RED) / 255),
-        (2, 2, np.array(RED) / 255),
-        (12, 13, 1.055 * light(RED, P3) ** (1 / 2.4) - 0.055),
-        (9, 16, pq(light(RED, BT2020))),
-        (9, 18, hlg(light(RED, BT2020))),
-    ],
+    ("primaries", "transfer", "warnings"),
+    [(1, 13, 0), (2, 2, 0), (12, 13, 1), (9, 16, 1), (9, 18, 1)],
     ids=["sRGB", "unspecified", "Display P3", "PQ", "HLG"],
 )
-def test_heif_described_by_nclx(tmp_path, primaries, transfer, signal):
+def test_heif_with_no_profile_is_read_as_srgb(tmp_path, caplog, primaries, transfer, warnings):
     nclx = dict(color_primaries=primaries, transfer_characteristics=transfer, matrix_coefficients=0)
-    assert error(save(tmp_path / "a.hif", flat(signal), quality=-1, chroma=444, **nclx), RED) <= 4
+    path = save(tmp_path / "a.hif", flat(np.array(RED) / 255), quality=-1, chroma=444, **nclx)
+    assert max(error(path, RED), error(path, RED)) <= 4
+    assert caplog.text.count("a.hif is in HDR or a wide gamut") == warnings
 
 
 @pytest.mark.parametrize("seed", range(3))
