@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from oacbm_mm import __version__
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import print_line
+from oacbm_mm.io.storage import digest
 from oacbm_mm.memory import loading
 from oacbm_mm.shipped import model_path
 
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 Failures = list[tuple[str, str]]
 
 _PHOTOS_PRINTED = 5
-_LATER_FLAGS = ("save_coco", "all_objects", "crop")
-"""These name a run only where they are given, so that one begun without them still resumes."""
 
 
 def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
@@ -48,7 +47,6 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
     parser.add_argument(
         "--all-objects",
         action="store_true",
-        default=None,
         help="answer for every object of a photo, and not only for the main one",
     )
     parser.add_argument(
@@ -60,7 +58,6 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
     parser.add_argument(
         "--save-coco",
         action="store_true",
-        default=None,
         help="also write the objects and their parts to predictions.coco.json, to label from",
     )
     parser.add_argument("--device", help="cpu, cuda:0, ... (default: a GPU if there is one)")
@@ -136,7 +133,7 @@ def report(
     photos: list[str],
     args: argparse.Namespace,
     classify: bool,
-    correct: Callable[["Explanation"], "Explanation"] = lambda one: one,
+    correct: Callable[["Explanation"], "Explanation"] = lambda explanation: explanation,
 ) -> int:
     """Write the files, unless no photo could be read, and return the exit status.
 
@@ -145,9 +142,7 @@ def report(
     from oacbm_mm.explain.report import COCO, Spool
     from oacbm_mm.explain.terminal import photo_summary
 
-    spool = Spool(
-        args.out, *_run_ids(inferencer.tree, photos, args), save_coco=bool(args.save_coco)
-    )
+    spool = Spool(args.out, _run_id(inferencer.tree, photos, args), args.save_coco)
     failures, named = list(spool.failures), 0
     if done := spool.count + len(failures):
         print_line(f"Resuming after {done:,} of {len(photos):,} photos.")
@@ -173,18 +168,14 @@ def report(
     return 1 if failures else 0
 
 
-def _run_ids(tree: "ConceptTree", photos: list[str], args: argparse.Namespace) -> list[str]:
-    """Name the run by its flags, its tree, and the size and date of each file that it reads."""
-    from oacbm_mm.io import migrate_v1, run_dir
-
-    left_out = ["out", *(name for name in _LATER_FLAGS if getattr(args, name, None) is None)]
-    flags = {name: value for name, value in vars(args).items() if name not in left_out}
+def _run_id(tree: "ConceptTree", photos: list[str], args: argparse.Namespace) -> str:
+    """Name the run by the release, its flags, its tree, and each input file's size and date."""
+    flags = sorted((name, value) for name, value in vars(args).items() if name != "out")
     stamps = []
     for path in filter(None, (model_path(args.model), args.mask, *photos)):
         stat = os.stat(path) if os.path.exists(path) else None
         stamps.append((path, stat and (stat.st_size, stat.st_mtime_ns)))
-    inputs = flags, tree.rows, stamps
-    return [run_dir.run_id(__version__, *inputs), migrate_v1.explain_run_id(*inputs)]
+    return digest(ascii((__version__, flags, tree.rows, stamps)))[:10]
 
 
 def _explanations(
@@ -194,12 +185,11 @@ def _explanations(
     failures: Failures,
     classify: bool,
 ) -> Iterator["Explanation"]:
-    all_objects = bool(args.all_objects)
     if not photos or (args.box is None and args.mask is None):
-        return inferencer.stream(photos, None, failures, classify, all_objects)
+        return inferencer.stream(photos, None, failures, classify, args.all_objects)
     photo = inferencer.encode(photos[0])
     answer = photo.explain if classify else photo.ground
-    return iter([answer(None, args.box, args.mask, all_objects)])
+    return iter([answer(None, args.box, args.mask, args.all_objects)])
 
 
 def _closing_line(count: int, failed: int, unknown: int, out: str) -> str:

@@ -153,11 +153,6 @@ class ConceptTree:
         """(K,) true for a concept that is a part's name alone."""
         return np.array([not concept.attribute for concept in self.concepts], dtype=bool)
 
-    @property
-    def bare(self) -> NDArray[np.bool_]:
-        """The first release's name for `is_part_only`."""
-        return self.is_part_only
-
     @cached_property
     def unseen(self) -> NDArray[np.bool_]:
         """(K,) true for a concept that stands in no seen row."""

@@ -66,7 +66,6 @@ def check_data(
     *,
     format: str | None = None,
     split: str | None = None,
-    each_object: bool = True,
     labels: PathLike | None = None,
 ) -> CheckReport:
     """Check every split of `data`, or else one of them and perhaps `val`.
@@ -76,14 +75,13 @@ def check_data(
         out: The folder for `contact_sheet.png`. Without it, nothing is drawn.
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
-        each_object: As `UserDataset` takes it. False checks only a photo's largest object.
         labels: As `UserDataset` takes them, for the first split.
     """
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}
     if out is not None:
         refuse_foreign(Path(out).expanduser(), _SHEET)
-    sources = _read_splits(data, val, tree, format, split, each_object, report)
+    sources = _read_splits(data, val, tree, format, split, report)
     if labels is not None:
         first = next(iter(sources))
         sources[first] = add_labels(sources[first], labels, tree)
@@ -117,12 +115,10 @@ def _read_splits(
     tree: ConceptTree | None,
     format: str | None,
     split: str | None,
-    each_object: bool,
     report: CheckReport,
 ) -> dict[str, Source]:
     def read(layout: Layout, name: str | None, tree: ConceptTree | None) -> Source:
-        source = layout.read(name, tree)
-        return crop_objects(source) if each_object else source
+        return crop_objects(layout.read(name, tree))
 
     layout = open_layout(data, format, split)
     report.summaries.append(layout.describe())

@@ -10,7 +10,7 @@ from mmpretrain.registry import DATASETS
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.base import ConceptDataset, Record
 from oacbm_mm.datasets.holdout import HoldoutConfig
-from oacbm_mm.datasets.layouts import Source, read_source, read_unstated
+from oacbm_mm.datasets.layouts import Source, read_source
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.datasets.layouts.cub70 import read_cub70
@@ -27,8 +27,7 @@ class UserDataset(ConceptDataset):
     """A folder or label file in any format that `oacbm check` reads.
 
     Args:
-        format: The format, as `--format` names it. By default it is recognised, but class
-            folders that the tree names are read as such.
+        format: The format, as `--format` names it. By default it is recognised.
         each_object: Make each labelled object a sample, cropped to its box and a margin, unless
             it is large and alone. Otherwise a photo is one sample, of its largest object.
         labels: A file or folder that labels parts on some of the photos, which are class folders.
@@ -46,7 +45,7 @@ class UserDataset(ConceptDataset):
         unseen_objects: Sequence[str] = (),
         indices: int | Sequence[int] | None = None,
         format: str | None = None,
-        each_object: bool = False,
+        each_object: bool = True,
         labels: PathLike | None = None,
     ) -> None:
         self.format, self.each_object, self.labels = format, each_object, labels
@@ -55,17 +54,10 @@ class UserDataset(ConceptDataset):
         )
 
     def read_source(self, tree: ConceptTree | None) -> Source:
-        if self.format is None:
-            source = read_unstated(self.root, self.split, tree)
-        else:
-            source = read_source(self.root, self.split, tree, self.format)
+        source = read_source(self.root, self.split, tree, self.format)
         if self.labels is not None:
             return add_labels(source, self.labels, tree)
-        if self.each_object:
-            return crop_objects(source)
-        scenes = [sample.photo for sample in source.samples if len(sample.instances) > 1]
-        source.note("Without each_object=True, only the largest object is used of", scenes)
-        return source
+        return crop_objects(source) if self.each_object else source
 
 
 @register("DATASETS")

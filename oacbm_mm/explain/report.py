@@ -141,9 +141,7 @@ def is_written(out_dir: PathLike) -> bool:
             return file.read().rstrip().endswith(ending)
         return False
 
-    # The first release wrote no scorecard.
-    card = ends(SCORECARD, b"\n}") or not Path(out_dir, SCORECARD).exists()
-    return card and ends(_JSON, b"\n]") and ends(_PAGE, b"</html>")
+    return ends(SCORECARD, b"\n}") and ends(_JSON, b"\n]") and ends(_PAGE, b"</html>")
 
 
 class Spool:
@@ -153,17 +151,15 @@ class Spool:
     The caller locks `out_dir`.
 
     Args:
-        run_ids: The names that this run may have. The first that an earlier process left in
-            `out_dir` is taken up, or else the first is begun.
-        save_coco: Write the COCO file too. A run's names must differ with this.
+        run_id: The run's name. What an earlier process left under it in `out_dir` is taken up.
+        save_coco: Write the COCO file too. A run's name must differ with this.
 
     Attributes:
         failures: (photo, reason) of each photo that failed before the last one that was added.
     """
 
-    def __init__(self, out_dir: PathLike, *run_ids: str, save_coco: bool = False) -> None:
-        folders = [Path(out_dir, _SPOOL + run_id) for run_id in run_ids]
-        self.folder = next(filter(Path.exists, folders), folders[0])
+    def __init__(self, out_dir: PathLike, run_id: str, save_coco: bool = False) -> None:
+        self.folder = Path(out_dir, _SPOOL + run_id)
         self._page = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
         self._files = [self.folder / name for name in ("entries", "blocks", "failures")]
         self._files += [self.folder / "coco"] * save_coco

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from oacbm_mm.apis.train_and_report import began_without_format, results_in, takes_each_object
+from oacbm_mm.apis.train_and_report import results_in
 from oacbm_mm.concepts import ConceptTree, Row, read_tree, write_template, write_tree
 from oacbm_mm.concepts.draft import LLM, draft_tree
 from oacbm_mm.concepts.draft.sources import from_words
 from oacbm_mm.concepts.lint import lint
 from oacbm_mm.concepts.tree import WHOLE
 from oacbm_mm.datasets.checks import check_data, default_tree
-from oacbm_mm.datasets.layouts import Source, open_layout, read_source, read_unstated, scoring_split
+from oacbm_mm.datasets.layouts import Source, open_layout, read_source, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.partial import add_labels
 from oacbm_mm.datasets.layouts.source import UNSORTED
@@ -35,13 +35,8 @@ def checked_data(
     """Check the data. Return its tree, and the training data followed by that of `val`."""
     tree = read_tree(concepts) if isinstance(concepts, str | os.PathLike) else concepts
     file = out / "concepts.csv"
-    if format is None and began_without_format(out) and file.exists():
-        before = read_unstated(absolute(data), split, tree or read_tree(file))
-        if before.kind == "folders":
-            format, split = "folders", before.split or "all"
     phrases = tree is not None and not tree.objects and tree.parts == (WHOLE,)
-    each_object = takes_each_object(out)
-    read = partial(_read, data, val, format, split, each_object, labels)
+    read = partial(_read, data, val, format, split, labels)
     sources = read(None if phrases else tree)
     as_given = tree
     if tree and not tree.objects and not (sources[0].has_masks or sources[0].has_points):
@@ -56,9 +51,7 @@ def checked_data(
     if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
         tree = read_tree(file)
     given, sheet = None if own else tree, None if results_in(out) else out
-    report = check_data(
-        data, val, given, sheet, format=format, split=split, each_object=each_object, labels=labels
-    )
+    report = check_data(data, val, given, sheet, format=format, split=split, labels=labels)
     report.print()
     if report.errors:
         raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
@@ -74,7 +67,6 @@ def _read(
     val: PathLike | None,
     format: str | None,
     split: str | None,
-    each_object: bool,
     labels: PathLike | None,
     tree: ConceptTree | None,
 ) -> list[Source]:
@@ -85,7 +77,7 @@ def _read(
     if val is not None:
         layout = open_layout(absolute(val), format)
         sources.append(replace(layout.read(scoring_split(layout.splits), tree), path=layout.path))
-    return list(map(crop_objects, sources)) if each_object else sources
+    return list(map(crop_objects, sources))
 
 
 def _classes(source: Source) -> tuple[list[str], list[str]]:

@@ -188,16 +188,22 @@ def test_a_stopped_folder_goes_on_and_ends_as_an_unbroken_one(stop, monkeypatch,
     assert sorted(os.listdir("out")) == ["explanations.json", "report.html"]
 
 
-@pytest.mark.parametrize("change", ["flag", "photo"])
+@pytest.mark.parametrize("change", ["flag", "photo", "release"])
 def test_a_changed_run_starts_afresh(change, monkeypatch, capsys):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Spool, "publish", lambda *_: 1 / 0)
+        if change == "release":
+            patch.setattr("oacbm_mm.cli._explain.__version__", "0.0.1")
         oacbm("explain", "a.jpg")
     if change == "photo":
         save(Path("a.jpg"), RGB[:30])
     assert oacbm("explain", "a.jpg", *["--readout", "cls"] * (change == "flag")) == 0
     assert "Resuming" not in capsys.readouterr().out and len(os.listdir("out")) == 2
-    assert written()[0]["readout"] == "cls" or written()[0]["height"] == 30
+    (entry,) = written()
+    assert (entry["readout"] == "cls", entry["height"] == 30) == (
+        change == "flag",
+        change == "photo",
+    )
 
 
 def test_a_second_run_replaces_our_files_and_removes_only_our_folders():

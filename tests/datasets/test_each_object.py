@@ -20,7 +20,7 @@ GULL = [dict(name="gull", keypoints=["beak", "tail"])]
 
 def dataset(file, steps=OURS, **options):
     pipeline = [dict(type=step if "." in step else f"mmseg.{step}") for step in steps]
-    return UserDataset(file, concepts=TREE, pipeline=pipeline, **{"each_object": True, **options})
+    return UserDataset(file, concepts=TREE, pipeline=pipeline, **options)
 
 
 def crops(file):
@@ -66,7 +66,7 @@ def test_a_small_crop_of_a_large_photo_keeps_its_detail(tmp_path):
     assert half.shape == (50, 100, 3) and half[25, [45, 55], 0].tolist() == [0, 255]
 
 
-def test_without_the_argument_a_photo_is_one_sample(tmp_path):
+def test_with_each_object_off_a_photo_is_one_sample(tmp_path):
     data = dataset(write_scenes(tmp_path), each_object=False)
     assert [item["data_samples"].ori_shape for item in data] == [(16, 24)]
 
@@ -115,6 +115,5 @@ def test_check_counts_objects_and_names_a_broken_photo_once(tmp_path):
     assert (report.errors, report.warnings) == ([], [])
     assert report.classes["all"] == {"van": 4, "gate": 2}
     assert "2 photos" in report.summaries[1] and "6 objects" in report.summaries[1]
-    assert check_data(file, each_object=False).classes["all"] == {"van": 2}
     (tmp_path / "JPEGImages/0.jpg").write_bytes(b"")
     assert len(check_data(file).errors) == 1

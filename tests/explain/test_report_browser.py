@@ -1,8 +1,6 @@
 """The report as a reader meets it, in Chromium."""
 
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +9,7 @@ from playwright.sync_api import expect
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.explain.explanation import DecisionRule
 from oacbm_mm.explain.reasons import reason_text
-from oacbm_mm.explain.report import Spool
 
-FIRST_RELEASE = Path(__file__).parents[1] / "release" / "892a372"
 TERMS = ".effect data, #rest, #baseline"
 PIXEL = """(canvas, [x, y]) => [...canvas.getContext("2d")
     .getImageData(x * canvas.width, y * canvas.height, 1, 1).data]"""
@@ -265,20 +261,6 @@ def test_a_finger_corrects_by_a_drag_or_a_tap_and_not_by_a_scroll(show, many):
     expect(first).to_have_value("1")
     swipe(0.2, 1, -15, steps=4)
     assert first.input_value() == "1" and numbers(page, ".score data")[0] == 1
-
-
-def test_a_spool_of_the_first_release_goes_on_to_a_working_page(show, small, tmp_path):
-    shutil.copytree(FIRST_RELEASE / "runs/explain", tmp_path, dirs_exist_ok=True)
-    spool = Spool(tmp_path, "9299b1dc6b543237")
-    spool.add(small(rule=replace(small().rule, threshold=9.0)))
-    spool.publish([])
-    page = show()
-    assert spool.unknown == 1 and len(menu(page)) == 5
-    assert menu(page)[0].startswith("barn_4.JPEG — Laysan Albatross 5")
-    page.get_by_role("slider").first.fill("1")
-    assert sum(numbers(page, TERMS)) == pytest.approx(*numbers(page, "#total"), abs=1e-12)
-    page.select_option("#filter", "unknown")
-    expect(page.locator("#prediction")).to_have_text("None of these")
 
 
 def test_grounding_has_no_classes_and_sorts_by_score(show, small):

@@ -336,27 +336,3 @@ def test_each_object_of_a_scene_is_scored_and_shown_in_its_crop(tmp_path, guided
     small_van = next(one for one in entries if one["box"][0] == 15)
     assert all(14 <= concept["x"] < 21 for concept in small_van["concepts"])
     assert len(list(out.glob("overlays/*"))) == 3
-
-
-def test_a_run_that_began_with_the_largest_objects_ends_so(tmp_path, monkeypatch):
-    data, out = write_scenes(tmp_path / "yards", photos=2), tmp_path / "out"
-    monkeypatch.setattr(fitting, "finish_run", lambda cfg, out: cfg.train_dataloader.dataset)
-    with monkeypatch.context() as earlier:
-        for module in (fitting, inputs):
-            earlier.setattr(module, "takes_each_object", lambda out: False)
-        began = fit(data, out)
-    (out / "model.pth").touch()
-    assert fit(data, out) == began and "each_object" not in began
-    assert read_tree(out / "concepts.csv").objects == ("van",)
-
-
-def test_a_run_that_names_no_format_keeps_its_class_folders(tmp_path, alone, monkeypatch):
-    data, out = write_folders(tmp_path / "food"), tmp_path / "out"
-    tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
-    settings = dict(epochs=1, size=64, options=[*alone, "model.calibrate=False"])
-    with monkeypatch.context() as first_release:
-        first_release.setattr(fitting, "began_without_format", lambda out: True)
-        metrics = fit(data, out, tree, **settings)
-    assert "format" not in runs.load_config(out / "config.py").train_dataloader.dataset
-    (data / "waffles" / "0.txt").write_text("0 0.5 0.5 0.2 0.2")
-    assert fit(data, out, **settings) == metrics

@@ -1,11 +1,6 @@
 """Parsers of data layouts. None of them needs torch."""
 
-from oacbm_mm.datasets.layouts.recognise import (
-    open_layout,
-    read_source,
-    read_unstated,
-    scoring_split,
-)
+from oacbm_mm.datasets.layouts.recognise import open_layout, read_source, scoring_split
 from oacbm_mm.datasets.layouts.source import Source
 
-__all__ = ["Source", "open_layout", "read_source", "read_unstated", "scoring_split"]
+__all__ = ["Source", "open_layout", "read_source", "scoring_split"]

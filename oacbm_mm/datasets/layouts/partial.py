@@ -45,7 +45,7 @@ def add_labels(source: Source, labels: PathLike, tree: ConceptTree | None) -> So
     if path.suffix.lower() == ".json" and holds_answers(content := read_json(path)):
         return add_answers(source, parse_answers(content, path), path)
     photos = [absolute(sample.photo) for sample in source.samples]
-    marked = open_layout(path, among=photos).read(tree=tree)
+    marked = open_layout(path, known_photos=photos).read(tree=tree)
     if not (marked.has_masks or marked.has_points or marked.errors):
         raise UserError(f"{path} marks no part. Give a file of keypoints, polygons or masks.")
     index, found, strays = PhotoIndex(photos), dict[Path, Sample](), []

@@ -20,7 +20,6 @@ from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.datasets.layouts.tables import find_tables
 from oacbm_mm.datasets.layouts.voc import find_voc
 from oacbm_mm.datasets.layouts.yolo import find_yolo
-from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike
 
@@ -40,8 +39,6 @@ FORMATS: dict[str, tuple[Callable[[Survey], Splits], str]] = {
 }
 # Formats whose own files settle the matter.
 _CERTAIN = ("cub", "partimagenet")
-# Formats that outrank class folders even in a config that names none.
-_BEFORE_FOLDERS = (*_CERTAIN, "labelme", "coco")
 
 
 @dataclass
@@ -85,20 +82,23 @@ class Layout:
 
 
 def open_layout(
-    path: PathLike, format: str | None = None, split: str | None = None, among: Sequence[Path] = ()
+    path: PathLike,
+    format: str | None = None,
+    split: str | None = None,
+    known_photos: Sequence[Path] = (),
 ) -> Layout:
     """Recognise the format of a folder or label file, unless `format` names one of `FORMATS`.
 
     Args:
         split: The split that will be read, if its folder or list has an unusual name.
-        among: The photos that the labels are of, where those lie elsewhere.
+        known_photos: The photos that the labels are of, where those lie elsewhere.
     """
     path = Path(path).expanduser()
     if format is not None and format not in FORMATS:
         raise UserError(f"The format {format!r} is unknown. Give one of: {', '.join(FORMATS)}.")
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
-    survey = Survey(path, None if split is None else str(split), format is not None, among)
+    survey = Survey(path, None if split is None else str(split), format is not None, known_photos)
     names = iter([format] if format else FORMATS)
     for name in names:
         if name == "folders":  # or labelled photos would pass for class folders
@@ -131,27 +131,6 @@ def read_source(
 ) -> Source:
     """Read one split of the data at `path`. `open_layout` and `Layout.read` have the arguments."""
     return open_layout(path, format, split).read(split, tree)
-
-
-def read_unstated(path: PathLike, split: str | None, tree: ConceptTree | None) -> Source:
-    """Read for a config that names no format, as those of the first release's `fit` do.
-
-    Class folders that the tree names stay class folders, whatever masks, tables or files of boxes
-    lie among them. No list or folder within the classes divides them unless `split` is given.
-    """
-    survey = Survey(Path(path).expanduser())
-    if tree and not survey.file and not any(FORMATS[n][0](survey) for n in _BEFORE_FOLDERS):
-        survey.refuse_unreadable()
-        with suppress(UserError):
-            layout = open_layout(path, "folders", split)
-            source = layout.read("all" if split is None and "" in layout.readers else split, tree)
-            classes = sorted({sample.object for sample in source.samples})
-            if len(classes) > 1 and all(match_objects(classes, tree)):
-                later = (name for name in FORMATS if name not in _BEFORE_FOLDERS)
-                others = [name for name in later if _holds(survey, name)]
-                source.note(f"{path} is read as class folders. `format` may be set to", others)
-                return source
-    return read_source(path, split, tree)
 
 
 def scoring_split(splits: tuple[str, ...]) -> str | None:

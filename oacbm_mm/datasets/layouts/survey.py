@@ -30,7 +30,7 @@ class Survey:
         split: The split that was asked for. A folder of this name is one, whatever it is called.
         forced: Whether the user named the format.
         notes: What was skipped or assumed about the whole.
-        among: The photos that the labels are of, if they are known and may lie elsewhere.
+        known_photos: Those that the labels are of, if they may lie elsewhere.
     """
 
     def __init__(
@@ -38,9 +38,9 @@ class Survey:
         path: Path,
         split: str | None = None,
         forced: bool = False,
-        among: Sequence[Path] = (),
+        known_photos: Sequence[Path] = (),
     ) -> None:
-        self.path, self.split, self.forced, self.among = path, split, forced, among
+        self.path, self.split, self.forced, self.known_photos = path, split, forced, known_photos
         self.file = None if path.is_dir() else path
         self.root = _above_labels(path.parent) if self.file else path
         self.notes: list[str] = []
@@ -55,9 +55,9 @@ class Survey:
     @cached_property
     def photos(self) -> list[Path]:
         """Every image file, masks included."""
-        own = [] if self.among and self.file else self.files
-        found = (file for file in own if file.suffix.lower() in PHOTO_SUFFIXES)
-        return list(dict.fromkeys([*self.among, *found]))
+        files = [] if self.known_photos and self.file else self.files
+        found = (file for file in files if file.suffix.lower() in PHOTO_SUFFIXES)
+        return list(dict.fromkeys([*self.known_photos, *found]))
 
     @cached_property
     def partners(self) -> Partners:
@@ -175,13 +175,13 @@ class Survey:
         if is_photo and not os.path.isabs(stated):
             return [exact]
         role = naming.role_of(split or file.stem)
-        if self.among:
+        if self.known_photos:
             return self._index(self.root).find(stated)
         folders = [file.parent, self.root, _above_labels(file.parent, stated.startswith(".."))]
         for folder in dict.fromkeys(folders):
             found = self._index(folder).find(stated)
-            if own := [p for p in found if naming.role_of(self.split_of(p)) == role]:
-                return own
+            if in_split := [p for p in found if naming.role_of(self.split_of(p)) == role]:
+                return in_split
             if found and (folder == file.parent or not self.split_of(file)):
                 return found
         return [exact] if is_photo else []
@@ -189,7 +189,7 @@ class Survey:
     def find_photo(self, stated: str, file: Path, split: str = "") -> Path:
         """Find the one photo that `file` means by `stated`."""
         found = self.find_photos(stated, file, split)
-        if not found and self.among:
+        if not found and self.known_photos:
             raise UserError(f"{file} lists {stated}, which is not among the photos. Remove it.")
         if not found:
             raise UserError(

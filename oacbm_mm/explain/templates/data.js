@@ -28,16 +28,8 @@ function distinct(names) {
   return names.map((name, index) => (counts.get(name) > 1 ? `${name} (class ${index})` : name));
 }
 
-// A run begun by the first release has a block with no `ordinary`. Its later block may have one.
-function withOrdinary(data) {
-  if (data.ordinary || !data.classes) return data;
-  const later = Array.from(blocks("vocabulary"), parse).find((one) => one.ordinary && one.weight === data.weight);
-  const zeros = data.concepts.map(() => 0);
-  return { ordinary: zeros, shared: zeros, threshold: null, presentFrom: 0.5, ...later, ...data };
-}
-
 async function readVocabulary(number) {
-  const data = withOrdinary(parse(blocks("vocabulary")[number]));
+  const data = parse(blocks("vocabulary")[number]);
   return {
     ...data,
     names: data.concepts.map(([part, attribute]) => (attribute ? `${part}: ${attribute}` : part)),
@@ -52,11 +44,11 @@ const vocabularies = [];
 // One object of a photo: the main one, unless another's place in `objects` is given.
 async function readPhoto(number, place = null) {
   const photo = parse(blocks("photo")[number]);
-  const data = { doubtfulParts: [], objects: [], regions: [], ...photo, ...photo.objects?.[place] };
+  const data = { ...photo, ...photo.objects[place] };
   return {
     ...data,
     // The main object is stored once, at the top level.
-    objects: data.objects.map((one) => one ?? { ...photo, main: true }),
+    objects: data.objects.map((object) => object ?? { ...photo, main: true }),
     vocabulary: await (vocabularies[data.vocabulary] ??= readVocabulary(data.vocabulary)),
     scores: new Float64Array(await unpack(data.scores)),
     maps: await unpackGrids(data.maps),

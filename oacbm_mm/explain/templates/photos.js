@@ -96,16 +96,8 @@ function markPosition(number) {
   strip.scrollLeft = image.offsetLeft - (strip.clientWidth - image.clientWidth) / 2;
 }
 
-// An entry that the first release wrote has no verdict, but its scores give one.
-async function fillVerdict(entry, number) {
-  if ("verdict" in entry) return;
-  const { vocabulary, scores } = await readPhoto(number);
-  entry.verdict = vocabulary.classes ? verdictOf(vocabulary, scores) : null;
-}
-
-async function offerPhotos() {
+function offerPhotos() {
   for (const [number, entry] of entries.entries()) {
-    await fillVerdict(entry, number);
     entry.now = entry.verdict;
     entry.option = new Option("", number);
     entry.image = element("img", { src: entry.icon, alt: "", onclick: () => openPhoto(number) });

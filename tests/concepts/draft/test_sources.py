@@ -157,7 +157,7 @@ def test_keypoints_are_parts(tmp_path):
     file = coco(tmp_path, [{"name": "bird", "keypoints": ["beak", "left_eye"]}], [("a.jpg", 0)])
     assert with_labelled_parts([], file)[0] == [Subject("bird", parts=("beak", "left eye"))]
     file.write_text('{"shapes": []}')
-    with pytest.raises(UserError, match="not valid COCO. At categories"):
+    with pytest.raises(UserError, match=r"not valid COCO\. At categories"):
         with_labelled_parts([], file)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.checks import check_data
-from oacbm_mm.datasets.layouts import read_source, read_unstated
+from oacbm_mm.datasets.layouts import open_layout, read_source
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import read_frame
 from tests.datasets import exports
@@ -108,19 +108,17 @@ def test_lists_divide_class_folders_unless_they_overlap(tmp_path):
     assert report.classes == {"train": dict.fromkeys(CLASSES, 2), "test": dict.fromkeys(CLASSES, 1)}
     assert not report.warnings
     assert len(read_source(tmp_path, "all").samples) == 6
-    assert len(read_unstated(tmp_path, None, TREE).samples) == 6
     write_lines(tmp_path / "meta/train2.txt", names[2:])
     assert list(check_data(tmp_path).classes) == ["all"]
 
 
-def test_a_config_with_no_format_keeps_its_class_folders(tmp_path):
+def test_class_folders_beside_a_stray_label_are_read_when_named(tmp_path):
     for lamp in lamps():
         photo = lamp.photo(tmp_path / lamp.kind / lamp.split())
     write_lines(photo.with_suffix(".txt"), ["0 0.5 0.5 0.2 0.2"])
-    source = read_unstated(tmp_path, None, TREE)
+    source = read_source(tmp_path, "all", TREE, "folders")
     assert (source.kind, len(source.samples)) == ("folders", 6)
-    assert "may be set to: yolo" in source.notes[-1]
-    assert read_unstated(tmp_path, None, ConceptTree([Row("lamp", "class 0")])).kind == "yolo"
+    assert open_layout(tmp_path).format == "yolo"
 
 
 def test_coco_with_classes_alone_or_with_fractions(tmp_path):
