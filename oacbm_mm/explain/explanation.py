@@ -15,7 +15,6 @@ from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.explain.entry import json_entry
 from oacbm_mm.explain.reasons import Reason, ranked_reasons
 from oacbm_mm.structures.crop import OBJECT_ABOVE, Box, Crop, as_box
 from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule, check_array, find_concept
@@ -23,6 +22,9 @@ from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule, check_array, fi
 THUMBNAIL_SIDE = 448
 """The longest side of `Explanation.thumbnail`."""
 UNTRAINED = "The class weights are untrained: they are taken from the concept tree."
+JSON_VERSION = 1
+TOP_CLASSES = 5
+TOP_REASONS = 5
 _NAMED = 12
 
 
@@ -62,7 +64,7 @@ class Explanation:
         corrections: The scores that a user set, by concept name. `scores` already holds them.
         extra_notes: Sentences to add to `notes`.
         doubtful_parts: The parts whose maps cannot be trusted.
-        likeness: The familiarity, from a model that measures it.
+        measured_familiarity: From a model that measures it. See `familiarity`.
         given_box: The object's box, if a proposer or the user gave one. See `box`.
         crop: The window in which the object was read, if that was not the whole photo.
         objects: Every object of the photo, this one included, if all were asked for.
@@ -83,7 +85,7 @@ class Explanation:
     corrections: Mapping[str, float] = field(default_factory=dict)
     extra_notes: tuple[str, ...] = ()
     doubtful_parts: tuple[str, ...] = ()
-    likeness: float | None = None
+    measured_familiarity: float | None = None
     given_box: Box | None = None
     crop: Crop | None = field(default=None, repr=False)
     objects: tuple["Explanation", ...] | None = field(default=None, repr=False)
@@ -147,7 +149,7 @@ class Explanation:
         It is 1 for a typical photo, and no correction moves it. A model that was not calibrated
         gives its largest logit instead.
         """
-        return self.logit if self.likeness is None else self.likeness
+        return self.logit if self.measured_familiarity is None else self.measured_familiarity
 
     @property
     def unknown(self) -> bool:
@@ -218,8 +220,8 @@ class Explanation:
     @property
     def main_number(self) -> int | None:
         """The place in `objects` of the one that this explains."""
-        for number, one in enumerate(self.objects or ()):
-            if one.box == self.box and np.array_equal(one.scores, self.scores):
+        for number, other in enumerate(self.objects or ()):
+            if other.box == self.box and np.array_equal(other.scores, self.scores):
                 return number
         return None
 
@@ -308,12 +310,70 @@ class Explanation:
         scores = self.scores.copy()
         scores[index] = value
         corrections = {**self.corrections, name: float(value)}
-        objects = self.objects and tuple(one.set_concept(name, value) for one in self.objects)
+        objects = self.objects and tuple(other.set_concept(name, value) for other in self.objects)
         return replace(self, scores=scores, corrections=corrections, objects=objects)
 
     def to_json(self) -> dict[str, Any]:
         """This photo's entry in `explanations.json`, with every concept in the tree's order."""
-        return json_entry(self)
+        verdict = {"unknown": True} if self.empty else {}
+        entry = {
+            "format_version": JSON_VERSION,
+            "image": self.image,
+            "width": int(self.size[0]),
+            "height": int(self.size[1]),
+            "box": [round(side, 2) for side in self.box],
+            **(verdict if self.rule is None else self._class_json()),
+            "readout": self.readout,
+            "grounded": self.grounded,
+            "object_found": self.object_found,
+            "notes": list(self.notes),
+            "doubtful_parts": list(self.doubtful_parts),
+            "corrections": dict(self.corrections),
+            "concepts": self._concepts_json(),
+        }
+        if self.objects is not None:
+            entry["objects"] = [explanation.to_json() for explanation in self.objects]
+        return entry
+
+    def _concepts_json(self) -> list[dict[str, Any]]:
+        concepts = [
+            {**concept._asdict(), "score": score, "x": x, "y": y, "visible": visible}
+            for concept, score, (x, y), visible in zip(
+                self.tree.concepts,
+                self.scores.tolist(),
+                self.peaks.round(2).tolist(),
+                self.visible.tolist(),
+                strict=True,
+            )
+        ]
+        if self.rule is not None:
+            sums = zip(self.contributions().tolist(), self.evidence().tolist(), strict=True)
+            for concept, (contribution, evidence) in zip(concepts, sums, strict=True):
+                concept.update(contribution=contribution, evidence=evidence)
+        return concepts
+
+    def _class_json(self) -> dict[str, Any]:
+        probabilities = self.probabilities
+        top = [
+            {
+                "class": self._rule.classes[label],
+                "label": label,
+                "logit": float(self.logits[label]),
+                "probability": float(probabilities[label]),
+            }
+            for label in np.argsort(-self.logits, kind="stable")[:TOP_CLASSES].tolist()
+        ]
+        return {
+            "prediction": self.prediction,
+            "label": self.label,
+            "logit": self.logit,
+            "bias": self.bias,
+            "top_classes": top,
+            "familiarity": self.familiarity,
+            "unknown": self.unknown,
+            "baseline": self.baseline(),
+            "reasons": [reason._asdict() for reason in self.reasons()[:TOP_REASONS]],
+        }
 
 
 def some_of(names: Sequence[str], separator: str = ", ") -> str:

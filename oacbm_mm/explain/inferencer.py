@@ -1,7 +1,7 @@
 """Photos in, explanations out."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ from torch import Tensor
 
 from oacbm_mm import shipped
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.errors import DownloadError, UserError
+from oacbm_mm.errors import UserError
 from oacbm_mm.explain.editing import Editing
-from oacbm_mm.explain.encoded_photo import EncodedPhoto
+from oacbm_mm.explain.encoded_photo import EncodedPhoto, Stages
 from oacbm_mm.explain.explanation import Explanation, some_of
 from oacbm_mm.explain.inputs import Inputs, Picture, Source, named_sources, read_picture
+from oacbm_mm.explain.object_search import ObjectSearch
 from oacbm_mm.explain.vocabularies import Concepts, as_tree, check_has_objects
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
@@ -25,7 +26,6 @@ from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.models.proposers.detector import DetectorProposer
-from oacbm_mm.structures.boxes import Proposal
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import READOUTS, Grounding, Objects
 from oacbm_mm.structures.rule import DecisionRule
@@ -72,7 +72,7 @@ class ConceptInferencer(Editing):
         wanted = {key: options.pop(f"head.{key}") for key in _HEAD_KEYS if f"head.{key}" in options}
         self._model, self._about = load_model(path, options, cache)
         self._proposer = self.model.proposer or DetectorProposer(cache=cache)
-        self._no_proposer: tuple[str, ...] = ()  # A note, once its weights could not be had.
+        self._search = ObjectSearch(self._proposer, self._device, crop, bool(self.model.proposer))
         self.input_size = tuple(self._about["preprocessing"]["size"])
         # An untrained head classifies by the tree's own weights, under any readout.
         untrained = [{"readout": readout} for readout in READOUTS]
@@ -80,8 +80,8 @@ class ConceptInferencer(Editing):
         self.head.choose(name, **wanted)
         self.model.to(self._device)
         self._rules: dict[ConceptTree, DecisionRule] = {}  # Explanations share their weights.
-        own = self.model.grounder.saved_tree
-        self.tree = self.model.tree if concepts is None else as_tree(concepts, own)
+        saved_tree = self.model.grounder.saved_tree
+        self.tree = self.model.tree if concepts is None else as_tree(concepts, saved_tree)
 
     @property
     def model(self) -> ConceptModel:
@@ -113,7 +113,7 @@ class ConceptInferencer(Editing):
         sources: Iterable[tuple[str, Source]] = named_sources(inputs)
         if isinstance(inputs, Sized) or not isinstance(inputs, Iterable):
             sources = list(sources)  # For the bar's total. A generator's photos are not kept.
-        pictures = self._pictures(sources, failures, self._searches(all_objects))
+        pictures = self._pictures(sources, failures, self._search.is_on(all_objects))
         return self._batches(pictures, tree, classify, all_objects)
 
     def encode(self, photo: Source) -> EncodedPhoto:
@@ -124,32 +124,17 @@ class ConceptInferencer(Editing):
                 f"encode takes one photo, and was given {'several' if sources else 'none'}. "
                 "Call the inferencer itself for a folder or a list."
             )
-        return EncodedPhoto(
-            self, read_picture(*sources[0], self.input_size, self._fast, self._crop is not False)
+        picture = read_picture(*sources[0], self.input_size, self._fast, self._crop is not False)
+        return EncodedPhoto(self._stages(), picture)
+
+    def _stages(self) -> Stages:
+        return Stages(
+            self.model, self.head, self._search, self._vocabulary, self._encode, self._explain
         )
 
-    def _searches(self, all_objects: bool) -> bool:
-        """Tell whether objects are proposed."""
-        return bool(all_objects or self.model.proposer) if self._crop is None else self._crop
-
-    def _proposals(
-        self, picture: Picture, glance: bool, all_objects: bool
-    ) -> list[Proposal] | None:
-        """Propose objects. Give None if the weights cannot be had, unless the user asked for it."""
-        asked = all_objects or self._crop
-        if self._no_proposer and not asked:
-            return None
-        try:
-            return self._proposer(picture.sharpest, picture.frame.size, self._device, glance)
-        except DownloadError as error:
-            if asked:
-                raise
-            self._no_proposer = (f"The photo was read as one object, since {error}",)
-            return None
-
     def _vocabulary(self, concepts: Concepts | None, classify: bool) -> ConceptTree:
-        own = self.model.grounder.saved_tree
-        tree = self.tree if concepts is None else as_tree(concepts, own)
+        saved_tree = self.model.grounder.saved_tree
+        tree = self.tree if concepts is None else as_tree(concepts, saved_tree)
         if classify:
             check_has_objects(tree)
         return tree
@@ -179,8 +164,9 @@ class ConceptInferencer(Editing):
         while batch := list(islice(pictures, size)):
             views = self._encode(batch)
             for row, whole in enumerate(self._explain(batch, views, tree, classify)):
-                photo = EncodedPhoto(self, batch[row], [view[row : row + 1] for view in views])
-                yield photo._with_objects(whole, all_objects)
+                photo_views = [view[row : row + 1] for view in views]
+                photo = EncodedPhoto(self._stages(), batch[row], photo_views)
+                yield photo.with_objects(whole, all_objects)
 
     def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
         pictures = self._pictures(list(named_sources(inputs)), None)
@@ -189,7 +175,7 @@ class ConceptInferencer(Editing):
 
     @torch.no_grad()
     def _encode(self, pictures: Sequence[Picture]) -> list[ImageFeatures]:
-        return self.model.encode(as_inputs([one.pixels for one in pictures], self._device))
+        return self.model.encode(as_inputs([picture.pixels for picture in pictures], self._device))
 
     @torch.no_grad()
     def _explain(
@@ -206,8 +192,8 @@ class ConceptInferencer(Editing):
             self._rules = {tree: self.head.rule(tree)}
         rule = self._rules[tree] if classify else None
         notes, explanations = (*self._notes(tree, classify), *notes), []
-        each = (one for some in self.model.groundings(views, tree, objects) for one in some)
-        for picture, grounding in zip(pictures, each, strict=True):
+        groundings = chain.from_iterable(self.model.groundings(views, tree, objects))
+        for picture, grounding in zip(pictures, groundings, strict=True):
             map_of = grounding.parts.concept_to_map.cpu().numpy()
             # A tower's own maps are faint everywhere, so they prove no absence.
             least = 0 if self.model.grounder.trained.value["queries"] else 1
@@ -228,7 +214,7 @@ class ConceptInferencer(Editing):
                 readout=self.head.readout,
                 extra_notes=notes,
                 doubtful_parts=self.model.grounder.doubtful_parts(tree),
-                likeness=None if likeness is None else likeness.item(),
+                measured_familiarity=None if likeness is None else likeness.item(),
             )
             explanations.append(explanation)
         return explanations

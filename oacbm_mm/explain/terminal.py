@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oacbm_mm.explain.entry import TOP_REASONS
-from oacbm_mm.explain.explanation import Explanation
+from oacbm_mm.explain.explanation import TOP_REASONS, Explanation
 
 _MAX_DECIMALS = 8
 _LINE = 100

@@ -13,7 +13,9 @@ def crop_objects(source: Source) -> Source:
     for sample in source.samples:
         crops = []
         if sample.canvas and _needs_crops(sample, sample.canvas):
-            crops = [crop for one in sample.instances if (crop := _cropped(one, sample.canvas))]
+            crops = [
+                crop for instance in sample.instances if (crop := _cropped(instance, sample.canvas))
+            ]
             incomplete += [sample.photo] * (0 < len(crops) < len(sample.instances))
         samples += crops or [sample]
     objects = source.objects
@@ -31,7 +33,11 @@ def _needs_crops(sample: Sample, canvas: Size) -> bool:
     return sample.box is not None and area(sample.box) < LARGE * area((0, 0, *canvas))
 
 
-def _cropped(one: Sample, canvas: Size) -> Sample | None:
-    if one.box is None or not area(one.box) or not area(window_around(one.box, 0, canvas)):
+def _cropped(instance: Sample, canvas: Size) -> Sample | None:
+    if (
+        instance.box is None
+        or not area(instance.box)
+        or not area(window_around(instance.box, 0, canvas))
+    ):
         return None
-    return replace(one, window=window_around(one.box, MARGIN, canvas))
+    return replace(instance, window=window_around(instance.box, MARGIN, canvas))
