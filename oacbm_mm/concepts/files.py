@@ -38,6 +38,12 @@ def read_tree(path: PathLike) -> ConceptTree:
     A list of phrases, by class or one a line, gives attributes of the part `whole`.
     Rows keep their order. Stray spaces go, and a name that differs from an earlier one only in
     case or Unicode normal form takes the earlier spelling.
+
+    Args:
+        path: A .csv, .tsv, .txt, .yaml, .yml or .json file, or `oacbm_mm::NAME`.
+
+    Returns:
+        The tree, whose `source` is `path`.
     """
     source, file = str(path), tree_path(path)
     if file.is_dir():
@@ -52,7 +58,12 @@ def read_tree(path: PathLike) -> ConceptTree:
 
 
 def write_tree(tree: ConceptTree, path: PathLike) -> None:
-    """Write the tree in the format that the suffix names: .csv, .yaml, .yml or .json."""
+    """Write a tree in the format that the suffix names.
+
+    Args:
+        tree: All its rows are written, also the unused ones.
+        path: A .csv, .yaml, .yml or .json file, which is replaced if it exists.
+    """
     check_size(len(tree.rows), len(tree.concepts), tree.source)
     _write(path, _format(tree.rows, path))
 
@@ -90,6 +101,12 @@ def write_template(
 
 def parse_concept(text: str) -> Concept:
     """Split `part: attribute` at the first colon. Without a colon, the text is a part alone.
+
+    Args:
+        text: A concept as a user types it.
+
+    Returns:
+        The concept, with no facet.
 
     >>> parse_concept("head: rounded")
     Concept(part='head', attribute='rounded', facet='')

@@ -13,7 +13,14 @@ _FILLERS = frozenset(words("a an and the with in of very colour color coloured c
 
 
 def lint(tree: ConceptTree) -> list[str]:
-    """Describe each finding in a sentence, at most 20 of a kind. Time is linear in the rows."""
+    """Describe each finding in a sentence, at most 20 of a kind. Time is linear in the rows.
+
+    Args:
+        tree: The tree to look over.
+
+    Returns:
+        The warnings, or none for a sound tree.
+    """
     checks = {
         "groups of objects that no concept separates": _inseparable(tree),
         "groups of near-duplicates": _near_duplicates(tree),

@@ -16,7 +16,13 @@ WHOLE = "whole"
 
 
 class Concept(NamedTuple):
-    """An attribute of a part. With an empty attribute, the part itself is the concept."""
+    """An attribute of a part. With an empty attribute, the part itself is the concept.
+
+    Attributes:
+        part: Such as "wing".
+        attribute: Such as "black".
+        facet: The kind of attribute, such as "colour", or "".
+    """
 
     part: str
     attribute: str
@@ -38,6 +44,8 @@ class Row:
 
     Attributes:
         object: The class name. Empty for a concept that no object owns.
+        part: The part, or `WHOLE`.
+        attribute: How the part looks. Empty where the part itself is the concept.
         facet: The kind of attribute, such as colour. Each facet is one label map.
         split: `seen`, `unseen`, or `unused` for an object outside the benchmark.
         id: Tells apart two objects of one name, and links an object to its files (a synset).
@@ -66,6 +74,16 @@ class ConceptTree:
 
     Concepts, parts, facets and objects are numbered in order of first appearance.
     Rows whose split is `unused` stay in `rows` and add nothing to the vocabulary.
+
+    Args:
+        rows: The statements. A contradiction among them raises `UserError`.
+        source: What messages call the tree, such as its file.
+
+    Attributes:
+        concepts: The K concepts, in the order of every (K,) array.
+        parts: The R part names.
+        facets: The F facet names.
+        objects: The O class names, which may repeat, and `object_ids` their distinct ids.
 
     >>> tree = ConceptTree([Row("van", "wheel", "black"), Row("car", "wheel", "black")])
     >>> [concept.name for concept in tree.concepts], tree.objects

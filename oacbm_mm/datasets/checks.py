@@ -71,11 +71,16 @@ def check_data(
     """Check every split of `data`, or else one of them and perhaps `val`.
 
     Args:
+        data: A folder or label file, in any format of docs/formats.md.
+        val: Data to score on. With it, only one split of `data` is read.
         tree: The concept tree. By default the data's own, or its part names.
         out: The folder for `contact_sheet.png`. Without it, nothing is drawn.
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
         labels: As `UserDataset` takes them, for the first split.
+
+    Returns:
+        The findings. A fault of single files is listed there; one of the whole raises `UserError`.
     """
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}

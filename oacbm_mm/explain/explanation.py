@@ -54,6 +54,7 @@ class Explanation:
         image: The photo's path as given.
         size: (width, height) of the upright photo.
         thumbnail: The upright photo in RGB, at most `THUMBNAIL_SIDE` pixels long.
+        tree: The vocabulary, with K concepts and R parts.
         scores: (K,) in the tree's order; 0 is absent and 1 is present.
         maps: (N, h, w) in 0..1, over the whole photo, with the object mask multiplied in.
         map_of: (K,) the number of the map that shows each concept.
@@ -162,31 +163,62 @@ class Explanation:
         return self.label if cls is None else self._rule.index(cls)
 
     def contributions(self, cls: str | int | None = None) -> NDArray[np.float64]:
-        """(K,) weight times score. Their sum plus the class's bias is exactly its logit.
+        """Weight times score. Their sum plus the class's bias is exactly its logit.
 
         Args:
             cls: A class name or number; by default the predicted class.
+
+        Returns:
+            (K,) in the tree's order.
         """
         return self._rule.weight[self._label_of(cls)] * self.scores
 
     def evidence(self, cls: str | int | None = None) -> NDArray[np.float64]:
-        """(K,) what each concept adds to a class, over an ordinary photo and the other classes.
+        """What each concept adds to a class, over an average photo and the other classes.
 
         Their sum plus `baseline(cls)` is the class's logit.
+
+        Args:
+            cls: A class name or number; by default the predicted class.
+
+        Returns:
+            (K,) in the tree's order, in units of the logit.
         """
         return self._rule.evidence(self.scores, self._label_of(cls))
 
     def baseline(self, cls: str | int | None = None) -> float:
-        """The rest of a logit: that of an ordinary photo, and what counts for every class alike."""
+        """The rest of a logit: that of an average photo, and what counts for every class alike.
+
+        Args:
+            cls: A class name or number; by default the predicted class.
+
+        Returns:
+            The class's logit less the sum of `evidence(cls)`.
+        """
         return float(self.logits[self._label_of(cls)] - self.evidence(cls).sum())
 
     def reasons(self, cls: str | int | None = None) -> list[Reason]:
-        """The concepts that speak for a class by being there or not, the strongest first."""
+        """The concepts that speak for a class by being there or not, the strongest first.
+
+        Args:
+            cls: A class name or number; by default the predicted class.
+
+        Returns:
+            A `Reason` for each concept of positive evidence.
+        """
         evidence, ordinary = self.evidence(cls), self._rule.ordinary
         return ranked_reasons(self.tree.concepts, evidence, self.scores, ordinary, self.visible)
 
     def versus(self, other: str | int, cls: str | int | None = None) -> Comparison:
-        """Why `cls`, by default the predicted class, and not `other`."""
+        """Why `cls`, by default the predicted class, and not `other`.
+
+        Args:
+            other: A class name or number.
+            cls: Likewise.
+
+        Returns:
+            The gap between their logits, split into (K,) `differences` and a bias.
+        """
         rule, first, second = self._rule, self._label_of(cls), self._label_of(other)
         return Comparison(
             cls=rule.classes[first],
@@ -300,6 +332,10 @@ class Explanation:
 
         Args:
             name: `part: attribute`, in any case and spacing.
+            value: The new score.
+
+        Returns:
+            The copy, whose `corrections` records the change.
         """
         index = find_concept(self.tree, name)
         name = self.tree.concepts[index].name

@@ -90,7 +90,16 @@ class ConceptInferencer(Editing):
     def __call__(
         self, inputs: Inputs, concepts: Concepts | None = None, all_objects: bool = False
     ) -> list[Explanation]:
-        """Explain a path, a folder, a PIL image, an RGB array, or a list of them."""
+        """Explain photos. One that cannot be read raises `UserError`.
+
+        Args:
+            inputs: A path, a folder, a PIL image, an (H, W, 3) uint8 RGB array, or a list of them.
+            concepts: A tree, its file, or `part: attribute` strings. By default `tree`.
+            all_objects: Explain every object of a photo, in its explanation's `objects`.
+
+        Returns:
+            An explanation of each photo, in order.
+        """
         return list(self.stream(inputs, concepts, all_objects=all_objects))
 
     def stream(
@@ -104,10 +113,15 @@ class ConceptInferencer(Editing):
         """Explain photos in order, a few at a time, showing progress once it takes long.
 
         Args:
+            inputs: As in a call, or any iterable of photos.
+            concepts: As in a call.
             failures: Receives (photo, message) for each photo that cannot be read, and the rest
                 go on. Without it, such a photo raises `UserError`.
             classify: False to ground the concepts and give no class.
             all_objects: Explain every object of a photo, in its explanation's `objects`.
+
+        Returns:
+            An iterator over the explanations of the photos that could be read.
         """
         tree = self._vocabulary(concepts, classify)
         sources: Iterable[tuple[str, Source]] = named_sources(inputs)
@@ -117,7 +131,14 @@ class ConceptInferencer(Editing):
         return self._batches(pictures, tree, classify, all_objects)
 
     def encode(self, photo: Source) -> EncodedPhoto:
-        """Run the towers on one photo, to ask about it any number of times."""
+        """Run the towers on one photo, to ask about it any number of times.
+
+        Args:
+            photo: A path, a PIL image or an (H, W, 3) uint8 RGB array.
+
+        Returns:
+            The photo, with the methods `explain` and `ground`.
+        """
         sources = list(islice(named_sources(photo), 2))
         if len(sources) != 1:
             raise UserError(

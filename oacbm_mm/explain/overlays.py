@@ -27,9 +27,14 @@ def draw_overlay(
     A concept has its colour in the tree's palette, and its number is written on it.
 
     Args:
+        photo: The upright RGB photo, of any size.
         panels: (F, H, W) labels by title: concepts, background K, ignore -1. The concepts of
             the first panel come first in the legend, so put the truth there.
+        tree: The vocabulary, with F facets and K concepts.
         object_mask: (H, W) or (1, H, W), outlined on the photo.
+
+    Returns:
+        An RGB picture, in which each panel is at most 320 pixels long.
     """
     image, title = drawing.fit(photo, _SIDE), "photo"
     dimmed = ImageOps.colorize(ImageOps.grayscale(image), "black", "dimgrey")

@@ -61,11 +61,16 @@ def write_report(
     failures: Sequence[tuple[str, str]] = (),
     title: str = TITLE,
 ) -> int:
-    """Write one self-contained page, and return the number of explanations consumed.
+    """Write one self-contained page.
 
     Args:
         explanations: Read once, to the end, and not kept.
+        path: The HTML file.
         failures: (photo, reason) pairs. Read last, so a list may grow meanwhile.
+        title: The page's heading.
+
+    Returns:
+        The number of explanations.
     """
     data = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
     blocks = chain.from_iterable(map(data.blocks, explanations))
@@ -85,7 +90,14 @@ def write_outputs(
     The JSON lists every explanation, also those past the page's limits.
 
     Args:
+        explanations: Read once, to the end, and not kept.
+        out_dir: The folder, which is made if need be.
+        failures: (photo, reason) pairs. Read last, so a list may grow meanwhile.
+        title: The page's heading.
         save_coco: Also write the objects and their parts to `predictions.coco.json`.
+
+    Returns:
+        The number of explanations.
     """
     with locked_folder(out_dir):
         spool = Spool(out_dir, uuid.uuid4().hex, save_coco=save_coco)

@@ -23,7 +23,15 @@ _GUIDANCE = {"dinov2": "dinov2:Dinov2Vision", "dinov2_with_registers": "dinov2:D
 
 
 def load_vision_tower(weights: Weights) -> VisionTower:
-    """Load the image half of an image-text model, in evaluation mode, its parameters trainable."""
+    """Load the image half of an image-text model, in evaluation mode, its parameters trainable.
+
+    Args:
+        weights: What `resolve` found.
+
+    Returns:
+        A module from (B, 3, H, W) RGB in 0..1 to a dict of unnormalised `patches` (B, D, h, w)
+        and `pooled` (B, D).
+    """
     return _choose(weights, _VISION, "an image-text tower")(weights).eval()
 
 
@@ -33,7 +41,14 @@ def load_guidance_tower(weights: Weights) -> VisionTower:
 
 
 def load_text_tower(weights: Weights) -> TextTower:
-    """Load the text half of an image-text model."""
+    """Load the text half of an image-text model.
+
+    Args:
+        weights: What `resolve` found.
+
+    Returns:
+        A module whose `encode` maps N texts to unnormalised (N, D) float32 on the CPU.
+    """
     return _choose(weights, _TEXT, "a text tower")(weights).eval()
 
 

@@ -130,6 +130,9 @@ def resolve(name: PathLike, revision: str | None = None) -> Weights:
         name: A folder, `owner/name` on the Hugging Face hub, or `open_clip:` followed by
             `ARCHITECTURE/TAG`, `ARCHITECTURE/FILE`, `hf-hub:owner/name` or `local-dir:FOLDER`.
         revision: A hub commit, tag or branch. By default the cached `main`, else the hub's.
+
+    Returns:
+        What `load_vision_tower` and `load_text_tower` take.
     """
     name = os.fspath(name)
     if not name.startswith(OPEN_CLIP):

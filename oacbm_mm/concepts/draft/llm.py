@@ -40,8 +40,14 @@ class ServerLLM:
     """A chat model on a server. The `openai` client waits out rate limits and passing faults.
 
     Args:
+        url: The root of an OpenAI-compatible API, usually ending in /v1.
+        model: The model's name on that server.
+        key: The API key, if the server needs one.
         max_tokens: The first budget for a reply and its reasoning. Cut replies raise it to at
             most 16 times this.
+        timeout: The seconds to wait for one reply.
+        retries: How often a failed request is sent again.
+        workers: How many requests may run at once.
     """
 
     def __init__(
@@ -110,7 +116,7 @@ class ServerLLM:
         options: dict[str, Any] = {limit: budget}
         if "temperature" not in self._refused:
             options["temperature"] = 0
-        if schema and (kind := next(one for one in _FORMATS if one not in self._refused)):
+        if schema and (kind := next(name for name in _FORMATS if name not in self._refused)):
             strict = {kind: {"name": "answer", "strict": True, "schema": schema}}
             options["response_format"] = {"type": kind, **(strict if kind == "json_schema" else {})}
         return options
@@ -169,7 +175,12 @@ def _refused_option(error: Any, options: dict[str, Any]) -> str:
 
 
 class LocalLLM:
-    """A transformers chat model, by hub name or folder. It decodes greedily and loads on demand."""
+    """A transformers chat model. It decodes greedily and loads on demand.
+
+    Args:
+        name: Its name on the Hugging Face hub, or its folder.
+        max_tokens: The longest reply.
+    """
 
     def __init__(self, name: str, *, max_tokens: int = 2048) -> None:
         self._name, self._max_tokens = name, max_tokens

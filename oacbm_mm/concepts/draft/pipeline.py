@@ -53,6 +53,9 @@ def draft_tree(
         attempts: How often a question is put before it is given up.
         replay: Use cached replies only.
         skipped: A list to extend with each step that was left out for want of a usable reply.
+
+    Returns:
+        The tree. Its attributes are model-labelled.
     """
     names = _clean_names(objects)
     keys = distinct_ids(names, ids)
@@ -77,7 +80,14 @@ def draft_tree(
 
 
 def leftovers(tree: ConceptTree) -> list[tuple[str, str]]:
-    """List each (object, part) that no attribute describes."""
+    """Find what drafting left undescribed.
+
+    Args:
+        tree: Any tree.
+
+    Returns:
+        Each (object, part) that has no attribute.
+    """
     described = {(row.object_id, row.part) for row in tree.rows if row.attribute}
     return [(r.object, r.part) for r in tree.rows if (r.object_id, r.part) not in described]
 
@@ -121,9 +131,9 @@ def _collect(
         # Class lists such as ImageNet's keep look-alikes next to each other.
         rivals = [name for name in names[max(0, n - 4) : n + 5] if name != names[n]]
         for start in range(0, len(parts), questions.MAX_PARTS):
-            some = parts[start : start + questions.MAX_PARTS]
+            batch = parts[start : start + questions.MAX_PARTS]
             owners.append(n)
-            asked.append(questions.attributes_of(names[n], descriptions[n], some, rivals, count))
+            asked.append(questions.attributes_of(names[n], descriptions[n], batch, rivals, count))
     for n, answer in zip(owners, asker.ask_all(asked, "Attributes"), strict=True):
         table.update({(n, part): phrases for part, phrases in (answer or {}).items()})
     return table
