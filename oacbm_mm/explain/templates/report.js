@@ -53,14 +53,14 @@ function showLayers({ target }) {
   byId("view").classList.toggle("with-parts", byId("show-parts").checked);
 }
 
-async function start() {
+function start() {
   const problems = Array.from(byId("problems").querySelectorAll("h2"), (title) => title.textContent);
   Object.assign(byId("problems-link"), { textContent: problems.join(", "), hidden: !problems.length });
   byId("layers").addEventListener("change", showLayers);
   byId("reset").addEventListener("click", reset);
   listenToSliders(correct);
   listenForQuestions();
-  await offerPhotos();
+  offerPhotos();
   if (byId("scores")) showScorecard();
 }
 
