@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
-from tests.release.test_892a372 import RELEASE
+from tests.release.test_stored_files import FIRST, HERE
 
 
 class Float64(TorchDispatchMode):
@@ -53,7 +53,7 @@ def test_training_and_prediction_use_none(tiny_config, shapes, birds, data, quer
 
 
 def test_a_first_release_checkpoint_loses_its_float64_and_explains_without(monkeypatch):
-    monkeypatch.chdir(RELEASE)
+    monkeypatch.chdir(HERE / FIRST)
     saved = torch.load("models/factorised.pth")["state_dict"]["supervision.pixels"]
     inferencer = ConceptInferencer("models/factorised.pth")
     counts = inferencer.model.supervision.pixels

@@ -88,7 +88,7 @@ def run_checks(
     scored = cache(lambda: on_scores.answers(subject, test))
     runs = {
         "sparsity": lambda: on_scores.sparsity(
-            on_scores.answers(subject, train, "Scoring the training photos"), scored(), seed
+            on_scores.answers(subject, train, "Scoring the training photos"), scored()
         ),
         "locality": lambda: on_pixels.locality(subject, edited, seed),
         "object_consistency": lambda: on_pixels.object_consistency(subject, edited, seed),

@@ -6,9 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rich.console import Console
-from rich.table import Table
-
 from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
@@ -25,6 +22,7 @@ from oacbm_mm.errors import listed
 from oacbm_mm.io.outputs import refuse_foreign
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
+from oacbm_mm.io.tables import format_table
 
 _SHEET = "contact_sheet.png"
 
@@ -48,16 +46,16 @@ class CheckReport:
     sheet: Path | None = None
 
     def print(self) -> None:
-        console = Console(markup=False, highlight=False, emoji=False)
-        console.print("\n".join(self.summaries), soft_wrap=True)
+        """Print what `oacbm check` does."""
+        print(*self.summaries, sep="\n")
         for title, counts in (("Class", self.classes), ("Part", self.parts)):
             if any(counts.values()):
-                console.print("", _table(title, counts))
+                print("", _table(title, counts), sep="\n")
         lines = [f"warning: {warning}" for warning in self.warnings]
         lines += [f"error: {error}" for error in self.errors]
         lines += [f"Contact sheet: {self.sheet}"] if self.sheet else []
         lines.append(f"Errors: {len(self.errors)}. Warnings: {len(self.warnings)}.")
-        console.print("\n".join(["", *lines]), soft_wrap=True)
+        print("", *lines, sep="\n", flush=True)
 
 
 def check_data(
@@ -68,24 +66,27 @@ def check_data(
     *,
     format: str | None = None,
     split: str | None = None,
-    each_object: bool = True,
     labels: PathLike | None = None,
 ) -> CheckReport:
     """Check every split of `data`, or else one of them and perhaps `val`.
 
     Args:
+        data: A folder or label file, in any format of docs/formats.md.
+        val: Data to score on. With it, only one split of `data` is read.
         tree: The concept tree. By default the data's own, or its part names.
         out: The folder for `contact_sheet.png`. Without it, nothing is drawn.
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
-        each_object: As `UserDataset` takes it. False checks only a photo's largest object.
         labels: As `UserDataset` takes them, for the first split.
+
+    Returns:
+        The findings. A fault of single files is listed there; one of the whole raises `UserError`.
     """
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}
     if out is not None:
         refuse_foreign(Path(out).expanduser(), _SHEET)
-    sources = _read_splits(data, val, tree, format, split, each_object, report)
+    sources = _read_splits(data, val, tree, format, split, report)
     if labels is not None:
         first = next(iter(sources))
         sources[first] = add_labels(sources[first], labels, tree)
@@ -119,12 +120,10 @@ def _read_splits(
     tree: ConceptTree | None,
     format: str | None,
     split: str | None,
-    each_object: bool,
     report: CheckReport,
 ) -> dict[str, Source]:
     def read(layout: Layout, name: str | None, tree: ConceptTree | None) -> Source:
-        source = layout.read(name, tree)
-        return crop_objects(source) if each_object else source
+        return crop_objects(layout.read(name, tree))
 
     layout = open_layout(data, format, split)
     report.summaries.append(layout.describe())
@@ -219,11 +218,7 @@ def _check_copies(splits: Mapping[str, Iterable[Sample]], report: CheckReport) -
             report.warnings.append(f"Duplicates of one photo: {files}.")
 
 
-def _table(title: str, counts: Mapping[str, Counter[str]]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column(title, overflow="fold")
-    for split in counts:
-        table.add_column(split, justify="right")
-    for name in sorted({name for counter in counts.values() for name in counter}):
-        table.add_row(name, *(str(counter[name]) for counter in counts.values()))
-    return table
+def _table(title: str, counts: Mapping[str, Counter[str]]) -> str:
+    names = sorted({name for counter in counts.values() for name in counter})
+    rows = ([name, *(counter[name] for counter in counts.values())] for name in names)
+    return format_table([title, *counts], rows)

@@ -61,11 +61,16 @@ def write_report(
     failures: Sequence[tuple[str, str]] = (),
     title: str = TITLE,
 ) -> int:
-    """Write one self-contained page, and return the number of explanations consumed.
+    """Write one self-contained page.
 
     Args:
         explanations: Read once, to the end, and not kept.
+        path: The HTML file.
         failures: (photo, reason) pairs. Read last, so a list may grow meanwhile.
+        title: The page's heading.
+
+    Returns:
+        The number of explanations.
     """
     data = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
     blocks = chain.from_iterable(map(data.blocks, explanations))
@@ -85,7 +90,14 @@ def write_outputs(
     The JSON lists every explanation, also those past the page's limits.
 
     Args:
+        explanations: Read once, to the end, and not kept.
+        out_dir: The folder, which is made if need be.
+        failures: (photo, reason) pairs. Read last, so a list may grow meanwhile.
+        title: The page's heading.
         save_coco: Also write the objects and their parts to `predictions.coco.json`.
+
+    Returns:
+        The number of explanations.
     """
     with locked_folder(out_dir):
         spool = Spool(out_dir, uuid.uuid4().hex, save_coco=save_coco)
@@ -141,9 +153,7 @@ def is_written(out_dir: PathLike) -> bool:
             return file.read().rstrip().endswith(ending)
         return False
 
-    # The first release wrote no scorecard.
-    card = ends(SCORECARD, b"\n}") or not Path(out_dir, SCORECARD).exists()
-    return card and ends(_JSON, b"\n]") and ends(_PAGE, b"</html>")
+    return ends(SCORECARD, b"\n}") and ends(_JSON, b"\n]") and ends(_PAGE, b"</html>")
 
 
 class Spool:
@@ -153,17 +163,15 @@ class Spool:
     The caller locks `out_dir`.
 
     Args:
-        run_ids: The names that this run may have. The first that an earlier process left in
-            `out_dir` is taken up, or else the first is begun.
-        save_coco: Write the COCO file too. A run's names must differ with this.
+        run_id: The run's name. What an earlier process left under it in `out_dir` is taken up.
+        save_coco: Write the COCO file too. A run's name must differ with this.
 
     Attributes:
         failures: (photo, reason) of each photo that failed before the last one that was added.
     """
 
-    def __init__(self, out_dir: PathLike, *run_ids: str, save_coco: bool = False) -> None:
-        folders = [Path(out_dir, _SPOOL + run_id) for run_id in run_ids]
-        self.folder = next(filter(Path.exists, folders), folders[0])
+    def __init__(self, out_dir: PathLike, run_id: str, save_coco: bool = False) -> None:
+        self.folder = Path(out_dir, _SPOOL + run_id)
         self._page = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
         self._files = [self.folder / name for name in ("entries", "blocks", "failures")]
         self._files += [self.folder / "coco"] * save_coco

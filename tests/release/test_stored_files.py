@@ -139,7 +139,6 @@ def assert_one_line_on_the_release(error):
     assert "\n" not in message and re.search("release|version", message)
 
 
-@pytest.mark.xfail(strict=False, reason="Older runs are still resumed")
 def test_fit_refuses_an_older_half_finished_run(killed_fit):
     before, options = Path(UNFINISHED).read_bytes(), dict(answers.SMALL_MODEL)
     if "proposer" not in (killed_fit / "config.py").read_text():  # The first release had none.
@@ -150,7 +149,6 @@ def test_fit_refuses_an_older_half_finished_run(killed_fit):
     assert Path(UNFINISHED).read_bytes() == before
 
 
-@pytest.mark.xfail(strict=False, reason="Older runs are still resumed")
 def test_train_refuses_to_resume_an_older_checkpoint(killed_fit):
     cfg = load_config(killed_fit / "config.py")
     with pytest.raises(UserError) as refusal:
