@@ -103,7 +103,9 @@ def _split(lines: Sequence[str], separator: str, file: Path) -> list[Cells]:
     if separator == " ":
         return [line.strip().rsplit(maxsplit=1) for line in lines]
     try:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = csv.reader(
+            (f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True
+        )
         return [[cell.strip() for cell in cells] for cells in rows]
     except csv.Error as error:
         raise UserError(f"{file} cannot be read as a table: {error}. Save it as CSV.") from None

@@ -33,3 +33,10 @@ def test_a_preview_never_cuts_a_letter(tmp_path, shift):
     text = "a" * shift + "花" * 5000
     (file := tmp_path / "a.csv").write_bytes(text.encode())
     assert read_preview(file) == text[:4096]
+
+
+def test_a_line_break_in_a_label_parts_its_words(tmp_path):
+    for name in "ab":
+        Image.new("RGB", (4, 4)).save(tmp_path / f"{name}.png")
+    (tmp_path / "labels.csv").write_bytes(b'file,label\na.png,"ice\nbear"\nb.png,ice bear\n')
+    assert read_source(tmp_path).objects == ("ice bear",)
