@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.model import BaseModule
 from mmengine.registry import MODELS
+from numpy.typing import NDArray
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
@@ -101,6 +103,11 @@ class BaseGrounder(BaseModule):
     def untrained(self, tree: ConceptTree) -> dict[str, list[str]]:
         """Name the tree's "parts" and "concepts" that are read zero-shot."""
         return self.reader.untrained(tree, self.trained)
+
+    def readable(self, tree: ConceptTree) -> NDArray[np.bool_]:
+        """(K,) false for each concept that held-out photos showed the model cannot read."""
+        unreadable = set(map(tuple, self.trained.value.get("unreadable", ())))
+        return np.array([concept.key not in unreadable for concept in tree.concepts])
 
     def prunes(self, tree: ConceptTree) -> bool:
         """Whether photos are best grounded one by one, each with its likely parts alone."""

@@ -19,7 +19,9 @@ def mean_with_mirror(own: Grounding, mirrored: Grounding) -> Grounding:
         own,
         objects=_mean(own.objects, mirrored.objects, [0], "masks", "mask_logits"),
         parts=_mean(own.parts, mirrored.parts, queries, "log_probs", "maps", "presence"),
-        scores=_mean(own.scores, mirrored.scores, concepts, "patch", "cls", "attributes"),
+        scores=_mean(
+            own.scores, mirrored.scores, concepts, "patch", "cls", "attributes", "visibility"
+        ),
     )
 
 

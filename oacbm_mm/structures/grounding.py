@@ -85,11 +85,13 @@ class ConceptScores(Rows):
         patch: Read from the concept's map, and from nothing else.
         cls: Read from the whole photo's embedding.
         attributes: Each attribute's probability given its part, from a factorised reader.
+        visibility: How far each concept's part is in view, likewise. `patch` is the two's product.
     """
 
     patch: Tensor
     cls: Tensor
     attributes: Tensor | None = None
+    visibility: Tensor | None = None
 
     def under(self, readout: str) -> Tensor:
         """The scores under one of `READOUTS`."""

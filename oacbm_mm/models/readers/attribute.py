@@ -141,12 +141,15 @@ class AttributeReader(BaseReader):
             probabilities = probabilities.clamp(_SUREST, 1 - _SUREST)
         part_only = torch.as_tensor(tree.is_part_only, device=probabilities.device)
         probabilities = probabilities.masked_fill(part_only, 1.0)
-        patch = self.visibility(parts, tree) * probabilities
+        visibility = self.visibility(parts, tree)
+        patch = visibility * probabilities
         if not self.cls_detectors.is_fitted:
-            return ConceptScores(patch, cls_scores(parts.pooled, vocabulary), probabilities)
+            return ConceptScores(
+                patch, cls_scores(parts.pooled, vocabulary), probabilities, visibility
+            )
         cls = F.linear(parts.pooled, *self.cls_detectors.select(_keys(tree), parts.pooled.shape[1]))
         cls = cls.clamp(0.0, 1.0).where(self.cls_detectors.knows(_keys(tree)), patch)
-        return ConceptScores(patch, cls, probabilities)
+        return ConceptScores(patch, cls, probabilities, visibility)
 
     def fit(self, parts: PartFeatures, vocabulary: Vocabulary, targets: Targets) -> ConceptScores:
         """Fit every term in turn, on the CPU.
