@@ -25,7 +25,7 @@ Models:
         Metrics:
           Top 1 Accuracy: 86.8
           Pointing: 97.1
-    Config: configs/oacbm_cub_calibrated.py
+    Config: configs/oacbm_cub.py
     Metadata:
       Training Data: CUB-200-2011
       Architecture:
@@ -36,7 +36,7 @@ Models:
       Memory (GB): 2.6
     Weights: oacbm_mm::cub50
     License: LicenseRef-OACBM-NonCommercial
-    README: docs/models/cub50.md
+    README: docs/models.md
     Paper: *paper
     Framework: PyTorch
   - Name: cub50_small
@@ -56,7 +56,7 @@ Models:
       Training Resources: 1 CPU core
     Weights: oacbm_mm::cub50_small
     License: LicenseRef-OACBM-NonCommercial
-    README: docs/models/cub50_small.md
+    README: docs/models.md
     Paper: *paper
     Framework: PyTorch
   - Name: adeparts
@@ -81,7 +81,7 @@ Models:
       Memory (GB): 2.6
     Weights: oacbm_mm::adeparts
     License: LicenseRef-OACBM-NonCommercial
-    README: docs/models/adeparts.md
+    README: docs/models.md
     Paper: *paper
     Framework: PyTorch
   - Name: adeparts_paper
@@ -106,6 +106,6 @@ Models:
       Training Resources: 1 CPU core
     Weights: oacbm_mm::adeparts_paper
     License: LicenseRef-OACBM-NonCommercial
-    README: docs/models/adeparts.md
+    README: docs/models.md
     Paper: *paper
     Framework: PyTorch
