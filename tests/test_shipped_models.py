@@ -41,7 +41,7 @@ def test_the_index_gives_the_figures_of_the_docs():
     row = " | ".join(map(str, paper.values()))
     assert f"| As configured | {row} |" in re.sub(r" \[.*?\]", "", results)
     for name, metrics in (("cub50", cub), ("cub50_small", small)):
-        card = (ROOT / f"docs/models/{name}.md").read_text(encoding="utf-8")
+        card = (ROOT / f"docs/models.md").read_text(encoding="utf-8")
         assert f"Top-1 {metrics['Top 1 Accuracy']} and pointing {metrics['Pointing']} " in card
 
 

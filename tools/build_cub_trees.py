@@ -2,7 +2,7 @@
 
     python tools/build_cub_trees.py ATTRIBUTES CLASSES TABLE --out partattrcub.csv
 
-With the defaults this gives the rows of `oacbm_mm::partattrcub`. docs/shipped-trees.md has
+With the defaults this gives the rows of `oacbm_mm::partattrcub`. docs/trees.md has
 the rules.
 """
 

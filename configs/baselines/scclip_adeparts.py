@@ -1,4 +1,4 @@
-# SC-CLIP, with the backbone's settings that suit SigLIP; see docs/baselines.md.
+# SC-CLIP, with the backbone's settings that suit SigLIP; see docs/reproducing.md.
 _base_ = [
     "../_base_/models/baseline.py",
     "../_base_/datasets/adeparts.py",

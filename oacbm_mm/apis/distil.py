@@ -1,4 +1,4 @@
-"""A one-tower student for a fixed vocabulary. docs/distilling.md describes the method."""
+"""A one-tower student for a fixed vocabulary. docs/speed.md describes the method."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -1,4 +1,4 @@
-"""A checkpoint as one ONNX file. docs/export.md describes it."""
+"""A checkpoint as one ONNX file. docs/speed.md describes it."""
 
 import json
 from collections.abc import Callable, Mapping

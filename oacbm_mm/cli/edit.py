@@ -96,7 +96,7 @@ def _edit(
     folders: dict[str, list[str]],
     args: argparse.Namespace,
 ) -> None:
-    """Apply the edits in the order that docs/editing.md gives."""
+    """Apply the edits in the order that docs/own-data.md gives."""
     from oacbm_mm.concepts.cub import species_name
     from oacbm_mm.datasets.matching import match_objects
 

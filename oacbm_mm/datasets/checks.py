@@ -71,7 +71,7 @@ def check_data(
     """Check every split of `data`, or else one of them and perhaps `val`.
 
     Args:
-        data: A folder or label file, in any format of docs/formats.md.
+        data: A folder or label file, in any format of docs/data.md.
         val: Data to score on. With it, only one split of `data` is read.
         tree: The concept tree. By default the data's own, or its part names.
         out: The folder for `contact_sheet.png`. Without it, nothing is drawn.

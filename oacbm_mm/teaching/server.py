@@ -1,4 +1,4 @@
-"""The private server of `oacbm teach`. docs/teaching.md#privacy says what it refuses."""
+"""The private server of `oacbm teach`. docs/own-data.md#privacy says what it refuses."""
 
 import secrets
 import socket

@@ -116,7 +116,7 @@ def test_the_docs_give_the_counts(name):
         f"{len(tree.objects)} | {tree.unseen_objects.sum()} | {len(tree.parts)} | "
         f"{len(tree.concepts)} | {tree.unseen.sum()} | {(tree.ownership.sum(0) > 1).sum()}"
     )
-    docs = (ROOT / "docs" / "shipped-trees.md").read_text("utf-8")
+    docs = (ROOT / "docs" / "trees.md").read_text("utf-8")
     assert f"| `oacbm_mm::{name}` | {counts} |" in docs
 
 

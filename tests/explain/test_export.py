@@ -14,7 +14,7 @@ from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
 from oacbm_mm.towers import graphs
 
-DOC = Path(__file__).parents[2] / "docs" / "export.md"
+DOC = Path(__file__).parents[2] / "docs" / "speed.md"
 # Makes every other library of ours impossible to import.
 ALONE = "import sys; sys.modules.update(dict.fromkeys(['torch', 'oacbm_mm', 'onnx', 'cv2']))\n"
 

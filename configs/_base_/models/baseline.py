@@ -1,4 +1,4 @@
-# The towers of oacbm_siglip2.py, under any baseline. docs/baselines.md describes each.
+# The towers of oacbm_siglip2.py, under any baseline. docs/reproducing.md describes each.
 model = dict(
     type="OACBMSegmentor",
     grounder=dict(

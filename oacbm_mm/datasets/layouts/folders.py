@@ -27,7 +27,7 @@ NO_CLASS = ("unknown", "unlabeled", "unlabelled", "no_label")
 _SAMPLED = 3
 _TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
 _TABLES = (".xlsx", ".xls", ".ods", ".mat", ".parquet", ".tfrecord")
-_OVERRULE = "docs/formats.md lists the formats; --format folders reads the photos without them."
+_OVERRULE = "docs/data.md lists the formats; --format folders reads the photos without them."
 
 
 def find_folders(survey: Survey) -> Splits:

@@ -115,7 +115,7 @@ def open_layout(
     if format:
         raise UserError(
             f"{path} does not hold {FORMATS[format][1]}. Leave out --format to have it "
-            "recognised; docs/formats.md describes each format."
+            "recognised; docs/data.md describes each format."
         )
     raise UserError(
         f"{path} is neither a folder nor a COCO, Label Studio, CVAT or YOLO file, nor a table "

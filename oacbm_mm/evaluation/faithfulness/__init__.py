@@ -1,4 +1,4 @@
-"""Checks of whether a model's concepts mean what they say. docs/audit.md defines each."""
+"""Checks of whether a model's concepts mean what they say. docs/metrics.md defines each."""
 
 CHECKS = (
     *("sparsity", "locality", "object_consistency", "corrections", "deletion"),
