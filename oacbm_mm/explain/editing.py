@@ -101,6 +101,19 @@ class Editing:
         """Undo `switch_off`."""
         self._switch(name, on=True)
 
+    def kept_accuracy(self, classes: ConceptTree | None = None) -> tuple[float, int] | None:
+        """Score the training photos that a calibrated model keeps, without reading them again.
+
+        A concept that training never measured is taken to do its worst, so this is a lower bound.
+
+        Args:
+            classes: Only the photos of this tree's classes, such as those before an edit.
+
+        Returns:
+            Top-1 in percent and the number of photos, or None if none is kept.
+        """
+        return self.head.kept_accuracy((classes or self.tree).object_ids)
+
     def save(self, path: PathLike) -> None:
         """Write a checkpoint with every edit, and the head that was chosen."""
         config = dict(self._about["model"])

@@ -51,8 +51,10 @@ class Fit:
     @property
     def examples(self) -> Examples:
         """The photos that have a class, as a head learns from them."""
-        labels = self.targets.labels
-        return Examples(self.held_out, self.photos.familiarity_features, labels)[labels >= 0]
+        labels, groups = self.targets.labels, self.targets.groups
+        return Examples(self.held_out, self.photos.familiarity_features, labels, groups)[
+            labels >= 0
+        ]
 
 
 @torch.no_grad()

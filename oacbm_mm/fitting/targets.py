@@ -37,13 +37,15 @@ def labelled_batches(
     records = list(map(data.get_data_info, order.tolist()))
     labels = torch.tensor([record.get("gt_label", -1) for record in records])
     marked = torch.tensor([record.get("marked", False) for record in records])
+    groups = torch.tensor([r.get("group", n) for n, r in zip(order.tolist(), records, strict=True)])
+    groups = groups[order.argsort()]
     evenly = even_sample(labels, len(labels))
     first = evenly[(~marked[evenly]).argsort(stable=True)]
     batches = order[first[: max(limit, len(labels.unique()))]].sort()[0].split(_BATCH)
     for index in progress(batches, title, " batches") if title else batches:
         batch = model.data_preprocessor(pseudo_collate([data[n] for n in index.tolist()]), True)
         features, samples = model.grounder.encode(batch["inputs"]), batch["data_samples"]
-        targets = label_targets(samples, index, model.tree)
+        targets = replace(label_targets(samples, index, model.tree), groups=groups[index])
         if model.grounder.has_probes:
             marks = marks_of(samples, model.tree, features.frozen.shape[2:])
             targets = replace(targets, **marks._asdict())
@@ -61,6 +63,7 @@ def label_targets(samples: Sequence[Any], index: Tensor, tree: ConceptTree) -> T
     masks = (s.gt_sem_seg.data.cpu() if "gt_sem_seg" in s else concepts[:0] for s in samples)
     return Targets(
         index=index,
+        groups=index,
         labels=classes[[int(sample.get("gt_label", -1)) for sample in samples]],
         values=values.relu(),
         weights=(values >= 0).float(),

@@ -41,10 +41,21 @@ def even_sample(labels: Tensor, count: int) -> Tensor:
     return _rank_in_class(labels).argsort(stable=True)[:count]
 
 
-def folds(labels: Tensor) -> list[Tensor]:
-    """Give (N,) masks that each hold a share of every class. A class's only photo is never held."""
-    rank, spare = _rank_in_class(labels), labels.bincount()[labels] > 1
-    return [held for fold in range(_FOLDS) if (held := spare & (rank % _FOLDS == fold)).any()]
+def folds(labels: Tensor, groups: Tensor | None = None) -> list[Tensor]:
+    """Give (N,) masks that each hold a share of every class, and never all of one.
+
+    Args:
+        groups: (N,) photos of one group, such as copies, stay together. By default none share one.
+    """
+    groups = torch.arange(len(labels)) if groups is None else groups.unique(return_inverse=True)[1]
+    first = torch.zeros(int(groups.max()) + 1, dtype=torch.int64)
+    first = first.scatter_reduce(0, groups, labels, "amin", include_self=False)
+    fold_of, counts, masks = (_rank_in_class(first) % _FOLDS)[groups], labels.bincount(), []
+    for fold in range(_FOLDS):
+        held = fold_of == fold
+        whole_class = labels[held].bincount(minlength=len(counts)) == counts
+        masks.append(held & ~torch.isin(groups, groups[whole_class[labels]]))
+    return [held for held in masks if held.any()]
 
 
 def cross_validated(

@@ -102,16 +102,19 @@ def strongest_concepts(effects: Tensor, count: int) -> Tensor:
     return torch.zeros_like(effects, dtype=torch.bool).scatter(1, sizes.topk(count)[1], True)
 
 
-def temperature(logits: Tensor, labels: Tensor) -> float:
+def temperature(logits: Tensor, labels: Tensor, distinct: int | None = None) -> float:
     """Find the divisor under which (n, C) logits best predict the labels.
 
-    As in Platt's scaling, n right answers are no proof of more than n + 1 in n + 2.
+    As in Platt's scaling, n right answers are no proof of more than n + 1 in n + 2. With copies
+    among the photos, n is the number of `distinct` ones.
     """
     from scipy.optimize import minimize_scalar  # It is slow to import.
 
     targets = F.one_hot(labels, logits.shape[1]).float()
     others = logits.masked_fill(targets > 0, -torch.inf).argmax(dim=1)
-    targets = targets.lerp(F.one_hot(others, logits.shape[1]).float(), 1 / (len(labels) + 2))
+    targets = targets.lerp(
+        F.one_hot(others, logits.shape[1]).float(), 1 / ((distinct or len(labels)) + 2)
+    )
 
     def loss(exponent: float) -> float:
         return F.cross_entropy(logits / 2**exponent, targets).item()
@@ -137,17 +140,20 @@ def pruned_logistic(
 
 
 def calibrated_head(
-    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None
+    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None, groups: Tensor | None = None
 ) -> tuple[Linear, Tensor]:
     """Fit `pruned_logistic`, and scale it by a cross-validated temperature.
+
+    Args:
+        groups: (n,) as `folds` takes them.
 
     Returns:
         The head, and the photos' (n, C) out-of-fold logits.
     """
     linear, used = pruned_logistic(scores, labels, signs, keep)
     logits = F.linear(scores, *linear)
-    for held in folds(labels):
+    for held in folds(labels, groups):
         rest = signed_logistic(scores[~held], labels[~held], signs, used)
         logits[held] = F.linear(scores[held], *rest)
-    divisor = temperature(logits, labels)
+    divisor = temperature(logits, labels, None if groups is None else len(groups.unique()))
     return Linear(linear.weight / divisor, linear.bias / divisor), logits / divisor

@@ -50,10 +50,22 @@ class Ridge:
         weight = torch.cholesky_solve(moments, self.cholesky).T
         return Linear(weight, level - weight @ self.mean)
 
-    def leave_one_out(self, targets: Tensor) -> Tensor:
-        """Predict each of (n, K) targets from all the other examples, in closed form."""
+    def leave_one_out(self, targets: Tensor, groups: Tensor | None = None) -> Tensor:
+        """Predict each of (n, K) targets from all the other examples, in closed form.
+
+        Args:
+            groups: (n,) the examples of one group are left out together.
+        """
         centred = (self.inputs - self.mean).T
         whitened = torch.linalg.solve_triangular(self.cholesky, centred, upper=False)
         leverage = (self.weights * whitened.square().sum(dim=0))[:, None]
         residuals = targets - F.linear(self.inputs, *self.fit(targets))
-        return targets - residuals / (1 - leverage).clamp(min=1e-4)
+        errors = residuals / (1 - leverage).clamp(min=1e-4)
+        if groups is not None:
+            numbers, counts = groups.unique(return_counts=True)
+            for rows in (groups == number for number in numbers[counts > 1]):
+                hat = whitened[:, rows].T @ whitened[:, rows] * self.weights[rows]
+                errors[rows] = torch.linalg.solve(
+                    1.0001 * torch.eye(len(hat)) - hat, residuals[rows]
+                )
+        return targets - errors

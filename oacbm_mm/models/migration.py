@@ -143,7 +143,13 @@ def _head_state(state: State, prefix: str) -> None:
         if layer.startswith(f"{prefix}layers."):
             state[f"{layer}weight"] = state[f"{layer}weight"] * state.pop(f"{layer}used")
             state[f"{layer}variance"] = state.pop(f"{layer}spread")
-    _write(state, f"{prefix}trained", {"findings": [], **_read(state, f"{prefix}trained")})
+    _write(
+        state,
+        f"{prefix}trained",
+        {"findings": [], "unreadable": []} | _read(state, f"{prefix}trained"),
+    )
+    if labels := _read(state, f"{prefix}kept.meta"):  # Each photo is a group of its own.
+        _write(state, f"{prefix}kept.meta", [[label, n] for n, label in enumerate(labels)])
     _unfitted(state, f"{prefix}kept.", "patch", "cls")
     _unfitted(state, f"{prefix}familiarity.", "centre", "whitening", "means", "distances")
 

@@ -38,6 +38,7 @@ class Targets(Rows):
 
     Attributes:
         index: (N,) each object's number in its data set.
+        groups: (N,) the same number for copies, or for photos of one subject. No fold parts them.
         labels: (N,) its class among the seen ones, or -1.
         values: (N, K) each attribute's probability.
         weights: (N, K) how far each value can be believed: 0 where it is unknown.
@@ -51,6 +52,7 @@ class Targets(Rows):
     """
 
     index: Tensor
+    groups: Tensor
     labels: Tensor
     values: Tensor
     weights: Tensor
@@ -70,8 +72,10 @@ class Examples(Rows):
     Attributes:
         features: (N, D) from `Familiarity.features`.
         labels: (N,) each object's class.
+        groups: (N,) as in `Targets`. By default each object is alone.
     """
 
     scores: ConceptScores
     features: Tensor
     labels: Tensor
+    groups: Tensor | None = None

@@ -152,7 +152,7 @@ def _targets(teacher: ConceptInferencer, grounding: Grounding, index: Tensor) ->
         prior = reader.prior(parts, grounding.vocabulary)
         priors = priors - (reader.with_colours(prior, parts, tree) - prior)
     labels, weights = _labels(teacher, grounding), torch.ones_like(priors)
-    return Targets(index, labels, priors, weights, visibility=visibility, cls=scores.cls)
+    return Targets(index, index, labels, priors, weights, visibility=visibility, cls=scores.cls)
 
 
 def _labels(teacher: ConceptInferencer, grounding: Grounding) -> Tensor:

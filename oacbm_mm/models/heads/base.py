@@ -21,7 +21,7 @@ from oacbm_mm.layers.pooling import softmax_pool
 from oacbm_mm.models.heads.familiarity import Familiarity
 from oacbm_mm.models.heads.kept_scores import KeptScores
 from oacbm_mm.models.heads.linear import ConceptLinear
-from oacbm_mm.models.heads.transfer import TreeMatch, Weights, edited_weights
+from oacbm_mm.models.heads.transfer import TreeMatch, Weights, edited_weights, worst_margins
 from oacbm_mm.models.trained_tree import TrainedTree
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import READOUTS, Grounding
@@ -53,7 +53,7 @@ class BaseHead(BaseModule):
         super().__init__(init_cfg)
         self.chosen = layer_name(readout, concepts_per_class)
         self.layers: Any = nn.ModuleDict({self.chosen: ConceptLinear()})
-        self.trained = TrainedTree(off=[], findings=[])
+        self.trained = TrainedTree(off=[], unreadable=[], findings=[])
         self.kept, self.familiarity = KeptScores(), Familiarity()
         self._latest: tuple[Any, Weights] | None = None
 
@@ -108,7 +108,7 @@ class BaseHead(BaseModule):
             weight = tree_weights(tree.seen()) if tree.objects else torch.zeros(1, 1)
             self.layer.assign(weight, torch.zeros(len(weight)))
             off = self.trained.value["off"] if tree == self.trained.tree else []
-            self.trained.update(tree, off=off, findings=[])
+            self.trained.update(tree, off=off, unreadable=[], findings=[])
 
     def _keep_only_chosen(self) -> None:
         layer = dict(self.layers.items()).get(self.chosen)
@@ -132,6 +132,11 @@ class BaseHead(BaseModule):
         """(K,) false for each concept that is switched off."""
         off = set(map(tuple, self.trained.value["off"]))
         return torch.tensor([concept.key not in off for concept in tree.concepts])
+
+    def readable(self, tree: ConceptTree) -> Tensor:
+        """(K,) false for each concept that the grounder cannot read, which gets no weight."""
+        unreadable = set(map(tuple, self.trained.value["unreadable"]))
+        return torch.tensor([concept.key not in unreadable for concept in tree.concepts])
 
     def _match(self, tree: ConceptTree) -> TreeMatch | None:
         """None if the weights have nothing to say of this tree."""
@@ -162,15 +167,16 @@ class BaseHead(BaseModule):
 
         A concept that is switched off, or that `tree` lacks, counts as having its ordinary score.
         """
+        used = self.allowed(tree) & self.readable(tree)
         if (match := self._match(tree)) is None:
-            weight = tree_weights(tree) * self.allowed(tree)
+            weight = tree_weights(tree) * used
             return DecisionRule(tree.objects, _array(weight), _array(0 * weight[:, 0]), False)
         # Working out a new class takes too long to repeat for each batch.
         key = match, self.chosen, *map(tensor_key, self.layer.state_dict().values())
         if not (self._latest and self._latest[0] == key):
             self._latest = key, self._weights(self.chosen, match)
         weights = self._latest[1]
-        weight, owned = weights.weight * self.allowed(tree), tree.ownership[match.labels]
+        weight, owned = weights.weight * used, tree.ownership[match.labels]
         return DecisionRule(
             tuple(tree.objects[label] for label in match.labels),
             _array(weight),
@@ -187,6 +193,25 @@ class BaseHead(BaseModule):
             return None
         predicted = rule.logits(_array(head_inputs(grounding, self.readout))).argmax(axis=1)
         return self.familiarity(grounding, match.rows[predicted])
+
+    def kept_accuracy(self, classes: Sequence[str]) -> tuple[float, int] | None:
+        """Score the kept photos of the classes with these ids, if there are any.
+
+        A concept that training never measured is taken to do its worst.
+
+        Returns:
+            Top-1 in percent, and the number of photos.
+        """
+        kept, tree = self.kept.under(self.readout), self.trained.tree
+        if kept is None or tree is None:
+            return None
+        tree, (scores, labels), weights = tree.seen(), kept, self.layer.weights()
+        wanted = (positions(tree.object_ids, classes) >= 0)[labels]
+        if not wanted.any():
+            return None
+        weights = replace(weights, weight=weights.weight * self.allowed(tree) * self.readable(tree))
+        margins = worst_margins(weights, scores[wanted], labels[wanted])
+        return 100 * (margins.amin(dim=1) > 0).float().mean().item(), len(margins)
 
     @torch.no_grad()
     def adopt(self, tree: ConceptTree, photos: Examples | None = None) -> None:
@@ -221,7 +246,8 @@ class BaseHead(BaseModule):
         return logits
 
     def predict(self, feats: Features, data_samples: Sequence[Any] | None = None) -> list[Any]:
-        """Add `pred_score`, `pred_label` and, after a `Grounder`, `concept_scores`."""
+        """Add `pred_score`, `pred_label` and, after a `Grounder`, `concept_scores` and
+        `pred_unknown`."""
         scores = head_inputs(feats, self.readout)
         if isinstance(feats, Grounding):
             rule, count = self.rule(feats.vocabulary.tree), len(feats.vocabulary.tree.objects)
@@ -235,6 +261,9 @@ class BaseHead(BaseModule):
             sample.pred_score, sample.pred_label = row, row.argmax(dim=0, keepdim=True)
             if isinstance(feats, Grounding):
                 sample.concept_scores = concept_scores
+        if isinstance(feats, Grounding) and (known := self.familiarity_of(feats, rule)) is not None:
+            for sample, familiarity in zip(samples, known.tolist(), strict=True):
+                sample.pred_unknown = familiarity < rule.threshold
         return samples
 
 

@@ -69,7 +69,7 @@ class ConceptBottleneckHead(BaseHead):
         linear = logistic(scores, labels, classes, _INVERSE_PENALTY)
         self.layer.store(Weights(*linear, mean, variance))
         logits = F.linear(scores, *linear)
-        for held in folds(labels):
+        for held in folds(labels, examples.groups):
             rest = logistic(scores[~held], labels[~held], classes, _INVERSE_PENALTY)
             logits[held] = F.linear(scores[held], *rest)
         return logits

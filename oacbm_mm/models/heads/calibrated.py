@@ -50,8 +50,7 @@ class CalibratedHead(BaseHead):
 
     def fit(self, examples: Examples) -> Tensor:
         self._keep_only_chosen()
-        scores = examples.scores.under(self.readout)
-        weights, logits = self._fit_layer(self.chosen, scores, examples.labels)
+        weights, logits = self._fit_layer(self.chosen, examples)
         self.layer.store(weights)
         self.remember(examples)
         return logits
@@ -62,27 +61,26 @@ class CalibratedHead(BaseHead):
         self.familiarity.fit(examples.scores.patch, examples.features, examples.labels, self._seen)
 
     def _new_layer(self, name: str) -> ConceptLinear | None:
-        kept = self.kept.under(layer_settings(name)["readout"])
-        if kept is None or len(kept[1].unique()) < 2:
+        kept = self.kept.examples
+        if kept is None or len(kept.labels.unique()) < 2:
             return super()._new_layer(name)
         layer = ConceptLinear()
-        layer.store(self._fit_layer(name, *kept)[0])
+        layer.store(self._fit_layer(name, kept)[0])
         return layer
 
-    def _fit_layer(self, name: str, scores: Tensor, labels: Tensor) -> tuple[Weights, Tensor]:
-        """Fit on (n, K) scores, then add each class with no photo, as an edit would.
+    def _fit_layer(self, name: str, examples: Examples) -> tuple[Weights, Tensor]:
+        """Fit on the readable concepts, then add each class with no photo, as an edit would.
 
         Returns:
             The layer's weights, and the (n, C) out-of-fold logits.
         """
-        keep, (shown, labels) = (
-            layer_settings(name)["concepts_per_class"],
-            labels.unique(True, True),
-        )
+        readout, keep = layer_settings(name).values()
+        scores = examples.scores.under(readout) * self.readable(self._seen)
+        shown, labels = examples.labels.unique(return_inverse=True)
         tree = only_classes(self._seen, shown.tolist())
         signs = torch.where(torch.as_tensor(tree.ownership), 1, -1) * self.signed
         variance, mean = torch.var_mean(scores, dim=0, correction=0)
-        linear, held_out = calibrated_head(scores - mean, labels, signs, keep)
+        linear, held_out = calibrated_head(scores - mean, labels, signs, keep, examples.groups)
         logits = held_out.new_full((len(labels), len(self._seen.objects)), -torch.inf)
         weights = Weights(*linear, mean, variance)
         if len(shown) < len(self._seen.objects):

@@ -1,4 +1,4 @@
-"""The scores of some training photos, which a head keeps in order to place new classes."""
+"""The scores of some training photos, which a head keeps for edits and for other layers."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ MAX_KEPT = 2000
 
 
 class KeptScores(Fitted):
-    """(n, K) scores under each readout, and the photos' classes. No pixel or feature is kept."""
+    """(n, K) out-of-fold scores. `meta` holds each photo's class and group, and no pixel is kept."""
 
     patch: Tensor
     cls: Tensor
@@ -21,27 +21,35 @@ class KeptScores(Fitted):
     def __init__(self) -> None:
         super().__init__("patch", "cls")
 
-    def under(self, readout: str) -> tuple[Tensor, Tensor] | None:
-        """The (n, K) scores and (n,) classes on the CPU, if any are kept."""
+    @property
+    def examples(self) -> Examples | None:
+        """The photos on the CPU, with no features, if any are kept."""
         if not self.meta.value:
             return None
-        scores = ConceptScores(self.patch.cpu(), self.cls.cpu())
-        return scores.under(readout), torch.tensor(self.meta.value)
+        scores, (labels, groups) = self.patch.cpu(), torch.tensor(self.meta.value).T
+        return Examples(ConceptScores(scores, self.cls.cpu()), scores[:, :0], labels, groups)
+
+    def under(self, readout: str) -> tuple[Tensor, Tensor] | None:
+        """The (n, K) scores and (n,) classes on the CPU, if any are kept."""
+        kept = self.examples
+        return None if kept is None else (kept.scores.under(readout), kept.labels)
 
     def fit(self, examples: Examples) -> None:
         rows = even_sample(examples.labels, MAX_KEPT)
-        scores, labels = examples.scores, examples.labels[rows].tolist()
-        self.store(labels, patch=scores.patch[rows], cls=scores.cls[rows])
+        groups = rows if examples.groups is None else examples.groups[rows]
+        meta = torch.stack([examples.labels[rows], groups], dim=1).tolist()
+        self.store(meta, patch=examples.scores.patch[rows], cls=examples.scores.cls[rows])
 
     def adopt(self, match: TreeMatch, photos: Examples | None) -> None:
         """Follow an edit of the tree, and take in the photos of its new classes."""
-        renumbered = dict(zip(match.rows.tolist(), match.labels, strict=True))
-        rows = [n for n, label in enumerate(self.meta.value) if label in renumbered]
-        labels = [renumbered[self.meta.value[n]] for n in rows]
+        renumbered, old = dict(zip(match.rows.tolist(), match.labels, strict=True)), self.meta.value
+        rows = [n for n, (label, _) in enumerate(old) if label in renumbered]
+        meta = [[renumbered[old[n][0]], old[n][1]] for n in rows]
         kept = {
             name: match.carried(getattr(self, name).cpu()[rows], 0) for name in ("patch", "cls")
         }
         if photos is not None:
-            labels += photos.labels.tolist()
+            start = max((group for _, group in old), default=0) + 1
+            meta += [[label, group] for group, label in enumerate(photos.labels.tolist(), start)]
             kept = {name: torch.cat([kept[name], photos.scores.under(name)]) for name in kept}
-        self.store(labels, **kept)
+        self.store(meta, **kept)

@@ -4,7 +4,7 @@ Axes: C classes, K concepts, n photos. A bias here goes with scores less their m
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -17,12 +17,10 @@ from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.layers.discriminant import class_means, discriminant, score_noise, strongest_concepts
 
-NEW_MEAN = 0.3
-"""The mean score that is assumed of a concept which training never measured."""
 MAX_NEW_WEIGHT = 1.5
 """The most that a concept weighs for a class that has just been given it."""
 MAX_TAKEN = 0.002
-"""A new class takes at most this share of the training photos from their right classes."""
+"""A new class, or one with a new concept, takes at most this share of the training photos."""
 _DESCRIBED = 0.6  # A new class's scores stand out this much as far as a trained one's.
 _SYNTHETIC_PHOTOS = 2000
 
@@ -102,17 +100,59 @@ def edited_weights(
     was_owned = match.carried(torch.as_tensor(match.trained.ownership)[rows], False)
     weight, bias = match.carried(layer.weight[rows], 0), layer.bias[rows]
     variance = match.carried(layer.variance, 0)
+    scores, labels = examples or _synthetic(layer, match.trained)
     if new.any():
-        added = _new_classes(
-            layer, match, examples or _synthetic(layer, match.trained), keep, photos
-        )
+        added = _new_classes(layer, match, (scores, labels), keep, photos)
         weight[new], bias[new] = match.carried(added.weight, 0), added.bias
         was_owned[new] = owned[new] & (variance > 0)
-    typical = weight.masked_fill(weight <= 0, torch.nan).nanmedian(dim=1, keepdim=True)[0]
-    gained = typical.nan_to_num(MAX_NEW_WEIGHT).clamp(max=MAX_NEW_WEIGHT)
-    weight = torch.where(owned & ~was_owned, weight.maximum(gained), weight)
     weight = torch.where(was_owned & ~owned, weight.clamp(max=0), weight)
-    return Weights(weight, bias, match.carried(layer.mean, NEW_MEAN), variance)
+    typical = weight.masked_fill(weight <= 0, torch.nan).nanmedian(dim=1, keepdim=True)[0]
+    typical = typical.nan_to_num(MAX_NEW_WEIGHT).clamp(max=MAX_NEW_WEIGHT)
+    gains = (typical - weight).relu() * (owned & ~was_owned)
+    edited = Weights(weight, bias, match.carried(layer.mean, 0), variance)
+    labels = positions(labels.tolist(), rows.tolist())
+    return _held_back(
+        edited, gains, new, match.carried(scores, 0)[labels >= 0], labels[labels >= 0]
+    )
+
+
+def worst_margins(layer: Weights, scores: Tensor, labels: Tensor) -> Tensor:
+    """Give how far each photo's class leads each other, or inf for itself, as (n, C).
+
+    A concept that training never measured may have any score from 0 to 1, and takes the worst.
+    """
+    unmeasured = layer.weight * (layer.variance == 0)
+    logits = F.linear(scores * (layer.variance > 0) - layer.mean, layer.weight, layer.bias)
+    swing = torch.zeros_like(logits)
+    for weights in unmeasured[:, unmeasured.any(dim=0)].T:
+        swing += (weights - weights[labels, None]).relu()
+    margins = logits.gather(1, labels[:, None]) - logits - swing
+    return margins.scatter(1, labels[:, None], torch.inf)
+
+
+def _held_back(
+    layer: Weights, gains: Tensor, new: Tensor, scores: Tensor, labels: Tensor
+) -> Weights:
+    """Add the (C, K) `gains` of weight, such that no class takes over `MAX_TAKEN` of the photos.
+
+    An old class gets as much of its gains as that allows. A (C,) `new` one has its bias lowered.
+    """
+    margins = worst_margins(layer, scores, labels)
+    right = margins.masked_fill(new, torch.inf).amin(dim=1) > 0
+    if not right.any():
+        return replace(layer, weight=layer.weight + gains)
+    scores, labels, margins, rank = scores[right], labels[right], margins[right], _rank(right)
+    lift = (scores - layer.mean).where(layer.variance > 0, 1 - layer.mean) @ gains.T
+    allowed = (margins / lift.clamp(min=1e-9)).kthvalue(rank, dim=0)[0]
+    share = (0.99 * allowed).clamp(max=1).masked_fill(new, 1)
+    layer = replace(layer, weight=layer.weight + share[:, None] * gains)
+    excess = worst_margins(layer, scores, labels).kthvalue(rank, dim=0)[0] - 1e-2
+    return replace(layer, bias=layer.bias + excess.clamp(max=0).where(new, 0))
+
+
+def _rank(photos: Tensor) -> int:
+    """Which margin, counted from the lowest, must stay positive."""
+    return min(int(MAX_TAKEN * len(photos)) + 1, int(photos.sum()))
 
 
 def _synthetic(layer: Weights, trained: ConceptTree) -> tuple[Tensor, Tensor]:
@@ -151,8 +191,7 @@ def _new_classes(
     ours = F.linear(means[shown], *_pruned(means[shown], noise, trained[shown], measured, keep))
     scale = (_lead(theirs) / _lead(ours)).item()
     level = theirs.diagonal().mean() - scale * ours.diagonal().mean()
-    linear = Linear(scale * linear.weight, scale * linear.bias + level)
-    return _held_back(linear, layer, scores * used, labels, match.rows[match.rows >= 0])
+    return Linear(scale * linear.weight, scale * linear.bias + level)
 
 
 def _typicality(tree: ConceptTree) -> Tensor:
@@ -190,14 +229,3 @@ def _pruned(means: Tensor, noise: Tensor, owned: Tensor, used: Tensor, keep: int
 def _lead(logits: Tensor) -> Tensor:
     """How far the diagonal of (C, C) logits lies above the mean."""
     return (logits.diagonal().mean() - logits.mean()).clamp(min=1e-6)
-
-
-def _held_back(new: Linear, layer: Weights, scores: Tensor, labels: Tensor, kept: Tensor) -> Linear:
-    """Lower the bias of each new class that would take photos from the `kept` ones."""
-    if not len(kept):
-        return new
-    best, chosen = F.linear(scores, layer.weight[kept], layer.bias[kept]).max(dim=1)
-    margins = (best[:, None] - F.linear(scores, *new))[kept[chosen] == labels]
-    if not len(margins):
-        return new
-    return Linear(new.weight, new.bias + margins.quantile(MAX_TAKEN, dim=0).clamp(max=0))

@@ -8,7 +8,7 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.ridge import Ridge
 from oacbm_mm.layers.state import Fitted
-from oacbm_mm.structures.examples import PartFeatures
+from oacbm_mm.structures.examples import PartFeatures, Targets
 
 _PENALTY = 0.3
 
@@ -38,13 +38,14 @@ class AnswerCorrection(Fitted):
         return probabilities.index_add(1, torch.tensor(answered, device=change.device), change)
 
     def fit(
-        self, probabilities: Tensor, parts: PartFeatures, tree: ConceptTree, answers: Tensor
+        self, probabilities: Tensor, parts: PartFeatures, tree: ConceptTree, targets: Targets
     ) -> Tensor:
-        """Learn from (N, K) answers: 1 for yes, 0 for no, and -1 where there is none.
+        """Learn from the answers among the targets.
 
         Returns:
             The (N, K) corrected probabilities, each without its own answer.
         """
+        answers = torch.full_like(probabilities, -1) if targets.answers is None else targets.answers
         answered = (answers >= 0).any(dim=0).nonzero()[:, 0].tolist()
         if not answered:
             return probabilities
@@ -56,8 +57,8 @@ class AnswerCorrection(Fitted):
             errors = (answers - probabilities)[given, concept, None]
             ridge = Ridge(inputs[given], _PENALTY / len(errors), intercept=False)
             weights.append(ridge.fit(errors).weight[0])
-            change = (inputs @ weights[-1]).index_put((given,), ridge.leave_one_out(errors)[:, 0])
-            corrected[:, concept] += change
+            held_out = ridge.leave_one_out(errors, targets.groups[given])[:, 0]
+            corrected[:, concept] += (inputs @ weights[-1]).index_put((given,), held_out)
         keys = [tree.concepts[concept].key for concept in answered]
         self.store(keys, centre=centres, weight=torch.stack(weights))
         return corrected

@@ -20,7 +20,7 @@ from oacbm_mm.layers.pooling import paired_products, pool_features
 from oacbm_mm.layers.probe import LinearProbe
 from oacbm_mm.layers.ridge import Ridge
 from oacbm_mm.models.readers.answers import AnswerCorrection
-from oacbm_mm.models.readers.base import BaseReader, cls_scores
+from oacbm_mm.models.readers.base import BaseReader, at_most_one, cls_scores
 from oacbm_mm.models.readers.text_prior import TextPrior
 from oacbm_mm.models.readers.visibility import Visibility
 from oacbm_mm.models.trained_tree import TrainedTree
@@ -140,7 +140,7 @@ class AttributeReader(BaseReader):
         if self.is_fitted:
             probabilities = probabilities.clamp(_SUREST, 1 - _SUREST)
         part_only = torch.as_tensor(tree.is_part_only, device=probabilities.device)
-        probabilities = probabilities.masked_fill(part_only, 1.0)
+        probabilities = at_most_one(probabilities.masked_fill(part_only, 1.0), tree)
         visibility = self.visibility(parts, tree)
         patch = visibility * probabilities
         if not self.cls_detectors.is_fitted:
@@ -148,7 +148,9 @@ class AttributeReader(BaseReader):
                 patch, cls_scores(parts.pooled, vocabulary), probabilities, visibility
             )
         cls = F.linear(parts.pooled, *self.cls_detectors.select(_keys(tree), parts.pooled.shape[1]))
-        cls = cls.clamp(0.0, 1.0).where(self.cls_detectors.knows(_keys(tree)), patch)
+        cls = at_most_one(cls.clamp(0.0, 1.0), tree).where(
+            self.cls_detectors.knows(_keys(tree)), patch
+        )
         return ConceptScores(patch, cls, probabilities, visibility)
 
     def fit(self, parts: PartFeatures, vocabulary: Vocabulary, targets: Targets) -> ConceptScores:
@@ -169,13 +171,15 @@ class AttributeReader(BaseReader):
         if self.recolour is not None:
             self._fit_colours(prior, parts, tree, targets, (visibility > 0.5) & (weights > 0))
         probabilities = self.with_colours(prior, parts, tree)
-        if targets.answers is not None:
-            probabilities = self.answers.fit(probabilities, parts, tree, targets.answers)
+        probabilities = self.answers.fit(probabilities, parts, tree, targets)
         if targets.cls is None:
             return self._scores(probabilities, parts, vocabulary)
-        linear, cls = self._regress(parts.pooled, targets.cls, torch.ones(len(targets.cls)))
+        linear, cls = self._regress(parts.pooled, targets.cls, None, targets.groups)
         self.cls_detectors.assign(_keys(tree), linear)
-        return replace(self._scores(probabilities, parts, vocabulary), cls=cls.clamp(0.0, 1.0))
+        return replace(
+            self._scores(probabilities, parts, vocabulary),
+            cls=at_most_one(cls.clamp(0.0, 1.0), tree),
+        )
 
     def _fit_detectors(
         self,
@@ -198,17 +202,22 @@ class AttributeReader(BaseReader):
         for part in range(len(tree.parts)):
             concepts = torch.as_tensor(tree.part_of == part)
             (weight[concepts], bias[concepts]), held_out[:, concepts] = self._regress(
-                parts.features[:, part], values[:, concepts], visibility[:, concepts][:, 0]
+                parts.features[:, part],
+                values[:, concepts],
+                visibility[:, concepts][:, 0],
+                targets.groups,
             )
         self.detectors.assign(_keys(tree), Linear(weight, bias - level))
         return held_out + text - level
 
-    def _regress(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Linear, Tensor]:
+    def _regress(
+        self, inputs: Tensor, targets: Tensor, weights: Tensor | None, groups: Tensor | None = None
+    ) -> tuple[Linear, Tensor]:
         """Fit and stretch (n, K) targets, and give their leave-one-out predictions too."""
         ridge = Ridge(inputs, self.penalty, weights, relative=True)
-        (weight, bias), held_out = ridge.fit(targets), ridge.leave_one_out(targets)
+        (weight, bias), held_out = ridge.fit(targets), ridge.leave_one_out(targets, groups)
         mean = ridge.weights @ targets
-        wanted, found = (weights @ (values - mean).square() for values in (targets, held_out))
+        wanted, found = (ridge.weights @ (values - mean).square() for values in (targets, held_out))
         stretch = (wanted / found.clamp(min=1e-12)).clamp(1, self.stretch)
         linear = Linear(stretch[:, None] * weight, mean.lerp(bias, stretch))
         return linear, mean + stretch * (held_out - mean)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.model import BaseModule
@@ -75,4 +76,16 @@ def cls_scores(pooled: Tensor, vocabulary: Vocabulary) -> Tensor:
     concepts, parts = vocabulary.concepts.to(whole), vocabulary.parts.to(whole)
     part_only = torch.as_tensor(tree.is_part_only, device=whole.device)
     plain = columns(whole @ parts.T, tree.part_of)
-    return (ZERO_SHOT_SCALE * (whole @ concepts.T - ~part_only * plain)).sigmoid()
+    logits = ZERO_SHOT_SCALE * (whole @ concepts.T - ~part_only * plain)
+    return at_most_one(logits.sigmoid(), tree)
+
+
+def at_most_one(probabilities: Tensor, tree: ConceptTree) -> Tensor:
+    """Condition (N, K) probabilities on at most one concept of each exclusive facet being true."""
+    groups = tree.exclusive_groups
+    if groups.max() < 0:
+        return probabilities
+    members = probabilities.new_tensor(groups[:, None] == np.unique(groups[groups >= 0]))
+    odds = probabilities / (1 - probabilities).clamp(min=1e-3)
+    exclusive = torch.as_tensor(groups >= 0, device=probabilities.device)
+    return (odds / (1 + odds @ members @ members.T)).where(exclusive, probabilities)

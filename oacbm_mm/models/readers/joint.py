@@ -4,7 +4,7 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.losses import attribute_bce
-from oacbm_mm.models.readers.base import BaseReader, cls_scores
+from oacbm_mm.models.readers.base import BaseReader, at_most_one, cls_scores
 from oacbm_mm.models.trained_tree import TrainedTree
 from oacbm_mm.registry import register
 from oacbm_mm.structures.features import ImageFeatures
@@ -22,7 +22,8 @@ class JointReader(BaseReader):
     def forward(
         self, features: ImageFeatures, vocabulary: Vocabulary, parts: PartMaps
     ) -> ConceptScores:
-        return ConceptScores(parts.presence, cls_scores(features.towers.pooled, vocabulary))
+        patch = at_most_one(parts.presence, vocabulary.tree)
+        return ConceptScores(patch, cls_scores(features.towers.pooled, vocabulary))
 
     def untrained(self, tree: ConceptTree, trained: TrainedTree) -> dict[str, list[str]]:
         queries = set(trained.value["queries"])
