@@ -182,7 +182,7 @@ def _read_rows(rows: Any, source: str) -> Iterator[RawRow]:
         cells = {}
         for column, (key, value) in zip(resolved[keys], row.items(), strict=True):
             if column:
-                cells[column] = _as_text(value, f"{where}, {key!r}")
+                cells[column] = _as_text(value, f"{where}, {key!r}", column)
             elif value is None:
                 raise UserError(f"{where}: {key!r} has no value. Quote text that holds a comma.")
         yield where, cells
@@ -197,7 +197,7 @@ def _read_objects(objects: Any, source: str) -> Iterator[RawRow]:
         for item in _items(parts or None):
             entries = item if isinstance(item, dict) else dict([_split(_as_text(item, where))])
             for part, attributes in entries.items():
-                if column_of(part) in ("split", "id", "weight", "facet", "part"):
+                if column_of(part) in ("split", "id", "weight", "facet", "part", "exclusive"):
                     raise UserError(f"{where}: {part!r} would be a part here. Write 'rows'.")
                 for attribute in _items(attributes or None):
                     text = _as_text(attribute, f"{where}, part {part[:60]!r}")
@@ -213,9 +213,11 @@ def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _as_text(value: Any, where: str) -> str:
+def _as_text(value: Any, where: str, column: str = "") -> str:
     if value is None or isinstance(value, str):
         return value or ""
+    if isinstance(value, bool) and column == "exclusive":
+        return str(value)
     raise UserError(f"{where}: found {_kind(value)}. Write one piece of text, in quotes.")
 
 

@@ -81,7 +81,7 @@ def without_class(tree: ConceptTree, label: int) -> ConceptTree:
     split = "unseen" if tree.unseen_objects[label] else "seen"
     left = {row.concept for row in kept if row.split in ("seen", split)}
     owned = (tree.concepts[k] for k in tree.ownership[label].nonzero()[0])
-    orphans = [replace(Row("", *one), split=split) for one in owned if one not in left]
+    orphans = [replace(tree.unowned_row(one), split=split) for one in owned if one not in left]
     return ConceptTree([*kept, *orphans], tree.source)
 
 
@@ -89,7 +89,7 @@ def only_classes(tree: ConceptTree, labels: Iterable[int]) -> ConceptTree:
     """Keep these classes, and every concept in its place."""
     ids = {tree.object_ids[label] for label in labels}
     kept = (row for row in tree.rows if row.object and row.object_id in ids)
-    return ConceptTree([*(Row("", *one) for one in tree.concepts), *kept], tree.source)
+    return ConceptTree([*map(tree.unowned_row, tree.concepts), *kept], tree.source)
 
 
 def without_concept(tree: ConceptTree, concept: Concept) -> ConceptTree:

@@ -12,11 +12,11 @@ from oacbm_mm.errors import UserError
 
 from .names import name_key
 from .text import MAX_CONCEPTS, MAX_ROWS, clean_name, log
-from .tree import SPLITS, Row
+from .tree import SPLITS, Row, exclusive_scope
 
 FORMAT_VERSION = 1
 VERSION = "format_version"
-COLUMNS = ("object", "part", "attribute", "facet", "split", "id", "weight")
+COLUMNS = ("object", "part", "attribute", "facet", "split", "id", "weight", "exclusive")
 UNFILLED = "<fill in>"
 
 RawRow = tuple[str, dict[str, str]]
@@ -26,7 +26,12 @@ _ALIASES = {
     **{f"{name}{end}": name for name in COLUMNS for end in ("", "s", " name")},
     **dict.fromkeys(("class", "class name"), "object"),
     **dict.fromkeys(("synset", "object id", "class id"), "id"),
+    **dict.fromkeys(("mutually exclusive", "is exclusive", "exclusive?"), "exclusive"),
     **dict.fromkeys(("version", "format version"), VERSION),
+}
+_TRUTH = {
+    **dict.fromkeys(("yes", "y", "true", "t", "1", "x", "\u2713", "\u2714", "exclusive"), True),
+    **dict.fromkeys(("no", "n", "false", "f", "0", ""), False),
 }
 
 
@@ -75,6 +80,7 @@ def to_rows(raw_rows: Iterable[RawRow], source: str) -> list[Row]:
     spellings = _Spellings()
     rows: list[Row] = []
     concepts: set[tuple[str, str]] = set()
+    exclusive: dict[tuple[str, str, str], bool] = {}
     for where, cells in _clean_cells(raw_rows):
         row = Row(
             object=spellings.object(cells.get("object", ""), cells.get("id", ""), where),
@@ -84,7 +90,14 @@ def to_rows(raw_rows: Iterable[RawRow], source: str) -> list[Row]:
             split=_parse_split(cells.get("split", ""), where),
             id=cells.get("id", ""),
             weight=_parse_weight(cells.get("weight", "1"), where),
+            exclusive=_parse_exclusive(cells.get("exclusive", ""), where),
         )
+        stated = row.attribute and "exclusive" in cells
+        if stated and exclusive.setdefault(exclusive_scope(row), row.exclusive) != row.exclusive:
+            raise UserError(
+                f"{where}: {row.facet or row.attribute!r} of {row.part!r} is exclusive in some "
+                "rows and not in others. Give them all one answer, or use two facets."
+            )
         rows.append(row)
         concepts.add((row.part, row.attribute))
         check_size(len(rows), len(concepts), source)
@@ -185,6 +198,13 @@ def _parse_split(text: str, where: str) -> str:
             "If this belongs to the cell before it, put that cell in quotes."
         )
     return split
+
+
+def _parse_exclusive(text: str, where: str) -> bool:
+    word = re.sub(r"[.,]0*$", "", name_key(unicodedata.normalize("NFKC", text)))
+    if word not in _TRUTH:
+        raise UserError(f"{where}: exclusive is {text!r}. Write yes, or leave it empty.")
+    return _TRUTH[word]
 
 
 def _parse_weight(text: str, where: str) -> float:

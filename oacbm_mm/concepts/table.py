@@ -107,6 +107,7 @@ def format_table(rows: Sequence[Mapping[str, Any]]) -> str:
     writer.writerow([*columns, VERSION])
     for row in rows:
         cells = [row.get(column, defaults.get(column, "")) for column in columns]
+        cells = ["yes" if cell is True else cell for cell in cells]
         guarded = [guard_cell(tidy(cell)) if isinstance(cell, str) else cell for cell in cells]
         writer.writerow([*guarded, FORMAT_VERSION])
     table = text.getvalue()

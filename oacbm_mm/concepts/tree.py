@@ -1,7 +1,7 @@
 """The concept tree: which object has which attribute on which part."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,6 +50,7 @@ class Row:
         split: `seen`, `unseen`, or `unused` for an object outside the benchmark.
         id: Tells apart two objects of one name, and links an object to its files (a synset).
         weight: How typical the attribute is. Of several in one facet, pixels take the highest.
+        exclusive: Whether a photo has at most one of the attributes of this part's facet.
     """
 
     object: str
@@ -59,6 +60,7 @@ class Row:
     split: str = "seen"
     id: str = ""
     weight: float = 1.0
+    exclusive: bool = False
 
     @property
     def object_id(self) -> str:
@@ -68,12 +70,32 @@ class Row:
     def concept(self) -> Concept:
         return Concept(self.part, self.attribute, self.facet)
 
+    def to_record(self) -> dict[str, Any]:
+        """The row as plain data. `exclusive` is there only if it is true."""
+        return {key: one for key, one in asdict(self).items() if key != "exclusive" or one}
+
+
+def exclusive_scope(row: Row) -> tuple[str, str, str]:
+    """What `exclusive` on a row speaks for: its part's facet or, with no facet, its concept."""
+    return row.part, row.facet, "" if row.facet else row.attribute
+
+
+def _spread_exclusive(rows: tuple[Row, ...]) -> tuple[Row, ...]:
+    """Mark all rows of an exclusive facet. A part's name alone excludes nothing."""
+    if not (marked := {exclusive_scope(row) for row in rows if row.exclusive}):
+        return rows
+    return tuple(
+        replace(row, exclusive=bool(row.attribute) and exclusive_scope(row) in marked)
+        for row in rows
+    )
+
 
 class ConceptTree:
     """An immutable list of rows, and the vocabulary that follows from it.
 
     Concepts, parts, facets and objects are numbered in order of first appearance.
     Rows whose split is `unused` stay in `rows` and add nothing to the vocabulary.
+    One `exclusive` row makes all rows of its part's facet so.
 
     Args:
         rows: The statements. A contradiction among them raises `UserError`.
@@ -91,7 +113,7 @@ class ConceptTree:
     """
 
     def __init__(self, rows: Iterable[Row], source: str = "the concept tree") -> None:
-        self.rows = tuple(rows)
+        self.rows = _spread_exclusive(tuple(rows))
         self.source = source
         self._check()
         self._used = [row for row in self.rows if row.split != "unused"]
@@ -167,6 +189,19 @@ class ConceptTree:
         return np.array([index[concept.facet] for concept in self.concepts], dtype=np.int64)
 
     @cached_property
+    def exclusive_groups(self) -> NDArray[np.int64]:
+        """(K,) the same number, from 0, for the concepts of one exclusive (part, facet), or -1."""
+        marked = {row.concept for row in self._used if row.exclusive}
+        keys = [(one.part, one.facet) if one in marked else None for one in self.concepts]
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(filter(None, keys)))}
+        return np.array([numbers[key] if key else -1 for key in keys], dtype=np.int64)
+
+    def unowned_row(self, concept: Concept) -> Row:
+        """A row that keeps one of the tree's concepts in a tree, for no object."""
+        group = self.exclusive_groups[self.concept_index[concept]]
+        return Row("", *concept, exclusive=bool(group >= 0))
+
+    @cached_property
     def is_part_only(self) -> NDArray[np.bool_]:
         """(K,) true for a concept that is a part's name alone."""
         return np.array([not concept.attribute for concept in self.concepts], dtype=bool)
@@ -214,7 +249,7 @@ class ConceptTree:
 
     def to_records(self) -> list[dict[str, Any]]:
         """The rows as plain data, as a checkpoint stores them."""
-        return [asdict(row) for row in self.rows]
+        return [row.to_record() for row in self.rows]
 
     @classmethod
     def from_records(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -145,7 +145,7 @@ def write_answers(answers: Answers, path: Path, root: Path) -> None:
             annotations.append(dict(id=len(annotations) + 1, **shared, **entry))
     own = dict(format_version=FORMAT_VERSION, parts=answers.parts, classes=answers.classes)
     content = dict(
-        oacbm=dict(**own, tree=[asdict(row) for row in answers.rows]),
+        oacbm=dict(**own, tree=[row.to_record() for row in answers.rows]),
         info=dict(image_root=Path(os.path.relpath(root, path.parent)).as_posix()),
         images=[
             dict(id=number, file_name=name, width=one.size[0], height=one.size[1])
