@@ -135,7 +135,7 @@ def test_the_paper_s_recipe_with_a_real_llama_under_a_learned_adapter(tiny_confi
 
 
 @pytest.mark.parametrize("name", ["food101", "food3", "cifar100", "imagenet"])
-def test_recipes_for_class_labels_train_only_the_head(name, tiny_config, monkeypatch):
+def test_recipes_for_class_labels_are_fitted_at_once(name, tiny_config, monkeypatch):
     if name.startswith("food"):
         write_food(Path("data/food-101" if name == "food101" else "data/food3/food-101"))
     else:
@@ -144,17 +144,25 @@ def test_recipes_for_class_labels_train_only_the_head(name, tiny_config, monkeyp
     checkpoint = runs.train(cfg)
     model, _ = load_model(checkpoint)
     assert len(model.tree.objects) == dict(food101=101, food3=3, cifar100=100, imagenet=2)[name]
-    trained = [key for key, parameter in model.named_parameters() if parameter.requires_grad]
-    assert trained == ["head.layers.patch.weight", "head.layers.patch.bias"]
-    assert model.head.layers["patch"].bias.any()
-    assert runs.test(cfg, checkpoint).keys() == {"accuracy/top1"}
+    assert not any(parameter.requires_grad for parameter in model.parameters())
+    assert model.grounder.neck.probe.is_fitted and model.head.rule(model.tree).threshold
+    assert runs.test(cfg, checkpoint).keys() == {"accuracy/top1", "accuracy/answered"}
 
 
 @pytest.mark.parametrize("detectors", [False, True])
-def test_the_commented_way_to_start_from_a_grounder(detectors, grounder_checkpoint, tiny_options):
-    comment = (CONFIGS / "_base_/models/oacbm_tower_maps.py").read_text().splitlines()
-    lines = [line.removeprefix("#     ") for line in comment if line.startswith("#     ")]
-    Path("mine.py").write_text("\n".join(lines if detectors else lines[:-2]))
+def test_a_config_can_start_from_a_frozen_grounder(detectors, grounder_checkpoint, tiny_options):
+    bases = [
+        "models/oacbm_siglip2",
+        "datasets/food101",
+        "schedules/adamw_cosine",
+        "default_runtime",
+    ]
+    grounder = dict(frozen=True, attributes=dict(type="AttributeReader") if detectors else None)
+    Path("mine.py").write_text(
+        f"_base_ = {[f'oacbm_mm::_base_/{name}.py' for name in bases]}\n"
+        f"model = dict(type='OACBMClassifier', grounder={grounder})\n"
+        "default_scope, load_from = 'mmpretrain', 'grounder.pth'\n"
+    )
     shutil.copy(grounder_checkpoint, "grounder.pth")
     write_food(Path("data/food-101"))
     cfg = runs.load_config("mine.py", tiny_options(runs.load_config("mine.py")))
@@ -166,8 +174,7 @@ def test_the_commented_way_to_start_from_a_grounder(detectors, grounder_checkpoi
     model, _ = load_model(checkpoint)
     assert len(model.head.rule(model.tree).labels) == 101
     assert "wheel" in model.grounder.trained.value["queries"]
-    reader = model.grounder.reader
-    assert reader.weight.any() if detectors else type(reader).__name__ == "ZeroShotReader"
+    assert model.grounder.reader.detectors.is_fitted == detectors
 
 
 @pytest.mark.parametrize(

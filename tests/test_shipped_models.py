@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 from oacbm_mm import shipped
 from oacbm_mm.apis import runs
 from oacbm_mm.engine.scored_config import config_for
+from oacbm_mm.models.arguments import resolved
 from oacbm_mm.models.checkpoints import read_checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -40,8 +41,8 @@ def test_the_index_gives_the_figures_of_the_docs():
     assert f"the shipped model | {row} |" in results
     row = " | ".join(map(str, paper.values()))
     assert f"| As configured | {row} |" in re.sub(r" \[.*?\]", "", results)
-    for name, metrics in (("cub50", cub), ("cub50_small", small)):
-        card = (ROOT / f"docs/models.md").read_text(encoding="utf-8")
+    card = " ".join((ROOT / "docs/models.md").read_text(encoding="utf-8").split())
+    for metrics in (cub, small):
         assert f"Top-1 {metrics['Top 1 Accuracy']} and pointing {metrics['Pointing']} " in card
 
 
@@ -52,7 +53,7 @@ def test_a_model_is_small_and_comes_from_its_config(entry):
     assert (ROOT / entry.readme).is_file()
     about = read_checkpoint(weights)["meta"]["oacbm"]
     model = runs.load_config(ROOT / entry.config).to_dict()["model"]
-    assert about["model"] == json.loads(json.dumps(model))
+    assert about["model"] == resolved(model, about["model"])
     assert all(tower["revision"] for tower in about["towers"])
 
 

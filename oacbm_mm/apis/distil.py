@@ -119,6 +119,7 @@ def _fit_student(
             head.start_training(tree)
         elif tree != head.trained.tree:
             head.adopt(tree)
+        head.trained.update(unreadable=student.grounder.trained.value["unreadable"])
     fit = fit_model(student, partial(taught.batches, student.grounder), fit_head=refit)
     if head is not None and not refit and (counts > 0).sum() > 1:
         head.remember(fit.examples)

@@ -5,6 +5,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from oacbm_mm.concepts.findings import contradictions
 from oacbm_mm.fitting.extract import Extracted, extract
+from oacbm_mm.fitting.readability import readable_concepts
 from oacbm_mm.fitting.targets import Batches, soften_class_level_targets
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.marks import Marks
@@ -20,7 +22,7 @@ from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.models.readers.attribute import AttributeReader
-from oacbm_mm.structures.examples import Examples, Targets
+from oacbm_mm.structures.examples import Examples, PartFeatures, Targets
 from oacbm_mm.structures.grounding import ConceptScores
 from oacbm_mm.structures.rule import VISIBLE_FROM
 
@@ -85,12 +87,26 @@ def fit_model(
         softened = soften_class_level_targets(targets, photos.parts.colours, tree)
         held_out = reader.cpu().fit(photos.parts, vocabulary, softened)
         fit = Fit(replace(photos, scores=reader.score(photos.parts, vocabulary)), targets, held_out)
+        if targets.visibility is None:  # A student has its teacher's verdicts.
+            _note_unreadable(model, fit, photos.parts)
         reader.to(device)
     if fit_head and model.head is not None and len(fit.examples.labels.unique()) > 1:
         fit = replace(fit, logits=_fit_head(model, fit))
     if model.context_scale and targets.in_mask is not None:
         model.context.fit(photos.context_features, targets.in_mask, tree)
     return fit
+
+
+def _note_unreadable(model: Any, fit: Fit, parts: PartFeatures) -> None:
+    """Have the grounder and the head keep the concepts that are read no better than by chance."""
+    tree, reader, unaided = model.tree.seen(), model.grounder.reader, fit.held_out.patch
+    if fit.targets.class_level:
+        aided = reader.detectors.knows(concept.key for concept in tree.concepts)
+        unaided = reader.by_text(parts, model.grounder.vocabulary(tree)).where(aided, unaided)
+    readable = readable_concepts(fit.held_out.patch, unaided, fit.targets)
+    keys = [concept.key for concept in compress(tree.concepts, ~readable)]
+    for stage in filter(None, [model.grounder, model.head]):
+        stage.trained.update(unreadable=keys)
 
 
 def _fit_head(model: Any, fit: Fit) -> Tensor:
@@ -101,6 +117,7 @@ def _fit_head(model: Any, fit: Fit) -> Tensor:
     if model.calibrate:
         visible = (fit.photos.presence[labelled] >= VISIBLE_FROM).numpy() | tree.is_part_only
         visible &= ~np.isin(np.array(tree.parts), model.grounder.doubtful_parts(tree))[tree.part_of]
+        visible &= model.grounder.readable(tree)
         scores, labels = examples.scores.patch.numpy(), examples.labels.numpy()
         model.head.trained.update(findings=contradictions(tree, scores, visible, labels))
     return logits

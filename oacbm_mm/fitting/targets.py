@@ -17,6 +17,7 @@ from oacbm_mm.layers.classifiers import even_sample
 from oacbm_mm.layers.colours import SHADES
 from oacbm_mm.layers.marks import Marks, click_heat
 from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.heads.transfer import row_weights
 from oacbm_mm.models.losses.grounding_loss import attribute_targets
 from oacbm_mm.structures.examples import Targets
 from oacbm_mm.structures.features import ImageFeatures
@@ -26,7 +27,7 @@ Batches = Callable[[str | None, int], Iterator[tuple[ImageFeatures, Targets]]]
 
 _BATCH = 4
 _NOT_THERE, _PLAINLY_THERE = 0.05, 0.5  # Shares of a part's pixels that have a colour.
-_UNLISTED = 0.25  # The weight of a concept that the class does not own, as an example of absence.
+_UNLISTED = 0.5  # The weight of a concept that the class does not own, as an example of absence.
 
 
 def labelled_batches(
@@ -93,7 +94,8 @@ def soften_class_level_targets(targets: Targets, colours: Tensor, tree: ConceptT
     """Lower the weight of labels inferred from the class, and drop colours that pixels contradict.
 
     A tree does not list all that a class has, and not every crocus is purple. A score that was
-    fitted to the tree as it stands would learn to name the class.
+    fitted to the tree as it stands would learn to name the class. A row's weight, up to 1, is the
+    share of its class that has the attribute. An exclusive facet lists all that a class has.
 
     Args:
         colours: (N, R, V) each colour's share of each part's pixels.
@@ -106,8 +108,10 @@ def soften_class_level_targets(targets: Targets, colours: Tensor, tree: ConceptT
     owned, part_of = targets.values > 0, torch.as_tensor(tree.part_of)
     named = torch.zeros_like(colours[..., 0]).index_add(1, part_of, (owned & is_colour).float())
     unknown = is_colour & ~owned & ((named[:, part_of] == 0) | (shares > _PLAINLY_THERE))
-    values = targets.values.masked_fill(is_colour & (shares < _NOT_THERE), 0)
-    weights = targets.weights * torch.where(owned, 1, _UNLISTED) * ~unknown
+    typical = F.pad(row_weights(tree).clamp(max=1), (0, 0, 0, 1))[targets.labels]
+    values = torch.where(is_colour, owned * (shares >= _NOT_THERE), typical)
+    listed = owned | torch.as_tensor(tree.exclusive_groups >= 0)
+    weights = targets.weights * torch.where(listed, 1, _UNLISTED) * ~unknown
     inferred = targets.from_class[:, None] & (targets.answers < 0)
     return replace(
         targets,

@@ -89,7 +89,7 @@ class BaseGrounder(BaseModule):
     def start_training(self, tree: ConceptTree) -> None:
         """Size what depends on the vocabulary, and note what training will have seen."""
         self.reader.start_training(tree)
-        self.trained.update(tree, edited=None)
+        self.trained.update(tree, edited=None, unreadable=[])
         self.set_vocabulary(tree)
 
     def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:

@@ -81,6 +81,7 @@ class DistilledGrounder(BaseGrounder):
             tree,
             queries=tree.parts if teacher.trained.value["queries"] else [],
             doubtful=teacher.doubtful_parts(tree),
+            unreadable=teacher.trained.value.get("unreadable", []),
             untrained=teacher.untrained(tree),
         )
         for probe, names in ((self.mask_head, [""]), (self.neck, tree.parts)):

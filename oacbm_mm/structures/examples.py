@@ -64,6 +64,11 @@ class Targets(Rows):
     visibility: Tensor | None = None
     cls: Tensor | None = None
 
+    @property
+    def class_level(self) -> bool:
+        """Whether no photo has attribute labels of its own, but for answers."""
+        return self.from_class is not None and bool(self.from_class.all())
+
 
 @dataclass(frozen=True, eq=False)
 class Examples(Rows):

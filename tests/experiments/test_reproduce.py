@@ -104,7 +104,9 @@ def test_a_cut_checkpoint_of_a_finished_training_is_made_again(tmp_path):
 def test_another_config_gets_other_runs(tiny_config, shapes, tmp_path):
     cfg, data = tiny_config("oacbm_adeparts.py", shapes), store.Digests("training", "test")
     folders = [
-        store.Run(tmp_path, "x", variants.changed(cfg, {"model.what_scale": scale}), data).folder
+        store.Run(
+            tmp_path, "x", variants.changed(cfg, {"model.what_scale": scale}), data, None
+        ).folder
         for scale in (1, 1, 2)
     ]
     assert folders[0] == folders[1] != folders[2]

@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.cli.main import main
 from oacbm_mm.errors import DownloadError
-from oacbm_mm.models import ConceptBottleneckHead, DetectorProposer, Grounder
+from oacbm_mm.models import DetectorProposer, Grounder
+from oacbm_mm.models.heads.base import BaseHead
 from oacbm_mm.models.heads.familiarity import Familiarity
 from oacbm_mm.structures.boxes import Proposal, iou
 from oacbm_mm.structures.grounding import Objects
@@ -43,7 +44,7 @@ def proposed(monkeypatch):
     boxes = []
     monkeypatch.setattr(DetectorProposer, "__call__", lambda *_: [Proposal(b, 0.9) for b in boxes])
     monkeypatch.setattr(Grounder, "find_objects", bright)
-    monkeypatch.setattr(ConceptBottleneckHead, "likeness", redness)
+    monkeypatch.setattr(BaseHead, "familiarity_of", redness)
     monkeypatch.setattr(Familiarity, "threshold", lambda *_: 0.7)
     return boxes
 

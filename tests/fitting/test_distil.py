@@ -236,7 +236,7 @@ def test_the_maps_come_to_peak_where_the_teacher_s_do(student, tmp_path):
     masks, ones = torch.full_like(heat[:, :1], 255), torch.ones(count, parts)
     images, targets = (
         (masks.expand(-1, 3, -1, -1), masks, heat),
-        Targets(*[ones] * 4, visibility=ones),
+        Targets(*[ones] * 5, visibility=ones),
     )
     taught = teaching.TeacherData(
         frozen, frozen.mean(dim=(2, 3)), *images, ConceptScores(ones, ones), targets

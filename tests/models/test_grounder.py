@@ -77,8 +77,8 @@ def test_the_neck_knows_the_size_of_its_maps(model):
 def test_patch_scores_are_the_pooled_maps(model):
     grounding = model.extract_feat(photos())
     expected = softmax_pool(grounding.parts.maps)[:, grounding.parts.concept_to_map]
-    if grounding.scores.attribute_logits is not None:
-        expected = expected * grounding.scores.attribute_logits.sigmoid()
+    if grounding.scores.attributes is not None:
+        expected = expected * grounding.scores.attributes
     assert_close(grounding.scores.under("patch"), expected)
     assert_close(grounding.parts.maps, grounding.parts.log_probs.exp() * grounding.objects.masks)
 

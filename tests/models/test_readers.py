@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.layers.classifiers import Linear
+from oacbm_mm.layers.ridge import Ridge
 from oacbm_mm.models.readers.attribute import AttributeReader, ZeroShotReader
 from tests.models.by_hand import directions, features, grounding
 
@@ -75,7 +76,8 @@ def test_a_noisy_regression_is_stretched_to_move_as_far_as_its_targets():
     torch.manual_seed(0)
     targets, reader = torch.randn(4000, 1), AttributeReader(1, penalty=0.1, stretch=1.5)
     inputs = targets + 0.5 * torch.randn(4000, 1)
-    (weight, bias), held_out = reader._regress(inputs[:2000], targets[:2000], torch.ones(2000))
+    ridge = Ridge(inputs[:2000], 0.1, relative=True)
+    (weight, bias), held_out = reader._regress(ridge, targets[:2000])
     fresh = inputs[2000:] * weight + bias
     for found, wanted in zip((held_out, fresh), targets.split(2000), strict=True):
         assert (found * wanted).sum() / wanted.square().sum() == pytest.approx(1.05, abs=0.08)

@@ -52,6 +52,10 @@ def _in_release(tmp_path, monkeypatch, quick_runner):
     monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
     config = Path(FIT[0])
     config.write_text(config.read_text().replace("/tmp/release/", ""))
+    birds = Config.fromfile(BIRDS[0])  # The changelog's upgrade steps.
+    birds.model.head = dict(type="ConceptBottleneckHead")
+    del birds.model.grounder.attributes["dropout"]
+    birds.dump(BIRDS[0])
     monkeypatch.setattr(DefaultScope, "_instance_dict", DefaultScope._instance_dict.copy())
 
 

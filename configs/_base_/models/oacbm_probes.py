@@ -15,7 +15,7 @@ model = dict(
         concept_encoder=dict(type="TowerTextEncoder", pretrained="google/siglip2-base-patch16-224"),
         mask_head=dict(type="ProbeMaskHead"),
         neck=dict(type="ProbeNeck"),
-        attributes=dict(type="ZeroShotReader"),
+        attributes=dict(type="AttributeReader"),
     ),
     head=dict(type="ConceptBottleneckHead", readout="patch"),
     calibrate=True,

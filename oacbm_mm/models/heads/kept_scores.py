@@ -13,7 +13,7 @@ MAX_KEPT = 2000
 
 
 class KeptScores(Fitted):
-    """(n, K) out-of-fold scores. `meta` holds each photo's class and group, and no pixel is kept."""
+    """(n, K) out-of-fold scores. `meta` holds each photo's class and group. No pixel is kept."""
 
     patch: Tensor
     cls: Tensor

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
 
 _TEXT_SHARE = 0.03  # What a unit of the text's margin adds to a detector's probability.
+_CLASS_LEVEL_PENALTY = 30.0  # A stiffer detector follows the attribute more, and the class less.
 _SUREST = 1e-3  # A fitted probability stays this far from 0 and 1.
 
 
@@ -46,7 +48,8 @@ class AttributeReader(BaseReader):
         in_channels: The width of the features. A `Grounder` fills it in.
         recolour: The share of the colour net's examples whose part is given another colour. More
             makes colours follow the pixels more, and the class less. None fits no colour net.
-        penalty: The detectors' ridge penalty, relative to the features' variance.
+        penalty: The ridge penalty of detectors that learn from attribute labels, relative
+            to the features' variance.
         class_share: One person's label is noisy, so this share of a detector's target is the mean
             label of the photo's class.
         stretch: Ridge regression draws outputs to their mean, which blurs the classes. They are
@@ -124,6 +127,11 @@ class AttributeReader(BaseReader):
         detected = detected + _TEXT_SHARE * margins if self.is_fitted else detected.sigmoid()
         return detected.where(self.detectors.knows(keys), prior)
 
+    def by_text(self, parts: PartFeatures, vocabulary: Vocabulary) -> Tensor:
+        """Give the (N, K) scores of the text prior alone."""
+        prior = self.text(self.text.margins(parts, vocabulary), vocabulary.tree)
+        return self.visibility(parts, vocabulary.tree) * prior
+
     def with_colours(self, prior: Tensor, parts: PartFeatures, tree: ConceptTree) -> Tensor:
         """Correct the colours among (N, K) probabilities by the pixels, and cut all to 0..1."""
         concepts, colours = _colour_concepts(tree)
@@ -167,14 +175,15 @@ class AttributeReader(BaseReader):
         margins = self.text.fit(parts, vocabulary, targets.values, weights)
         prior = self.text(margins, tree)
         if self.fits_detectors:
-            prior = self._fit_detectors(parts, tree, targets, weights, margins)
+            detected = self._fit_detectors(parts, tree, targets, weights, margins)
+            prior = detected.where(self.detectors.knows(_keys(tree)), prior)
         if self.recolour is not None:
             self._fit_colours(prior, parts, tree, targets, (visibility > 0.5) & (weights > 0))
         probabilities = self.with_colours(prior, parts, tree)
         probabilities = self.answers.fit(probabilities, parts, tree, targets)
         if targets.cls is None:
             return self._scores(probabilities, parts, vocabulary)
-        linear, cls = self._regress(parts.pooled, targets.cls, None, targets.groups)
+        linear, cls = self._regress(Ridge(parts.pooled, self.penalty, relative=True), targets.cls)
         self.cls_detectors.assign(_keys(tree), linear)
         return replace(
             self._scores(probabilities, parts, vocabulary),
@@ -189,32 +198,40 @@ class AttributeReader(BaseReader):
         weights: Tensor,
         margins: Tensor,
     ) -> Tensor:
-        """Fit one ridge regression a part, and return the (N, K) leave-one-out priors."""
+        """Fit one ridge regression a part, and return the (N, K) leave-one-out priors.
+
+        From what classes own, only an attribute that several classes share gets a detector. That of
+        one class would be a detector of the class. A colour is left to the pixels.
+        """
         mean = (weights * targets.values).sum(dim=0) / weights.sum(dim=0).clamp(min=1e-6)
         values, labels = targets.values.where(targets.weights > 0, mean), targets.labels
-        if (labels >= 0).all():
+        penalty, wanted = self.penalty, torch.ones(len(tree.concepts), dtype=torch.bool)
+        if targets.class_level:
+            penalty, shared = _CLASS_LEVEL_PENALTY, tree.ownership.sum(axis=0) > 1
+            wanted = torch.as_tensor(shared & ~tree.is_part_only)
+            wanted[_colour_concepts(tree)[0]] = False
+        elif (labels >= 0).all():
             means = class_means(values, labels, len(tree.objects))
             values = values.lerp(means[labels], self.class_share)
         visibility, text = self.visibility(parts, tree).clamp(min=0.05), _TEXT_SHARE * margins
         level = (visibility * text).sum(dim=0) / visibility.sum(dim=0)
         weight, bias = torch.zeros(len(level), self.in_channels), torch.zeros_like(level)
         held_out = torch.zeros_like(values)
-        for part in range(len(tree.parts)):
+        for part in torch.as_tensor(tree.part_of)[wanted].unique().tolist():
             concepts = torch.as_tensor(tree.part_of == part)
-            (weight[concepts], bias[concepts]), held_out[:, concepts] = self._regress(
-                parts.features[:, part],
-                values[:, concepts],
-                visibility[:, concepts][:, 0],
-                targets.groups,
+            ridge = Ridge(parts.features[:, part], penalty, visibility[:, concepts][:, 0], True)
+            linear, held_out[:, concepts] = self._regress(
+                ridge, values[:, concepts], targets.groups
             )
-        self.detectors.assign(_keys(tree), Linear(weight, bias - level))
+            weight[concepts], bias[concepts] = linear
+        keys = list(compress(_keys(tree), wanted))
+        self.detectors.assign(keys, Linear(weight[wanted], (bias - level)[wanted]))
         return held_out + text - level
 
     def _regress(
-        self, inputs: Tensor, targets: Tensor, weights: Tensor | None, groups: Tensor | None = None
+        self, ridge: Ridge, targets: Tensor, groups: Tensor | None = None
     ) -> tuple[Linear, Tensor]:
         """Fit and stretch (n, K) targets, and give their leave-one-out predictions too."""
-        ridge = Ridge(inputs, self.penalty, weights, relative=True)
         (weight, bias), held_out = ridge.fit(targets), ridge.leave_one_out(targets, groups)
         mean = ridge.weights @ targets
         wanted, found = (ridge.weights @ (values - mean).square() for values in (targets, held_out))
@@ -264,10 +281,7 @@ class AttributeReader(BaseReader):
 
 @register("MODELS")
 class ZeroShotReader(AttributeReader):
-    """The same with no detectors, for photos with no attribute labels.
-
-    A detector that is fitted to what each class owns learns the class, and not the attribute.
-    """
+    """The same with no detectors, so that seen and unseen concepts are read alike."""
 
     fits_detectors = False
 
