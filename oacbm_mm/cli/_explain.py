@@ -140,10 +140,10 @@ def report(
     The same command on the same files goes on where an earlier one stopped.
     """
     from oacbm_mm.explain.report import COCO, Spool
-    from oacbm_mm.explain.terminal import photo_summary
+    from oacbm_mm.explain.terminal import note_lines, photo_summary
 
     spool = Spool(args.out, _run_id(inferencer.tree, photos, args), args.save_coco)
-    failures, named = list(spool.failures), 0
+    failures, named, shared_notes = list(spool.failures), 0, dict[str, None]()
     if done := spool.count + len(failures):
         print_line(f"Resuming after {done:,} of {len(photos):,} photos.")
     try:
@@ -153,6 +153,7 @@ def report(
             spool.add(explanation, failures[len(spool.failures) : done - 1 - spool.count])
             _print_failures(failures[named:])
             named = len(failures)
+            shared_notes |= dict.fromkeys(explanation.shared_notes)
             if spool.count <= _PHOTOS_PRINTED:
                 print_line(photo_summary(explanation))
     finally:
@@ -162,6 +163,8 @@ def report(
         raise _nothing_read(failures)
     _print_failures(failures[named:])
     spool.publish(failures)
+    for note in note_lines(shared_notes):
+        print_line(note)
     print_line(_closing_line(count, len(failures), spool.unknown, args.out))
     if args.save_coco:
         print_line(f"The COCO file is {os.path.join(args.out, COCO)}")

@@ -123,7 +123,7 @@ class EncodedPhoto:
             if glance and all_objects and len(proposals or ()) >= scenes.CROWD:
                 proposals = search.propose(self._picture, False, all_objects)
         if proposals is None:
-            whole = replace(whole, extra_notes=(*whole.extra_notes, *search.notes))
+            whole = replace(whole, model_notes=(*whole.model_notes, *search.notes))
             return replace(whole, objects=(whole,) * whole.object_found) if all_objects else whole
         proposer = search.proposer
         sightings = scenes.sightings(proposals, classified, proposer.margin, proposer.max_objects)

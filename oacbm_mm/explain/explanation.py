@@ -15,17 +15,28 @@ from PIL import Image
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
-from oacbm_mm.explain.reasons import Reason, ranked_reasons
+from oacbm_mm.explain.reasons import (
+    NO_REASON,
+    PRESENT_FROM,
+    WHERE,
+    Reason,
+    can_be_reason,
+    concept_state,
+    concept_text,
+    visible_concepts,
+)
 from oacbm_mm.structures.crop import OBJECT_ABOVE, Box, Crop, as_box
 from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule, check_array, find_concept
 
 THUMBNAIL_SIDE = 448
 """The longest side of `Explanation.thumbnail`."""
 UNTRAINED = "The class weights are untrained: they are taken from the concept tree."
+NO_OBJECT = "No object was found in this photo, so do not rely on the scores."
 JSON_VERSION = 1
 TOP_CLASSES = 5
 TOP_REASONS = 5
-_NAMED = 12
+MAX_NAMED = 12
+"""A note lists this many names, and counts the rest."""
 
 
 class Comparison(NamedTuple):
@@ -59,11 +70,13 @@ class Explanation:
         maps: (N, h, w) in 0..1, over the whole photo, with the object mask multiplied in.
         map_of: (K,) the number of the map that shows each concept.
         object_mask: (h, w) in 0..1.
-        visibility: (R,) in 0..1, for each part of the tree.
+        visibility: (R,) in 0..1, each part's factor in the model's scores. See `visible`.
         rule: None when concepts were only grounded, with no classes.
         readout: How scores were pooled. Only under `patch` do they come from the maps alone.
         corrections: The scores that a user set, by concept name. `scores` already holds them.
-        extra_notes: Sentences to add to `notes`.
+        readable: (K,) false for a concept that the model cannot read. By default all true.
+        extra_notes: Sentences about this photo, to add to `notes`.
+        model_notes: Likewise, but true of every photo.
         doubtful_parts: The parts whose maps cannot be trusted.
         measured_familiarity: From a model that measures it. See `familiarity`.
         given_box: The object's box, if a proposer or the user gave one. See `box`.
@@ -91,15 +104,21 @@ class Explanation:
     crop: Crop | None = field(default=None, repr=False)
     objects: tuple["Explanation", ...] | None = field(default=None, repr=False)
     empty: bool = False
+    readable: NDArray[np.bool_] = field(default_factory=lambda: np.ones((), bool), repr=False)
+    model_notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         count = len(self.tree.concepts)
         object.__setattr__(self, "scores", np.array(self.scores, dtype=np.float64))
         self.scores.flags.writeable = False
+        if not np.ndim(self.readable):
+            object.__setattr__(self, "readable", np.full(count, self.readable))
+        object.__setattr__(self, "readable", np.array(self.readable, dtype=bool))
         for name, shape in (
             ("scores", (count,)),
             ("maps", (None, None, None)),
             ("map_of", (count,)),
+            ("readable", (count,)),
             ("object_mask", (None, None)),
             ("visibility", (len(self.tree.parts),)),
         ):
@@ -204,10 +223,26 @@ class Explanation:
             cls: A class name or number; by default the predicted class.
 
         Returns:
-            A `Reason` for each concept of positive evidence.
+            A `Reason` for each readable concept whose positive evidence fits its state. An unknown
+            photo has none, unless `cls` is given.
         """
-        evidence, ordinary = self.evidence(cls), self._rule.ordinary
-        return ranked_reasons(self.tree.concepts, evidence, self.scores, ordinary, self.visible)
+        if cls is None and self.unknown:
+            return []
+        evidence, scores, states = self.evidence(cls), self.scores.tolist(), self.states
+        return [
+            Reason(k, self.text(k), float(evidence[k]), scores[k] < PRESENT_FROM, states[k])
+            for k in np.argsort(-evidence, kind="stable").tolist()
+            if evidence[k] > 0 and can_be_reason(states[k], scores[k], self._rule.ordinary[k])
+        ]
+
+    @property
+    def no_reason(self) -> str | None:
+        """Why `reasons()` is empty, as a sentence. None if it is not."""
+        if self.unknown:
+            return NO_REASON["unknown"]
+        if not self.readable.any():
+            return NO_REASON["unreadable"]
+        return None if self.reasons() else NO_REASON["none"]
 
     def versus(self, other: str | int, cls: str | int | None = None) -> Comparison:
         """Why `cls`, by default the predicted class, and not `other`.
@@ -288,10 +323,33 @@ class Explanation:
         maps, mask = crop.pasted(crop.maps, size), crop.pasted(crop.object_mask, size)
         return replace(whole, maps=maps, object_mask=mask, crop=crop)
 
-    @property
+    @cached_property
     def visible(self) -> NDArray[np.bool_]:
-        """(K,) true where the concept's part is visible."""
-        return (self.visibility >= VISIBLE_FROM)[self.tree.part_of]
+        """(K,) true where the concept's part was found: always, if it scores a half or more."""
+        return visible_concepts(self.tree, self.scores, self.visibility, self.readable)
+
+    @cached_property
+    def located(self) -> NDArray[np.bool_]:
+        """(K,) true where the part is visible and its map shows where. A correction gives none."""
+        mapped = (self.visibility >= VISIBLE_FROM)[self.tree.part_of]
+        return self.visible & mapped & (self.readable | ~self.tree.is_part_only)
+
+    @cached_property
+    def states(self) -> tuple[str, ...]:
+        """Each concept's: "present", "unsure", "absent", "not found" (its part) or "unreadable"."""
+        return tuple(map(concept_state, self.scores, self.visible, self.readable))
+
+    def text(self, concept: int) -> str:
+        """Word a concept by its state.
+
+        Args:
+            concept: Its number in the tree.
+
+        Returns:
+            Such as "petal: purple", or "no yellow petal".
+        """
+        where = WHERE if self.rule is None else ""
+        return concept_text(self.tree.concepts[concept], self.states[concept], where)
 
     @property
     def object_found(self) -> bool:
@@ -305,12 +363,27 @@ class Explanation:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader must know before trusting this explanation."""
+        return (*self.photo_notes, *self.shared_notes)
+
+    @property
+    def photo_notes(self) -> tuple[str, ...]:
+        """The `notes` that are about this photo."""
+        notes = [NO_OBJECT] * (not self.object_found) + list(self.extra_notes)
+        missing = np.unique(self.tree.part_of[~self.visible & self.readable])
+        if len(missing):
+            notes.append(f"Not found{WHERE}: {some_of([self.tree.parts[r] for r in missing])}.")
+        return tuple(notes)
+
+    @property
+    def shared_notes(self) -> tuple[str, ...]:
+        """The `notes` that are about the model, which a run says once for all its photos."""
         notes = []
-        if not self.object_found:
-            notes.append("No object was found in this photo, so do not rely on the scores.")
-        hidden = [self.tree.parts[i] for i in np.flatnonzero(self.visibility < VISIBLE_FROM)]
-        if hidden:
-            notes.append(f"Not visible in this photo: {some_of(hidden)}.")
+        if names := [self.tree.concepts[k].name for k in np.flatnonzero(~self.readable)]:
+            which = "These" if self.readable.any() else "All the"
+            notes.append(
+                f"{which} concepts cannot be read, as held-out photos showed: "
+                f"{some_of(names, '; ')}."
+            )
         if self.doubtful_parts:
             notes.append(
                 f"Do not trust the maps of: {some_of(self.doubtful_parts)}. They were found "
@@ -323,7 +396,7 @@ class Explanation:
             )
         if self.rule is not None and not self.rule.trained:
             notes.append(UNTRAINED)
-        return (*notes, *self.extra_notes)
+        return (*notes, *self.model_notes)
 
     def set_concept(self, name: str, value: float) -> "Explanation":
         """A copy with one score set, from 0 (absent) to 1 (present), and the class that follows.
@@ -372,21 +445,16 @@ class Explanation:
         return entry
 
     def _concepts_json(self) -> list[dict[str, Any]]:
-        concepts = [
-            {**concept._asdict(), "score": score, "x": x, "y": y, "visible": visible}
-            for concept, score, (x, y), visible in zip(
-                self.tree.concepts,
-                self.scores.tolist(),
-                self.peaks.round(2).tolist(),
-                self.visible.tolist(),
-                strict=True,
-            )
-        ]
+        x, y = self.peaks.round(2).T
+        columns: dict[str, Any] = {"score": self.scores, "x": x, "y": y, "visible": self.visible}
+        columns |= {"readable": self.readable, "state": self.states}
         if self.rule is not None:
-            sums = zip(self.contributions().tolist(), self.evidence().tolist(), strict=True)
-            for concept, (contribution, evidence) in zip(concepts, sums, strict=True):
-                concept.update(contribution=contribution, evidence=evidence)
-        return concepts
+            columns |= {"contribution": self.contributions(), "evidence": self.evidence()}
+        lists = {key: np.asarray(values).tolist() for key, values in columns.items()}
+        return [
+            concept._asdict() | {key: values[k] for key, values in lists.items()}
+            for k, concept in enumerate(self.tree.concepts)
+        ]
 
     def _class_json(self) -> dict[str, Any]:
         probabilities = self.probabilities
@@ -409,10 +477,11 @@ class Explanation:
             "unknown": self.unknown,
             "baseline": self.baseline(),
             "reasons": [reason._asdict() for reason in self.reasons()[:TOP_REASONS]],
+            "no_reason": self.no_reason,
         }
 
 
 def some_of(names: Sequence[str], separator: str = ", ") -> str:
     """The first few names, and a count of the rest, for a note."""
-    rest = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
-    return separator.join(names[:_NAMED]) + rest
+    rest = f" and {len(names) - MAX_NAMED} more" if names[MAX_NAMED:] else ""
+    return separator.join(names[:MAX_NAMED]) + rest

@@ -211,15 +211,10 @@ class ConceptInferencer(Editing):
         if classify and tree not in self._rules:
             self._rules = {tree: self.head.rule(tree)}
         rule = self._rules[tree] if classify else None
-        notes, explanations = (*self._notes(tree, classify), *notes), []
+        model_notes, explanations = tuple(self._notes(tree, classify)), []
         groundings = chain.from_iterable(self.model.groundings(views, tree, objects))
         for picture, grounding in zip(pictures, groundings, strict=True):
-            map_of = grounding.parts.concept_to_map.cpu().numpy()
-            # A tower's own maps are faint everywhere, so they prove no absence.
-            least = 0 if self.model.grounder.trained.value["queries"] else 1
-            visibility = np.full(len(tree.parts), least, dtype=np.float32)
-            np.maximum.at(visibility, tree.part_of, _array(grounding.parts.presence[0])[map_of])
-            likeness = None if rule is None else self.head.familiarity_of(grounding, rule)
+            familiarity = None if rule is None else self.head.familiarity_of(grounding, rule)
             explanation = Explanation(
                 image=picture.name,
                 size=picture.frame.size,
@@ -227,14 +222,16 @@ class ConceptInferencer(Editing):
                 tree=tree,
                 scores=_array(grounding.scores.under(self.head.readout)[0]),
                 maps=_array(grounding.parts.maps[0]),
-                map_of=map_of,
+                map_of=grounding.parts.concept_to_map.cpu().numpy(),
                 object_mask=_array(grounding.objects.masks[0, 0]),
-                visibility=visibility,
+                visibility=_visibility(grounding),
                 rule=rule,
                 readout=self.head.readout,
-                extra_notes=notes,
+                readable=self.model.grounder.readable(tree),
+                extra_notes=tuple(notes),
+                model_notes=model_notes,
                 doubtful_parts=self.model.grounder.doubtful_parts(tree),
-                measured_familiarity=None if likeness is None else likeness.item(),
+                measured_familiarity=None if familiarity is None else familiarity.item(),
             )
             explanations.append(explanation)
         return explanations
@@ -252,6 +249,16 @@ class ConceptInferencer(Editing):
         off = [tree.concepts[k].name for k in np.flatnonzero(~self.head.allowed(tree))]
         if classify and off:
             yield f"Switched off, so no class uses them: {some_of(off, '; ')}."
+
+
+def _visibility(grounding: Grounding) -> NDArray[np.float32]:
+    """(R,) each part's factor in the first object's scores, or else its highest presence."""
+    tree, by_concept = grounding.vocabulary.tree, grounding.scores.visibility
+    if by_concept is None:
+        by_concept = grounding.parts.presence[:, grounding.parts.concept_to_map]
+    visibility = np.zeros(len(tree.parts), dtype=np.float32)
+    np.maximum.at(visibility, tree.part_of, _array(by_concept[0]))
+    return visibility
 
 
 def _array(values: Tensor) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from contourpy import contour_generator
 from numpy.typing import NDArray
 
-from oacbm_mm.explain.explanation import VISIBLE_FROM, Explanation
+from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.structures.crop import OBJECT_ABOVE, Crop
 
 PART_ABOVE = 0.3
@@ -54,7 +54,7 @@ def part_regions(explanation: Explanation) -> dict[int, list[Region]]:
     if not explanation.object_found:
         return {}
     view, maps = explanation.view, {}
-    for part in np.flatnonzero(explanation.visibility >= VISIBLE_FROM).tolist():
+    for part in np.unique(explanation.tree.part_of[explanation.located]).tolist():
         own = view.maps[np.unique(explanation.map_of[explanation.tree.part_of == part])]
         if own.max(initial=0) > PART_ABOVE:
             maps[part] = view.enlarged(own.max(axis=0))

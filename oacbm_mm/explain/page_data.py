@@ -13,17 +13,24 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from oacbm_mm.concepts.palette import palette
-from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.explain.explanation import THUMBNAIL_SIDE, Explanation
+from oacbm_mm.explain.explanation import MAX_NAMED, NO_OBJECT, THUMBNAIL_SIDE, Explanation
 from oacbm_mm.explain.outlines import Region, object_regions, part_regions
-from oacbm_mm.explain.reasons import PRESENT_FROM
+from oacbm_mm.explain.reasons import NO_REASON, PRESENT_FROM, UNSURE, WHERE, WORDS
 from oacbm_mm.io.storage import digest
 from oacbm_mm.structures.crop import OBJECT_ABOVE
-from oacbm_mm.structures.rule import DecisionRule
+from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule
 
 _ICON_SIDE = 72
 _MAP_LEVELS = 63
 _MASK_LEVELS = 255
+_WORDING = {
+    "words": WORDS,
+    "where": WHERE,
+    "noReason": NO_REASON,
+    "presentFrom": PRESENT_FROM,
+    "unsure": UNSURE,
+    "maxNamed": MAX_NAMED,
+}
 
 
 class Block(NamedTuple):
@@ -37,7 +44,7 @@ class Block(NamedTuple):
 
 
 class PageData:
-    """The blocks of a page. Photos that share a tree and a rule share one vocabulary block.
+    """The blocks of a page. Photos of one tree and one model share one vocabulary block.
 
     Attributes:
         shown: The photos so far that have blocks.
@@ -52,7 +59,7 @@ class PageData:
         self._max_photos = max_photos
         self._bytes_left = max_bytes
         self._vocabularies: dict[str, int] = {}
-        self._last: tuple[ConceptTree, DecisionRule | None] | None = None
+        self._last: object = None
         self._vocabulary = 0
 
     @property
@@ -89,9 +96,10 @@ class PageData:
         Args:
             truth: The number of its true class in the page's scorecard.
         """
-        if self._last != (explanation.tree, explanation.rule):
-            self._last = (explanation.tree, explanation.rule)
-            block = json_block("vocabulary", _vocabulary(*self._last))
+        readable, notes = explanation.readable.tobytes(), explanation.shared_notes
+        if self._last != (model := (explanation.tree, explanation.rule, readable, notes)):
+            self._last = model
+            block = json_block("vocabulary", _vocabulary(explanation))
             if (key := digest(block.json)) not in self._vocabularies:
                 self._vocabularies[key] = len(self._vocabularies)
                 yield block
@@ -114,10 +122,15 @@ def distinct_names(classes: Sequence[str]) -> list[str]:
     return [name + f" (class {n})" * (counts[name] > 1) for n, name in enumerate(classes)]
 
 
-def _vocabulary(tree: ConceptTree, rule: DecisionRule | None) -> dict[str, Any]:
+def _vocabulary(explanation: Explanation) -> dict[str, Any]:
+    tree, rule = explanation.tree, explanation.rule
     data: dict[str, Any] = {
         "concepts": [list(concept) for concept in tree.concepts],
+        "parts": tree.parts,
         "partOf": tree.part_of.tolist(),
+        "readable": explanation.readable.tolist(),
+        "notes": explanation.shared_notes,
+        "wording": _WORDING,
     }
     if rule is not None:
         data["classes"] = rule.classes
@@ -126,7 +139,6 @@ def _vocabulary(tree: ConceptTree, rule: DecisionRule | None) -> dict[str, Any]:
         data["ordinary"] = rule.ordinary.tolist()
         data["shared"] = rule.shared.tolist()
         data["threshold"] = None if rule.threshold is None else float(rule.threshold)
-        data["presentFrom"] = PRESENT_FROM
     return data
 
 
@@ -143,7 +155,7 @@ def _verdict(explanation: Explanation, rule: DecisionRule) -> dict[str, Any]:
     return {
         "label": explanation.label,
         "prediction": distinct_names(rule.classes)[explanation.label],
-        "confidence": float(explanation.probabilities.max()),
+        "confidence": 0.0 if explanation.unknown else float(explanation.probabilities.max()),
         "logit": explanation.logit,
         "familiarity": float(explanation.familiarity),
         "unknown": bool(explanation.unknown),
@@ -186,10 +198,11 @@ def _object(explanation: Explanation, in_scene: bool) -> dict[str, Any]:
         "peaks": peaks.round(4).tolist(),
         "mask": packed_grids(view.object_mask[None], _MASK_LEVELS),
         "objectAbove": OBJECT_ABOVE,
-        "hiddenParts": np.unique(explanation.tree.part_of[~explanation.visible]).tolist(),
+        "mappedParts": np.flatnonzero(explanation.visibility >= VISIBLE_FROM).tolist(),
         "doubtfulParts": [r for r, part in enumerate(parts) if part in doubtful],
         "corrected": [k for k, name in enumerate(names) if name in explanation.corrections],
-        "notes": explanation.notes,
+        # The note on parts that were not found follows the sliders, so the page writes it.
+        "notes": [NO_OBJECT] * (not explanation.object_found) + list(explanation.extra_notes),
     }
 
 

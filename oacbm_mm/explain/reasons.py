@@ -1,15 +1,40 @@
-"""The reasons for a class, ranked and put in words that are true of the photo."""
+"""The state of each concept on an object, its words, and the reasons for a class.
 
-from collections.abc import Sequence
+Every output takes these from here. The report gets the tables as data, and `wording.js` repeats the
+functions, so that a slider can run them.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oacbm_mm.concepts.tree import Concept
+from oacbm_mm.concepts.tree import Concept, ConceptTree
+from oacbm_mm.structures.rule import VISIBLE_FROM
 
 PRESENT_FROM = 0.5
-"""A concept is taken to be there from this score on."""
+"""From this score on, a concept is more likely there than not."""
+UNSURE = (0.4, 0.6)
+"""A score in this half-open range is worded as neither present nor absent."""
+
+# For a part alone, an attribute of one word, and one of several. The report stresses *this*.
+WORDS = {
+    "present": ("*{part}*", *["{part}: *{attribute}*"] * 2),
+    "unsure": ("{part}: *unsure* if there", *["{part}: *unsure* if {attribute}"] * 2),
+    "absent": ("*no {part}*", "*no {attribute}* {part}", '{part}: *not* "{attribute}"'),
+    "not found": (
+        "{part}: *not found{where}*",
+        *['{part}: *not found{where}* (looked for "{attribute}")'] * 2,
+    ),
+    "unreadable": ("{part}: *cannot be read*", *['{part}: "{attribute}" *cannot be read*'] * 2),
+}
+WHERE = " on this object"
+"""Said where concepts are only grounded, since the rest of the photo was not searched."""
+NO_REASON = {
+    "unknown": "No reason is given: the scores of a photo that is none of the classes mean little.",
+    "unreadable": "No reason can be given: the model can read none of its concepts.",
+    "none": "No reason can be given: no concept speaks for this class by being present or absent.",
+}
 
 
 class Reason(NamedTuple):
@@ -19,52 +44,64 @@ class Reason(NamedTuple):
         concept: Its number in the tree.
         text: Such as "petal: purple", or "no yellow petal".
         evidence: What it adds to the logit, over an ordinary photo and the other classes.
-        absent: Whether it speaks for the class by scoring lower than in an ordinary photo.
+        absent: Whether its score is under a half.
+        state: A key of `WORDS`.
     """
 
     concept: int
     text: str
     evidence: float
     absent: bool
+    state: str
 
 
-def ranked_reasons(
-    concepts: Sequence[Concept],
-    evidence: NDArray[np.float64],
+def visible_concepts(
+    tree: ConceptTree,
     scores: NDArray[np.float64],
-    ordinary: NDArray[np.float64],
-    visible: NDArray[np.bool_],
-) -> list[Reason]:
-    """List the concepts of positive evidence, the strongest first. Each array is (K,)."""
-    order = np.argsort(-evidence, kind="stable")[: np.count_nonzero(evidence > 0)]
-    return [
-        Reason(
-            k,
-            reason_text(concepts[k], scores[k], ordinary[k], visible[k]),
-            float(evidence[k]),
-            bool(scores[k] < ordinary[k]),
-        )
-        for k in order.tolist()
-    ]
+    visibility: NDArray[np.floating],
+    readable: NDArray[np.bool_],
+) -> NDArray[np.bool_]:
+    """(K,) whether each concept's part was found, from (K,) scores and the (R,) visibility.
 
-
-def reason_text(concept: Concept, score: float, ordinary: float, visible: bool = True) -> str:
-    """Say what the score tells, claiming no more than it does. The report's `wording.js` does too.
-
-    >>> yellow = Concept("petal", "yellow")
-    >>> [reason_text(yellow, score, ordinary=0.3) for score in (0.9, 0.4, 0.1)]
-    ['petal: yellow', 'petal: yellow (faint)', 'no yellow petal']
-    >>> reason_text(Concept("petal", "many and narrow"), 0.1, ordinary=0.3)
-    'petal: not many and narrow'
-    >>> reason_text(yellow, 0, ordinary=0)
-    'no yellow petal'
+    A correction or an ungrounded readout can set a score against the visibility. The score wins: a
+    part is not there if it scores low itself, and is there if any of its concepts scores high.
     """
-    if score >= PRESENT_FROM:
-        return concept.name if score >= ordinary else f"{concept.name} (weaker than usual)"
-    if score > ordinary:
-        return f"{concept.name} (faint)"
-    if not visible and concept.attribute:
-        return f"{concept.name} (part not visible)"
-    if " " in concept.attribute:
-        return f"{concept.part}: not {concept.attribute}"
-    return " ".join(filter(None, ["no", concept.attribute, concept.part]))
+    found, likely = visibility >= VISIBLE_FROM, scores >= PRESENT_FROM
+    found[tree.part_of[tree.is_part_only & readable & ~likely]] = False
+    found[tree.part_of[likely]] = True
+    return found[tree.part_of]
+
+
+def concept_state(score: float, visible: bool, readable: bool) -> str:
+    """Give the key of `WORDS` that is true of a concept."""
+    if not readable:
+        return "unreadable"
+    if not visible:
+        return "not found"
+    return "absent" if score < UNSURE[0] else "unsure" if score < UNSURE[1] else "present"
+
+
+def concept_text(concept: Concept, state: str, where: str = "") -> str:
+    """Word a concept by its state.
+
+    >>> for state in WORDS:
+    ...     print(concept_text(Concept("petal", "yellow"), state))
+    petal: yellow
+    petal: unsure if yellow
+    no yellow petal
+    petal: not found (looked for "yellow")
+    petal: "yellow" cannot be read
+    """
+    words = WORDS[state][bool(concept.attribute) + (" " in concept.attribute)]
+    return words.replace("*", "").format(**concept._asdict(), where=where)
+
+
+def can_be_reason(state: str, score: float, ordinary: float) -> bool:
+    """Tell whether a concept's words say why it has evidence.
+
+    A white belly at 0.3, where 0.1 is ordinary, counts for the white-bellied classes. But the bird
+    has none, and neither "belly: white" nor "no white belly" would be the reason.
+    """
+    if state in ("unreadable", "unsure"):
+        return state == "unsure"
+    return bool(score > ordinary) == (state == "present")

@@ -1,6 +1,7 @@
 """One explanation as a few lines of text, whose figures add up as printed."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,15 +12,28 @@ _LINE = 100
 
 
 def photo_summary(explanation: Explanation) -> str:
-    """Format the class and the sum behind it or, with no classes, the highest scores."""
+    """Format the class and the sum behind it or, with no classes, the highest scores.
+
+    The explanation's `shared_notes` are left to the caller, to print once.
+    """
     if explanation.rule is None:
-        top = np.argsort(-explanation.scores, kind="stable")[:TOP_REASONS].tolist()
-        names = [explanation.tree.concepts[k].name for k in top]
-        lines = [explanation.image, *(f"  {row}" for row in _rows(explanation, top, names))]
+        rows = _rows(explanation, _by_score(explanation)[:TOP_REASONS])
+        lines = [explanation.image, *(f"  {row}" for row in rows)]
     else:
-        lines = [*_verdict(explanation, explanation.rule.threshold), *_sum(explanation)]
-    notes = (_one_line(f"  Note: {note}") for note in explanation.notes)
-    return "\n".join([*lines, *notes, *_objects(explanation), ""])
+        lines = _verdict(explanation, explanation.rule.threshold)
+        lines += [f"  {why}"] if (why := explanation.no_reason) else []
+        lines += [] if explanation.unknown else _sum(explanation)
+    return "\n".join(
+        [*lines, *note_lines(explanation.photo_notes, "  "), *_objects(explanation), ""]
+    )
+
+
+def note_lines(notes: Iterable[str], indent: str = "") -> list[str]:
+    """Format each note, wrapped between its words."""
+    wrapper = textwrap.TextWrapper(
+        _LINE, f"{indent}Note: ", f"{indent}      ", break_long_words=False, break_on_hyphens=False
+    )
+    return [wrapper.fill(note) for note in notes]
 
 
 def hundredths(terms: Sequence[float], total: float) -> list[int]:
@@ -36,32 +50,30 @@ def hundredths(terms: Sequence[float], total: float) -> list[int]:
     return rounded.astype(int).tolist()
 
 
-def _one_line(note: str) -> str:
-    """Cut a long note after a whole sentence or name. The report has all of it."""
-    if len(note) <= _LINE:
-        return note
-    head, start = note[: _LINE - 3], note.find(": ", len("  Note: "))
-    if (end := head.rfind(". ")) > start:
-        return head[: end + 1]
-    end = head.rfind("; " if "; " in note else ", ")
-    return f"{head[: end if end > start else head.rfind(' ')]} ..."
+def _by_score(explanation: Explanation) -> list[int]:
+    """Order the concepts by falling score, with the unreadable last."""
+    return np.lexsort((-explanation.scores, ~explanation.readable)).tolist()
 
 
 def _answer(explanation: Explanation) -> str:
-    nearest = "None of these. The nearest is " * explanation.unknown
-    return f"{nearest}{explanation.prediction} ({explanation.probabilities.max():.0%})"
+    if explanation.rule is None:
+        return _rows(explanation, _by_score(explanation)[:1])[0]
+    if explanation.empty:
+        return "None of these"
+    if explanation.unknown:  # A probability compares only the known classes, so it may be high.
+        return f"None of these. The nearest is {explanation.prediction}"
+    return f"{explanation.prediction} ({explanation.probabilities.max():.0%})"
 
 
 def _objects(explanation: Explanation) -> list[str]:
     """List every object with its box and its class or, with no classes, its highest score."""
     if not (objects := explanation.objects):
         return []
-    boxes = [" ".join(f"{side:.0f}" for side in one.box) for one in objects]
+    boxes = [" ".join(f"{side:.0f}" for side in found.box) for found in objects]
     width, main = max(map(len, boxes)), explanation.main_number
     lines = [f"  {len(objects)} object{'s' * (len(objects) != 1)}:"]
-    for number, (one, box) in enumerate(zip(objects, boxes, strict=True)):
-        top = f"{one.tree.concepts[one.scores.argmax()].name} {one.scores.max():.2f}"
-        answer = (top if one.rule is None else _answer(one)) + ", shown above" * (number == main)
+    for number, (found, box) in enumerate(zip(objects, boxes, strict=True)):
+        answer = _answer(found) + ", shown above" * (number == main)
         lines.append(f"  {number + 1:>3}. box {box:<{width}}  {answer}")
     return lines
 
@@ -79,12 +91,11 @@ def _verdict(explanation: Explanation, threshold: float | None) -> list[str]:
 
 
 def _sum(explanation: Explanation) -> list[str]:
-    reasons = explanation.reasons()[:TOP_REASONS]
-    top, evidence = [reason.concept for reason in reasons], explanation.evidence()
-    rows = _rows(explanation, top, [reason.text for reason in reasons])
+    top = [reason.concept for reason in explanation.reasons()[:TOP_REASONS]]
+    rows, evidence = _rows(explanation, top), explanation.evidence()
     terms = evidence[top].tolist()
     if others := len(evidence) - len(top):
-        rows.append(f"{others:,} other concept{'s' * (others != 1)}")
+        rows.append(f"{others:,} {'other ' * bool(top)}concept{'s' * (others != 1)}")
         terms.append(np.delete(evidence, top).sum())
     figures = hundredths([*terms, explanation.baseline()], explanation.logit)
     rows += ["baseline", f"in all: the logit of {explanation.prediction}"]
@@ -92,17 +103,22 @@ def _sum(explanation: Explanation) -> list[str]:
     return [f"  {figure / 100:+6.2f}  {row}" for figure, row in pairs]
 
 
-def _rows(explanation: Explanation, concepts: Sequence[int], texts: Sequence[str]) -> list[str]:
+def _rows(explanation: Explanation, concepts: Sequence[int]) -> list[str]:
+    texts = [explanation.text(k) for k in concepts]
     width = max(map(len, texts), default=0)
     return [
-        f"{text:<{width}}  score {explanation.scores[k]:.2f}  {_place(explanation, k)}"
+        f"{text:<{width}}  {_reading(explanation, k)}".rstrip()
         for k, text in zip(concepts, texts, strict=True)
     ]
 
 
-def _place(explanation: Explanation, concept: int) -> str:
-    if not explanation.visible[concept]:
-        return "not visible"
+def _reading(explanation: Explanation, concept: int) -> str:
+    """Give the score if it means anything, and the place if the map shows one."""
+    if not explanation.readable[concept]:
+        return ""
+    score = f"score {explanation.scores[concept]:.2f}"
+    if not explanation.located[concept]:
+        return score
     x, y = explanation.peaks[concept]
     doubtful = explanation.tree.concepts[concept].part in explanation.doubtful_parts
-    return f"at ({x:.0f}, {y:.0f})" + ", map not to be trusted" * doubtful
+    return f"{score}  at ({x:.0f}, {y:.0f})" + ", map not to be trusted" * doubtful

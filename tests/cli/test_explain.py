@@ -101,6 +101,13 @@ def test_another_tree():
     assert entry["prediction"] in ("cat", "dog") and "untrained" in str(entry["notes"])
 
 
+def test_a_note_on_the_model_is_printed_once_and_kept_in_every_entry(capsys):
+    save(Path("b.jpg"), RGB)
+    assert oacbm("explain", "a.jpg", "b.jpg", "--concepts", "pets.csv") == 0
+    assert capsys.readouterr().out.count("untrained") == 1
+    assert ["untrained" in str(entry["notes"]) for entry in written()] == [True, True]
+
+
 def test_ground_typed_concepts_inside_a_mask(tmp_path):
     save(tmp_path / "mask.png", np.uint8(np.indices((48, 80))[1] < 20))
     typed = ["--concept", "head: rounded", "--concept", "Ear: pointed"]

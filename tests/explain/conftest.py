@@ -64,6 +64,33 @@ def random_explanations(count, concepts=237, parts=12, classes=50, seed=0):
         )
 
 
+def contrary_explanation(seed):
+    """Scores, visibility and readability that owe each other nothing, often on a threshold."""
+    rng = np.random.default_rng(seed)
+    looks = ["", "red", "long and *thin*", "{part} $&"]
+    rows = [Row("", f"part {r}", look) for r in range(4) for look in looks if rng.random() < 0.6]
+    tree = ConceptTree([*rows, Row("", "stem", "green")])
+    count, levels = len(tree.concepts), [0, 0.02, 0.1, 0.2, 0.39, 0.4, 0.49, 0.5, 0.59, 0.6, 1]
+    maps = np.zeros((len(tree.parts), 4, 10))
+    for part, grid in enumerate(maps):
+        grid[:, 2 * part : 2 * part + 2] = 1
+    weight, ordinary = rng.normal(size=(3, count)), rng.choice(levels, count)
+    rule = DecisionRule("abc", weight, np.zeros(3), ordinary=ordinary, threshold=0.5)
+    return small_explanation(
+        image=f"{seed}.jpg",
+        size=(100, 40),
+        tree=tree,
+        scores=rng.choice(levels, count),
+        maps=maps,
+        map_of=tree.part_of,
+        object_mask=np.ones((4, 10)),
+        visibility=rng.choice([0, 0.49, 0.5, 1], len(tree.parts)),
+        readable=rng.random(count) < (0.8 if seed % 7 else 0),
+        rule=rule if seed % 4 else None,
+        measured_familiarity=float(seed % 5 > 0),
+    )
+
+
 def two_vehicles(**changes):
     """A photo of 800x600 with a car and then the main object, a van, each read in a crop of 200.
 
@@ -86,6 +113,11 @@ def scene():
 @pytest.fixture(scope="session")
 def small():
     return small_explanation
+
+
+@pytest.fixture(scope="session")
+def contrary():
+    return contrary_explanation
 
 
 @pytest.fixture(scope="session")

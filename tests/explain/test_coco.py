@@ -136,7 +136,7 @@ def test_an_object_with_no_part_is_still_an_object(scene):
 
 
 def test_a_part_that_is_named_like_a_class(scene):
-    rows = [Row("van", "wheel", "black"), Row("car", "wheel", "spoked"), Row("bus", "van")]
+    rows = [Row("van", "wheel", "black"), Row("car", "wheel", "spoked"), Row("bus", "van", "red")]
     coco = saved(scene(tree=ConceptTree(rows)))
     assert named(coco)[2::3] == ["car van", "van van"]
     assert read_back() == [("car", {"wheel", "van"}), ("van", {"wheel", "van"})]

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.errors import UserError
-from oacbm_mm.explain.explanation import DecisionRule
-from oacbm_mm.explain.terminal import photo_summary
+from oacbm_mm.explain.explanation import UNTRAINED, DecisionRule
 
 
 def test_prediction_worked_by_hand(small):
@@ -60,14 +59,15 @@ def test_a_flat_top_peaks_in_its_middle(small):
 def test_notes(small):
     assert small().notes == ()
     assert small(visibility=np.array([0.9, 0.49])).notes == (
-        "Not visible in this photo: side door.",
+        "Not found on this object: side door.",
     )
     assert "No object" in small(object_mask=np.full((4, 8), 0.5)).notes[0]
     for readout in ("cls", "patch_guided"):
         assert f"{readout} readout is not grounded" in small(readout=readout).notes[0]
     untrained = DecisionRule(("a",), [[1, 0, 0]], [0], trained=False)
-    notes = small(rule=untrained, extra_notes=("One more.",)).notes
-    assert "untrained" in notes[0] and notes[1] == "One more."
+    noted = small(rule=untrained, extra_notes=("This photo.",), model_notes=("Every photo.",))
+    assert noted.photo_notes == ("This photo.",)
+    assert noted.notes == ("This photo.", UNTRAINED, "Every photo.")
 
 
 @pytest.mark.parametrize(
@@ -127,6 +127,8 @@ def test_json_follows_the_contract(small):
         "x": 649.5,
         "y": 74.5,
         "visible": False,
+        "readable": True,
+        "state": "not found",
     }
 
 
@@ -146,9 +148,3 @@ def test_arrays_that_do_not_fit_are_refused(small):
         small(rule=DecisionRule(("a",), np.zeros((1, 4)), [0]))
     with pytest.raises(UserError, match=r"van\.jpg: scores holds NaN"):
         small(scores=np.array([0, np.nan, 0]))
-
-
-def test_the_terminal_cuts_a_long_note_after_a_name(small):
-    note = "Zero-shot: " + "; ".join(f"door: red, number {n}" for n in range(12))
-    line = photo_summary(small(extra_notes=(note,))).splitlines()[-1]
-    assert len(line) <= 100 and line.endswith("door: red, number 2 ...")

@@ -171,6 +171,31 @@ def test_a_box_or_mask_confines_the_maps(segmentor, monkeypatch, mirror):
         photo.explain(box=(40, 0, 80, 24), mask=mask)
 
 
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("readout", ["patch", "cls", "patch_guided"])
+def test_visibility_is_the_factor_in_the_score(classifier_checkpoint, readout, mirror):
+    inferencer = ConceptInferencer(classifier_checkpoint, options={"head.readout": readout})
+    inferencer.model.flip_tta, tree = mirror, inferencer.tree
+    [found], [grounding] = inferencer(RGB), inferencer._groundings(RGB, tree)
+    factor = grounding.scores.visibility[0].detach().numpy()
+    np.testing.assert_allclose(found.visibility[tree.part_of], factor, atol=1e-6)
+    assert found.visible[found.scores >= 0.5].all()
+    assert readout == "cls" or np.array_equal(found.visible, factor >= 0.5)
+
+
+def test_a_concept_that_the_model_cannot_read_is_no_reason(classifier_checkpoint):
+    inferencer = ConceptInferencer(classifier_checkpoint)
+    photo = inferencer.encode(RGB)
+    before = photo.explain()
+    k = before.evidence().argmax()
+    concept = inferencer.tree.concepts[k]
+    inferencer.model.grounder.trained.update(unreadable=[[concept.part, concept.attribute]])
+    after = photo.explain()
+    assert before.readable.all() and np.flatnonzero(~after.readable).tolist() == [k]
+    assert k not in [reason.concept for reason in after.reasons(after.label)]
+    assert "cannot be read" in photo.ground([concept.name]).text(0)
+
+
 def test_switching_off_lasts_through_saving(classifier_checkpoint, tmp_path):
     inferencer = ConceptInferencer(classifier_checkpoint)
     photo, head = inferencer.encode(RGB), inferencer.model.head

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.explain.explanation import DecisionRule
-from oacbm_mm.explain.reasons import reason_text
+from oacbm_mm.explain.outlines import part_regions
 
 TERMS = ".effect data, #rest, #baseline"
 PIXEL = """(canvas, [x, y]) => [...canvas.getContext("2d")
@@ -41,7 +41,9 @@ def test_live_numbers_equal_pythons(show, many):
     (explanation,) = many(1)
     page = show([explanation])
     evidence = explanation.evidence()
-    strongest = sorted(np.argsort(-np.abs(evidence))[:10], key=lambda k: -evidence[k])
+    reasons = {reason.concept for reason in explanation.reasons()}
+    strongest = np.argsort(-np.abs(evidence))[:10]
+    strongest = sorted(strongest, key=lambda k: (k not in reasons, -evidence[k]))
     assert numbers(page, ".effect data") == evidence[strongest].tolist()
     assert names(page)[:3] == [reason.text for reason in explanation.reasons()[:3]]
     first = explanation.label
@@ -78,30 +80,68 @@ def test_live_numbers_equal_pythons(show, many):
     assert sum(printed(page, TERMS)) == printed(page, "#total")[0] == round(100 * why.gap)
 
 
-def test_rows_are_worded_as_python_words_them(show, small):
-    rows = [("petal", "yellow"), ("petal", "many and narrow"), ("stem", ""), ("leaf", "flat")]
-    tree = ConceptTree(Row("", *row) for row in [*rows, ("thorn", "")])
-    ordinary = [0.3, 0.7, 0.5, 0.3, 0]
-    explanation = small(
-        tree=tree,
-        scores=np.ones(5),
-        map_of=np.zeros(5, dtype=int),
-        visibility=np.array([1, 1, 0, 0]),
-        rule=DecisionRule("abc", np.ones((3, 5)), np.zeros(3), ordinary=ordinary),
-    )
-    page, scores = show([explanation]), [0, 0.29, 0.3, 0.31, 0.49, 0.5, 0.69, 0.7, 1]
-    worded = page.evaluate(
-        """scores => scores.map(score => [0, 1, 2, 3, 4].map(k => {
-            const row = document.querySelector(`[data-concept="${k}"]`);
-            row.querySelector("input").value = score;
-            row.querySelector("input").dispatchEvent(new Event("input", {bubbles: true}));
-            return row.querySelector(".words").textContent;
-        }))""",
-        scores,
-    )
-    cases = list(zip(tree.concepts, ordinary, explanation.visible, strict=True))
-    assert worded == [[reason_text(one, score, *rest) for one, *rest in cases] for score in scores]
-    assert sum(printed(page, "#classes data")) == 1000  # Three thirds.
+SAID = """async ([number, moves]) => {
+    await openPhoto(number);
+    const texts = (selector) => [...document.querySelectorAll(selector)].map(x => x.textContent);
+    const row = (k) => document.querySelector(`[data-concept="${k}"]`);
+    const said = () => ({
+        words: range(state.scores.length).map(k => row(k).querySelector(".words").textContent),
+        reasons: range(state.scores.length).filter(isReason),
+        noReason: texts("#no-reason")[0],
+        notes: [...texts("#notes li"), ...texts("#shared-notes li")],
+        parts: texts("#legend bdi"),
+        caption: texts("#showing")[0].replace("Not to be trusted: ", ""),
+        peak: !byId("peak").hidden,
+    });
+    state.limit = Infinity;
+    listConcepts();
+    return moves.map(([k, score]) => {
+        row(k).dispatchEvent(new Event("pointermove", {bubbles: true}));
+        if (score === null) return said();
+        row(k).querySelector("input").value = score;
+        row(k).querySelector("input").dispatchEvent(new Event("input", {bubbles: true}));
+        ask(state.subject.now.label, null);
+        row(k).dispatchEvent(new Event("pointermove", {bubbles: true}));
+        return said();
+    });
+}"""
+
+
+def test_the_page_says_what_python_says_after_any_correction(show, contrary):
+    explanations, rng = [contrary(seed) for seed in range(30)], np.random.default_rng(0)
+    page = show(explanations)
+    for number, explanation in enumerate(explanations):
+        tree, drawn = explanation.tree, part_regions(explanation)
+        moves = [(k, None) for k in range(len(tree.concepts))]
+        if explanation.rule and explanation.readable.any():
+            for k in rng.choice(np.flatnonzero(explanation.readable), 8).tolist():
+                moves.append((k, rng.choice([0, 0.39, 0.4, 0.49, 0.5, 0.59, 0.6, 1]).item()))
+        for (k, score), said in zip(moves, page.evaluate(SAID, [number, moves]), strict=True):
+            if score is not None:
+                explanation = explanation.set_concept(tree.concepts[k].name, score)
+            reasons = explanation.reasons(explanation.label) if explanation.rule else []
+            assert said == {
+                "words": [explanation.text(k) for k in range(len(tree.concepts))],
+                "reasons": sorted(reason.concept for reason in reasons),
+                "noReason": (explanation.rule and explanation.no_reason) or "",
+                "notes": list(explanation.notes),
+                "parts": [tree.parts[r] for r in drawn if r in tree.part_of[explanation.located]],
+                "caption": explanation.text(k),
+                "peak": explanation.located[k],
+            }
+
+
+def test_an_unreadable_concept_has_no_score_to_drag(show, small):
+    page = show([small(readable=[True, False, True])] * 2)
+    expect(page.locator("li.unreadable .words")).to_have_text('wheel: "spoked" cannot be read')
+    expect(page.locator("li.unreadable .score")).to_be_hidden()
+    expect(page.locator("#shared-notes")).to_contain_text("cannot be read")
+    expect(page.locator("#notes")).to_be_hidden()
+
+
+def test_three_thirds_add_up(show, small):
+    page = show([small(rule=DecisionRule("abc", np.ones((3, 3)), np.zeros(3)))])
+    assert sum(printed(page, "#classes data")) == 1000
 
 
 def test_the_keyboard_corrects_and_resets(show, small):
@@ -110,7 +150,7 @@ def test_the_keyboard_corrects_and_resets(show, small):
     page.focus("#reset")
     for key in ("Tab", "Home", "Tab"):
         page.keyboard.press(key)
-    expect(page.locator("#showing")).to_have_text("side door: sliding")
+    expect(page.locator("#showing")).to_have_text("no sliding side door")
     expect(page.locator("#prediction")).to_have_text("car")
     expect(page.locator("#before")).to_contain_text("van")
     assert names(page)[0] == "no black wheel corrected"
@@ -188,7 +228,7 @@ def test_search_finds_words_however_they_are_written(show, small):
     concepts = dict.fromkeys(["belly: multicoloured", "beak: reddish", *first_found.values()])
     tree, count = ConceptTree(Row("", *name.split(": ")) for name in concepts), len(concepts)
     shapes = dict(map_of=np.zeros(count, dtype=int), visibility=np.ones(len(tree.parts)))
-    page = show([small(tree=tree, rule=None, scores=np.linspace(1, 0, count), **shapes)])
+    page = show([small(tree=tree, rule=None, scores=np.linspace(1, 0.7, count), **shapes)])
     found = page.locator("#search").evaluate(
         """(box, queries) => queries.map(query => {
             box.value = query;
@@ -208,7 +248,7 @@ def test_unknown_photos_are_named_sorted_and_filtered(show, small, monkeypatch):
     rule = replace(small().rule, threshold=1.0)
     photos = {"a": [1, 0.5, 0.25], "b": [0.1, 0.2, 0.1], "c": [0, 1, 0]}
     page = show([small(image=name, scores=scores, rule=rule) for name, scores in photos.items()])
-    assert menu(page) == ["a — van 84%", "b — None of these; nearest van 48%", "c — car 97%"]
+    assert menu(page) == ["a — van 84%", "b — None of these; nearest van", "c — car 97%"]
     expect(page.locator("#familiarity")).to_have_text(
         "Familiarity 1.25 reaches the threshold of 1.00"
     )
@@ -225,7 +265,9 @@ def test_unknown_photos_are_named_sorted_and_filtered(show, small, monkeypatch):
     assert menu(page) == ["a — van 74% (corrected)"]
     page.select_option("#filter", label="None of these (1)")
     expect(page.locator("#prediction")).to_have_text("None of these")
-    expect(page.locator("#probability")).to_contain_text("The nearest is van")
+    expect(page.locator("#probability")).to_have_text("The nearest is van")
+    expect(page.locator("#classes data").first).to_be_hidden()
+    expect(page.locator("#showing")).to_contain_text("Not to be trusted")
     expect(page.locator("#familiarity")).to_contain_text("is below the threshold of 1.00")
     page.select_option("#confidence", label="90% or more")
     expect(page.locator("#no-photo")).to_be_visible()
@@ -236,7 +278,7 @@ def test_a_doubtful_map_is_marked(show, small):
     page = show([small(doubtful_parts=("side door",))])
     expect(page.locator("#doubt")).to_be_hidden()
     page.hover("#concepts li:has-text('doubtful map')")
-    expect(page.locator("#showing")).to_have_text("side door: sliding")
+    expect(page.locator("#showing")).to_have_text("no sliding side door")
     expect(page.locator("#doubt")).to_be_visible()
 
 
@@ -266,13 +308,14 @@ def test_a_finger_corrects_by_a_drag_or_a_tap_and_not_by_a_scroll(show, many):
 def test_grounding_has_no_classes_and_sorts_by_score(show, small):
     scores, visibility = np.array([0.2, 0.9, 0.4]), np.array([1, 0])
     page = show([small(rule=None, scores=scores, visibility=visibility)])
-    assert names(page) == ["wheel: spoked", "side door: sliding not visible", "wheel: black"]
+    door = 'side door: not found on this object (looked for "sliding")'
+    assert names(page) == ["wheel: spoked", door, "no black wheel"]
     expect(page.locator("#answer")).to_be_hidden()
-    expect(page.locator("#notes")).to_have_text("Not visible in this photo: side door.")
+    expect(page.locator("#notes")).to_have_text("Not found on this object: side door.")
     page.focus("#search")
     page.keyboard.press("Tab")
     page.keyboard.press("Tab")
-    expect(page.locator("#showing")).to_have_text("side door: sliding (not visible)")
+    expect(page.locator("#showing")).to_have_text(door)
 
 
 def test_names_stay_text(show, small):

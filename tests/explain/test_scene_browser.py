@@ -45,7 +45,7 @@ def test_a_click_or_a_key_chooses_the_object_and_each_keeps_its_corrections(show
 
 def test_maps_and_parts_lie_on_the_crop(show, scene):
     tree = ConceptTree([Row("", "<i>wheel"), Row("", "<i>wheel", "red"), Row("", "door")])
-    van = scene(tree=tree, rule=None, doubtful_parts=("door",)).objects[1]
+    van = scene(tree=tree, rule=None, scores=[1, 0.5, 1], doubtful_parts=("door",)).objects[1]
     page = show([van])
     expect(page.locator("#scene")).to_be_visible()
     expect(page.locator("#legend")).to_be_hidden()

@@ -88,7 +88,7 @@ def test_the_main_object_is_the_largest_known_and_no_smaller_is_read(model, prop
     proposed += [SMALL, BIG]
     (one,) = model(photo(snow=BIG, white=SMALL))
     assert one.box == BIG and one.objects is None and len(passes) == 2
-    assert "another object" in one.notes[-1]
+    assert "another object" in one.photo_notes[0]
 
 
 @pytest.mark.parametrize("classify", [True, False])

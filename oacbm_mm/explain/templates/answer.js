@@ -59,14 +59,15 @@ function updateClasses() {
 
 function updateHeading({ now, verdict }, share) {
   const { threshold } = state.photo.vocabulary;
-  const nearest = now.unknown ? `The nearest is ${now.prediction} · ` : "";
+  const nearest = now.empty ? "" : `The nearest is ${now.prediction}`;
   const before = verdict.unknown ? "None of these" : `${verdict.prediction}, ${percent(verdict.confidence, 0)}`;
-  byId("answer").classList.toggle("unknown", now.unknown);
+  byId("right").classList.toggle("unknown", now.unknown);
+  byId("why").textContent = now.unknown ? "Why nearer" : "Why";
   byId("answer").classList.toggle("may-be-unknown", threshold !== null);
   byId("prediction").textContent = now.unknown ? "None of these" : now.prediction;
-  byId("probability").textContent = `${nearest}${share} · logit ${signed(now.logit)}`;
+  byId("probability").textContent = now.unknown ? nearest : `${share} · logit ${signed(now.logit)}`;
   byId("familiarity").textContent = now.empty ? "No object was found" : threshold === null ? "" : familiarityText(now, threshold);
-  byId("verdict").textContent = now.unknown ? `None of these · nearest ${now.prediction}` : `${share} · ${now.prediction}`;
+  byId("verdict").textContent = now.unknown ? noneOfThese(now) : `${share} · ${now.prediction}`;
   byId("before").textContent = now === verdict ? "" : `Before your corrections: ${before}`;
   byId("reset").setAttribute("aria-disabled", now === verdict);
 }

@@ -5,56 +5,65 @@ const MORE_ROWS = 500;
 
 // photo: as read. scores: with the user's edits. label, rival: the question that is asked.
 // answer: what `evidenceFor` makes of those. subject: the chosen object's `verdict` and `now`.
+// states, located: as an `Explanation` has them, for the edited scores.
 const state = { photo: null, subject: null, scores: null, label: 0, rival: null, answer: null, limit: FIRST_ROWS, rows: new Map() };
 
+const isReadable = (k) => state.photo.vocabulary.readable[k];
 const isEdited = (k) => state.scores[k] !== state.photo.scores[k];
 const isCorrected = (k) => isEdited(k) || state.photo.corrected.includes(k);
 
 // Counts the score before an edit too, so that an edit neither loses nor rescales its row.
 function strength(k) {
   const { classes, ordinary } = state.photo.vocabulary;
-  if (!classes) return state.scores[k];
+  if (!classes) return isReadable(k) ? state.scores[k] : -1;
   const excess = Math.max(Math.abs(state.scores[k] - ordinary[k]), Math.abs(state.photo.scores[k] - ordinary[k]));
   return Math.abs(state.answer.weights[k]) * excess;
 }
 
 function rowWords(k) {
-  const { classes, concepts, ordinary, presentFrom } = state.photo.vocabulary;
-  if (!classes) return nameWords(concepts[k]);
-  return reasonWords(concepts[k], state.scores[k], ordinary[k], !isHidden(state.photo, k), presentFrom);
+  const { classes, concepts, wording } = state.photo.vocabulary;
+  return conceptWords(wording, concepts[k], state.states[k], classes ? "" : wording.where);
 }
 
+const fitsEvidence = (k) => canBeReason(state.states[k], state.scores[k], state.photo.vocabulary.ordinary[k]);
+const isReason = (k) => state.answer?.evidence[k] > 0 && fitsEvidence(k);
+
 function updateAnswer() {
-  const { vocabulary } = state.photo;
-  state.answer = vocabulary.classes && evidenceFor(vocabulary, state.scores, state.label, state.rival);
+  const { photo, scores } = state;
+  const { classes, concepts, partOf, readable, wording } = photo.vocabulary;
+  const [visible, mapped] = [visibleConcepts(photo, scores), new Set(photo.mappedParts)];
+  state.states = visible.map((found, k) => conceptState(wording, scores[k], found, readable[k]));
+  state.located = visible.map((found, k) => found && mapped.has(partOf[k]) && (readable[k] || concepts[k][1] !== ""));
+  state.answer = classes && evidenceFor(photo.vocabulary, scores, state.label, state.rival);
 }
 
 function conceptRow(k) {
   const { names, classes } = state.photo.vocabulary;
   const row = fromTemplate("concept-row");
   row.dataset.concept = k;
-  if (classes) {
+  row.classList.toggle("unreadable", !isReadable(k));
+  if (classes && isReadable(k)) {
     row.querySelector("input").setAttribute("aria-label", names[k]);
   } else {
-    row.querySelector(".score").remove();
+    if (!classes) row.querySelector(".score").remove();
     row.tabIndex = 0;
   }
   return row;
 }
 
-// Chooses the strongest rows, for or against, and lists them by falling evidence. A search puts its
-// closest matches first. An edit does not call this, so a slider stays under the hand.
+// Chooses the strongest rows, for or against, and lists them by falling evidence, the reasons first.
+// A search puts its closest matches before all. An edit does not call this, so a slider stays under the hand.
 function listConcepts() {
   updateAnswer();
   const { keys } = state.photo.vocabulary;
   const distances = searchDistances(byId("search").value, keys, (k) => rowWords(k).join(""));
-  const values = state.answer?.evidence ?? state.scores;
+  const values = state.answer?.evidence ?? range(keys.length).map(strength);
   const matches = range(keys.length)
     .filter((k) => distances[k] < Infinity)
     .sort((a, b) => distances[a] - distances[b] || strength(b) - strength(a));
   const listed = matches
     .filter((k, rank) => rank < state.limit || isCorrected(k))
-    .sort((a, b) => distances[a] - distances[b] || values[b] - values[a]);
+    .sort((a, b) => distances[a] - distances[b] || isReason(b) - isReason(a) || values[b] - values[a]);
   state.rows = new Map(listed.map((k) => [k, conceptRow(k)]));
   byId("concepts").replaceChildren(...state.rows.values());
   byId("no-match").hidden = listed.length > 0;
@@ -83,13 +92,29 @@ function updateConcepts() {
     if (answer) updateRow(row, scores[k], answer.evidence[k], signed(figures[place]), longest || 1);
     else updateBar(row, scores[k], scores[k], scores[k].toFixed(2));
   });
+  const { vocabulary, notes } = state.photo;
+  showNotes("notes", [...notes, ...notFoundNotes(vocabulary, state.states)]);
+  byId("no-reason").textContent = answer ? noReason() : "";
+}
+
+function noReason() {
+  const { readable, wording } = state.photo.vocabulary;
+  if (state.subject.now.unknown) return wording.noReason.unknown;
+  if (!readable.includes(true)) return wording.noReason.unreadable;
+  return range(readable.length).some(isReason) ? "" : wording.noReason.none;
+}
+
+function showNotes(id, notes) {
+  byId(id).replaceChildren(...notes.map((textContent) => element("li", { textContent })));
 }
 
 function updateWords(row, k) {
   const words = rowWords(k);
   row.querySelectorAll(".words bdi").forEach((piece, index) => (piece.textContent = words[index] ?? ""));
-  const unsaid = isHidden(state.photo, k) && words[2] !== " (part not visible)";
-  const tags = [unsaid && "not visible", isDoubtful(state.photo, k) && "doubtful map", isCorrected(k) && "corrected"];
+  // Without this, the words would seem to go against the sign of the evidence.
+  const contrary = state.answer && isReadable(k) && Math.abs(state.answer.evidence[k]) >= 0.005 && !fitsEvidence(k);
+  const side = state.states[k] === "present" ? "below" : "above";
+  const tags = [contrary && `score ${side} usual`, isDoubtful(state.photo, k) && "doubtful map", isCorrected(k) && "corrected"];
   row.querySelector(".tag").textContent = tags.filter(Boolean).join(", ");
   row.classList.toggle("corrected", isCorrected(k));
 }
@@ -126,11 +151,13 @@ function updateSum() {
 
 function showConcept(k) {
   const row = state.rows.get(k);
+  const { photo } = state;
+  const doubt = state.subject.now?.unknown ? "Not to be trusted: " : "";
+  byId("showing").textContent = byId("showing").title = doubt + rowWords(k).join("");
+  byId("peak").hidden = !state.located[k];
   if (row.classList.contains("shown")) return;
   byId("concepts").querySelector(".shown")?.classList.remove("shown");
   row.classList.add("shown");
-  const { photo } = state;
-  byId("showing").textContent = photo.vocabulary.names[k] + (isHidden(photo, k) ? " (not visible)" : "");
   drawMap(photo, k);
 }
 

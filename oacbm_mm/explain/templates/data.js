@@ -77,14 +77,15 @@ function verdictOf(vocabulary, scores, original) {
   const { logits, order, probabilities } = classify(vocabulary, scores);
   const [label] = order;
   const familiarity = original && vocabulary.threshold !== null ? original.familiarity : logits[label];
+  const unknown = Boolean(original?.empty) || (vocabulary.threshold !== null && familiarity < vocabulary.threshold);
   return {
     label,
     prediction: vocabulary.classes[label],
-    confidence: probabilities[label],
+    confidence: unknown ? 0 : probabilities[label],
     logit: logits[label],
     familiarity,
     empty: original?.empty,
-    unknown: Boolean(original?.empty) || (vocabulary.threshold !== null && familiarity < vocabulary.threshold),
+    unknown,
   };
 }
 

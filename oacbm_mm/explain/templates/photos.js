@@ -32,7 +32,7 @@ function photoTitle(entry) {
   const { name, now, objectCount } = entry;
   const file = name.split(/[\\/]/).pop() + (objectCount > 1 ? ` (${counted(objectCount, "object")})` : "");
   if (!now) return file;
-  const answer = `${now.unknown ? "None of these; nearest " : ""}${now.prediction} ${percent(now.confidence, 0)}`;
+  const answer = now.unknown ? noneOfThese(now) : `${now.prediction} ${percent(now.confidence, 0)}`;
   const truth = trueClass(entry) && entry.truth !== now.label ? `, truly ${trueClass(entry).class}` : "";
   return `${isMistake(entry, now) ? "✗ " : ""}${file} — ${answer}${truth}${wasCorrected(entry) ? " (corrected)" : ""}`;
 }

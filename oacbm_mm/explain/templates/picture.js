@@ -109,17 +109,12 @@ function paintMap(canvas, maps, number) {
 
 function drawMap(photo, concept) {
   const number = photo.mapOf[concept];
-  const highest = paintMap(byId("map"), photo.maps, number);
+  byId("peak").style.visibility = paintMap(byId("map"), photo.maps, number) ? "" : "hidden";
   const [x, y] = photo.peaks[number];
   Object.assign(byId("peak").style, { left: `${100 * x}%`, top: `${100 * y}%` });
-  byId("peak").hidden = highest === 0 || isHidden(photo, concept);
   byId("frame").classList.toggle("doubtful", isDoubtful(photo, concept));
 }
 
 function isDoubtful(photo, concept) {
   return photo.doubtfulParts.includes(photo.vocabulary.partOf[concept]);
-}
-
-function isHidden(photo, concept) {
-  return photo.hiddenParts.includes(photo.vocabulary.partOf[concept]);
 }

@@ -12,9 +12,7 @@ async function openPhoto(number, place = entries[number].place) {
   Object.assign(state, { photo, number, subject, scores: (subject.scores ??= photo.scores.slice()) });
   if (!sameScene) drawScene(photo, (chosen) => openPhoto(number, chosen));
   markObject(photo, entry.subjects.indexOf(subject));
-  drawParts(photo);
-  const notes = photo.notes.map((textContent) => element("li", { textContent }));
-  byId("notes").replaceChildren(...notes);
+  showNotes("shared-notes", photo.vocabulary.notes);
   byId("name").textContent = entries[number].name;
   byId("showing").textContent = "";
   byId("peak").hidden = true;
@@ -24,6 +22,7 @@ async function openPhoto(number, place = entries[number].place) {
   markPosition(number);
   if (photo.vocabulary.classes) explainPrediction();
   else listConcepts();
+  drawParts(photo);
 }
 
 function correct(k, score) {
@@ -31,8 +30,9 @@ function correct(k, score) {
   const { verdict } = subject;
   scores[k] = score;
   setVerdict(range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
-  showConcept(k);
   updateConcepts();
+  showConcept(k);
+  drawParts(photo);
   updateClasses();
   offerClasses();
 }
@@ -43,6 +43,7 @@ function reset() {
   state.scores.set(state.photo.scores);
   setVerdict(verdict);
   explainPrediction();
+  drawParts(state.photo);
 }
 
 // The map and the parts would hide each other, so they take turns.

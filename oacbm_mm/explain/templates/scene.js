@@ -73,7 +73,8 @@ function labelObjects() {
 
 function drawParts(photo) {
   const view = windowOf(photo);
-  const drawn = photo.regions.map(({ part, name, colour, path, middle }, place) => {
+  const located = new Set(photo.vocabulary.partOf.filter((_, k) => state.located[k]));
+  const drawn = photo.regions.filter(({ part }) => located.has(part)).map(({ part, name, colour, path, middle }, place) => {
     const region = shape("path", { d: path });
     const title = name + (photo.doubtfulParts.includes(part) ? " (doubtful map)" : "");
     const [tag, line] = [numberTag(place + 1, middle, view), element("li")];

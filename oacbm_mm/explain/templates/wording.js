@@ -1,13 +1,39 @@
 // Puts scores and numbers into words and figures.
 
-// The words of `reason_text` in reasons.py, as the plain start, the stressed middle and the plain end.
-function reasonWords([part, attribute], score, ordinary, visible, presentFrom) {
-  const name = nameWords([part, attribute]);
-  if (score >= presentFrom) return score >= ordinary ? name : [...name, " (weaker than usual)"];
-  if (score > ordinary) return [...name, " (faint)"];
-  if (!visible && attribute) return [...name, " (part not visible)"];
-  if (attribute.includes(" ")) return [`${part}: `, `not ${attribute}`];
-  return attribute ? ["", `no ${attribute}`, ` ${part}`] : ["", `no ${part}`];
+// The next four are the functions of reasons.py, whose tables are the vocabulary's `wording`.
+
+function visibleConcepts({ vocabulary, mappedParts }, scores) {
+  const { concepts, partOf, readable, wording } = vocabulary;
+  const found = new Set(mappedParts);
+  const likely = (k) => scores[k] >= wording.presentFrom;
+  partOf.forEach((part, k) => !concepts[k][1] && readable[k] && !likely(k) && found.delete(part));
+  partOf.forEach((part, k) => likely(k) && found.add(part));
+  return partOf.map((part) => found.has(part));
+}
+
+function conceptState({ unsure }, score, visible, readable) {
+  if (!readable) return "unreadable";
+  if (!visible) return "not found";
+  return score < unsure[0] ? "absent" : score < unsure[1] ? "unsure" : "present";
+}
+
+// As the plain start, the stressed middle and the plain end.
+function conceptWords({ words }, [part, attribute], name, where) {
+  const pieces = words[name][Boolean(attribute) + attribute.includes(" ")].split("*");
+  return pieces.map((piece) => piece.replace(/{(\w+)}/g, (_, key) => ({ part, attribute, where })[key]));
+}
+
+function canBeReason(name, score, ordinary) {
+  if (name === "unreadable" || name === "unsure") return name === "unsure";
+  return score > ordinary === (name === "present");
+}
+
+// The note of `Explanation.photo_notes`, in a list of one or none.
+function notFoundNotes({ parts, partOf, wording }, states) {
+  const missing = new Set(partOf.filter((_, k) => states[k] === "not found"));
+  const names = parts.filter((_, part) => missing.has(part));
+  const rest = names.length > wording.maxNamed ? ` and ${names.length - wording.maxNamed} more` : "";
+  return names.length ? [`Not found${wording.where}: ${names.slice(0, wording.maxNamed).join(", ")}${rest}.`] : [];
 }
 
 function nameWords([part, attribute]) {
@@ -39,6 +65,11 @@ function signed(value) {
 
 function percent(probability, decimals = 1) {
   return `${(100 * probability).toFixed(decimals)}%`;
+}
+
+// No probability is given: it compares only the known classes, so it may be high.
+function noneOfThese({ empty, prediction }) {
+  return empty ? "None of these" : `None of these; nearest ${prediction}`;
 }
 
 function counted(count, noun) {
