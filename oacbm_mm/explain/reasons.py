@@ -17,7 +17,8 @@ PRESENT_FROM = 0.5
 UNSURE = (0.4, 0.6)
 """A score in this half-open range is worded as neither present nor absent."""
 
-# For a part alone, an attribute of one word, and one of several. The report stresses *this*.
+# For a part alone, an attribute of one word, and one of several. The report stresses *this*. The
+# state comes before the attribute, so that a caption which is cut short does not read as a finding.
 WORDS = {
     "present": ("*{part}*", *["{part}: *{attribute}*"] * 2),
     "unsure": ("{part}: *unsure* if there", *["{part}: *unsure* if {attribute}"] * 2),
@@ -26,7 +27,7 @@ WORDS = {
         "{part}: *not found{where}*",
         *['{part}: *not found{where}* (looked for "{attribute}")'] * 2,
     ),
-    "unreadable": ("{part}: *cannot be read*", *['{part}: "{attribute}" *cannot be read*'] * 2),
+    "unreadable": ('*cannot be read:* "{part}"', *['*cannot be read:* "{part}: {attribute}"'] * 2),
 }
 WHERE = " on this object"
 """Said where concepts are only grounded, since the rest of the photo was not searched."""
@@ -90,7 +91,7 @@ def concept_text(concept: Concept, state: str, where: str = "") -> str:
     petal: unsure if yellow
     no yellow petal
     petal: not found (looked for "yellow")
-    petal: "yellow" cannot be read
+    cannot be read: "petal: yellow"
     """
     words = WORDS[state][bool(concept.attribute) + (" " in concept.attribute)]
     return words.replace("*", "").format(**concept._asdict(), where=where)

@@ -133,7 +133,7 @@ def test_the_page_says_what_python_says_after_any_correction(show, contrary):
 
 def test_an_unreadable_concept_has_no_score_to_drag(show, small):
     page = show([small(readable=[True, False, True])] * 2)
-    expect(page.locator("li.unreadable .words")).to_have_text('wheel: "spoked" cannot be read')
+    expect(page.locator("li.unreadable .words")).to_have_text('cannot be read: "wheel: spoked"')
     expect(page.locator("li.unreadable .score")).to_be_hidden()
     expect(page.locator("#shared-notes")).to_contain_text("cannot be read")
     expect(page.locator("#notes")).to_be_hidden()

@@ -63,7 +63,7 @@ def test_grounding_words_each_score_and_lists_the_unreadable_last(small):
         "photos/van.jpg",
         "  wheel: spoked                                               score 0.90  at (150, 524)",
         '  side door: not found on this object (looked for "sliding")  score 0.10',
-        '  wheel: "black" cannot be read',
+        '  cannot be read: "wheel: black"',
         "  Note: Not found on this object: side door.",
     ]
 
