@@ -3,9 +3,9 @@
 `oacbm fit`, `teach`, `distil` and the training hook all call it, and differ in their `Targets`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.models.readers.attribute import AttributeReader
 from oacbm_mm.structures.examples import Examples, PartFeatures, Targets
+from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores
 from oacbm_mm.structures.rule import VISIBLE_FROM
 
@@ -75,12 +76,7 @@ def fit_model(
     if grounder.has_probes:
         fit_probes(grounder, batches)
     for_reader = isinstance(reader, AttributeReader) and (model.calibrate or reader.fits_detectors)
-    rows = [
-        (extract(model, features, for_reader), replace(targets, heat=None))
-        for features, targets in batches("Reading the training photos", max_photos)
-    ]
-    photos, targets = (column[0].cat(column) for column in zip(*rows, strict=True))
-    rows.clear()
+    photos, targets = _read(model, batches("Reading the training photos", max_photos), for_reader)
     fit = Fit(photos, targets, photos.scores)
     if photos.parts is not None:
         vocabulary, device = grounder.vocabulary(tree), reader.colour_net.weights.device
@@ -95,6 +91,18 @@ def fit_model(
     if model.context_scale and targets.in_mask is not None:
         model.context.fit(photos.context_features, targets.in_mask, tree)
     return fit
+
+
+def _read(
+    model: ConceptModel, batches: Iterator[tuple[ImageFeatures, Targets]], for_reader: bool
+) -> tuple[Extracted, Targets]:
+    """Ground every batch. Small tensors are joined as it goes, or they would fragment the heap."""
+    rows = ((extract(model, x, for_reader), replace(y, heat=None)) for x, y in batches)
+    chunks = []
+    while chunk := list(islice(rows, 16)):
+        chunks.append([column[0].cat(column) for column in zip(*chunk, strict=True)])
+    photos, targets = (column[0].cat(column) for column in zip(*chunks, strict=True))
+    return photos, targets
 
 
 def _note_unreadable(model: Any, fit: Fit, parts: PartFeatures) -> None:

@@ -58,6 +58,7 @@ class Ridge:
         """
         centred = (self.inputs - self.mean).T
         whitened = torch.linalg.solve_triangular(self.cholesky, centred, upper=False)
+        whitened = F.pad(whitened, (0, 0, 0, 1), value=float(self.intercept))
         leverage = (self.weights * whitened.square().sum(dim=0))[:, None]
         residuals = targets - F.linear(self.inputs, *self.fit(targets))
         errors = residuals / (1 - leverage).clamp(min=1e-4)

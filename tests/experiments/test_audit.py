@@ -18,7 +18,6 @@ pytestmark = pytest.mark.usefixtures("quick_runner")
 
 @pytest.fixture(autouse=True)
 def _short_refits(monkeypatch):
-    monkeypatch.setattr(on_scores, "_HEAD_STEPS", 10)
 
 
 def test_an_audit_agrees_with_test_and_resumes(

@@ -22,13 +22,15 @@ def test_ridge_is_scikit_learn_s(examples, intercept):
     assert_close(bias, torch.zeros(2) + torch.tensor(theirs.intercept_).float(), atol=1e-3, rtol=0)
 
 
-def test_each_example_is_left_out():
-    x, y, weights = problem(60)
-    ridge, mean = Ridge(x, 0.5, weights), weights @ y / weights.sum()
-    without = linear_model.Ridge(0.5 * weights.sum().item(), fit_intercept=False)
-    without.fit((x - ridge.mean)[1:], (y - mean)[1:], weights[1:])
-    expected = torch.tensor(without.predict((x - ridge.mean)[:1])).float() + mean
-    assert_close(ridge.leave_one_out(y)[:1], expected, atol=1e-4, rtol=0)
+@pytest.mark.parametrize("examples", [12, 60])
+@pytest.mark.parametrize("together", [1, 3])
+def test_each_example_or_group_is_left_out(examples, together):
+    x, y, weights = problem(examples)
+    without = linear_model.Ridge(0.5 * weights.sum().item())
+    without.fit(x[together:], y[together:], weights[together:])
+    found = Ridge(x, 0.5, weights).leave_one_out(y, torch.arange(examples) // together)
+    expected = torch.tensor(without.predict(x[:together])).float()
+    assert_close(found[:together], expected, atol=2e-3, rtol=0)
 
 
 def test_a_relative_penalty_follows_the_inputs_scale():

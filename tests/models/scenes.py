@@ -43,7 +43,7 @@ def build(towers, options=None, tree=TREE, noise=0.05):
         mask_head=dict(type="HCMaskHead", width=16, clusters=(2, 1)),
         neck=dict(type="CostAggregationNeck", width=8, window=2),
     )
-    head = dict(type="ConceptBottleneckHead")
+    head = dict(type="ConceptBottleneckHead", joint=True)
     cfg = Config(dict(type="OACBMSegmentor", grounder=grounder, head=head))
     cfg.merge_from_dict(options or {})
     torch.manual_seed(0)

@@ -7,7 +7,6 @@ from oacbm_mm.apis import runs
 from oacbm_mm.apis.audit import audit
 from oacbm_mm.engine.building import build_data, build_model
 from oacbm_mm.errors import UserError
-from oacbm_mm.evaluation.faithfulness import on_scores
 from oacbm_mm.experiments.baselines import fitted
 from oacbm_mm.experiments.baselines.scclip import SCCLIPBackbone
 from oacbm_mm.models.text_encoders.text_bank import TextBank
@@ -39,7 +38,6 @@ def test_a_training_free_baseline_takes_our_mask_and_changes_nothing_else(
 def test_a_classifier_trains_scores_and_can_be_audited(
     name, tiny_config, birds, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(on_scores, "_HEAD_STEPS", 10)
     cfg = tiny_config(f"baselines/{name}_cub.py", birds)
     checkpoint = runs.train(cfg, work_dir=tmp_path)
     top1 = runs.test(cfg, checkpoint, work_dir=tmp_path)["accuracy/top1"]
@@ -95,5 +93,6 @@ def test_sc_clip_changes_the_patches_and_not_the_global_feature(tower, tiny_towe
 
 def test_the_fitting_loop_names_a_model_that_it_cannot_train(tiny_config, birds, tmp_path):
     cfg = tiny_config("oacbm_cub.py", birds, {"train_cfg.type": "FittingLoop"})
+    cfg.model.calibrate, cfg.model.grounder.attributes = False, None
     with pytest.raises(UserError, match="Use EpochBasedTrainLoop"):
         runs.train(cfg, work_dir=tmp_path)

@@ -121,7 +121,14 @@ def test_fitting_grounds_each_photo_once_and_its_held_out_scores_cannot_learn_no
     build, monkeypatch
 ):
     reader = dict(type="AttributeReader", penalty=1e-3, class_share=0.0, recolour=None)
-    model = build({"grounder.attributes": reader, "calibrate": True}, TREE.seen())
+    model = build(
+        {
+            "grounder.attributes": reader,
+            "calibrate": True,
+            "head": dict(_delete_=True, type="ConceptBottleneckHead"),
+        },
+        TREE.seen(),
+    )
     samples = batch(["gt_attributes", "gt_label", "gt_sem_seg"], [1, 2, 1, 2] * 6)[1]
     for sample in samples:
         sample.gt_attributes = (torch.rand(4) > 0.5).float()

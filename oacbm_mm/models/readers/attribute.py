@@ -151,7 +151,7 @@ class AttributeReader(BaseReader):
         probabilities = at_most_one(probabilities.masked_fill(part_only, 1.0), tree)
         visibility = self.visibility(parts, tree)
         patch = visibility * probabilities
-        if not self.cls_detectors.is_fitted:
+        if vocabulary.concepts.shape[1]:  # A student reads no text, and has detectors instead.
             return ConceptScores(
                 patch, cls_scores(parts.pooled, vocabulary), probabilities, visibility
             )
@@ -267,9 +267,11 @@ class AttributeReader(BaseReader):
         That is the detectors' if every attribute has one, and else the text's: they do not compare.
         """
         log_probs = super().pixel_logits(grounding, concept_ids, scale, pooling)
-        described = [concept.key for concept in grounding.vocabulary.tree.concepts]
+        described = [key for key in _keys(grounding.vocabulary.tree) if key[1]]
         attributes = grounding.scores.attributes
-        if attributes is not None and self.detectors.knows(k for k in described if k[1]).all():
+        if not described:
+            return log_probs
+        if attributes is not None and self.detectors.knows(described).all():
             return log_probs + attributes[:, concept_ids, None, None].clamp(min=1e-20).log()
         patches, parts = grounding.features.towers.patches, grounding.parts
         texts = grounding.vocabulary.concepts[concept_ids]

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.layers.blocks import positions
+from oacbm_mm.layers.blocks import columns, positions
 from oacbm_mm.layers.platt import platt
 from oacbm_mm.layers.pooling import paired_products
 from oacbm_mm.layers.state import Fitted
@@ -42,7 +42,7 @@ class TextPrior(Fitted):
             known = rows[:, None] >= 0
             neutral = self.centres[rows].where(known, _centres(vocabulary).to(concepts))
             mean = self.mean_features[rows].where(known, self.mean_features.mean(dim=0))
-        texts = concepts - neutral[tree.part_of]
+        texts = concepts - columns(neutral.T, tree.part_of).T
         features = F.normalize(parts.features[..., : texts.shape[1]], dim=-1)
         level = 0 if mean is None else (mean[tree.part_of] * texts).sum(dim=1)
         return ZERO_SHOT_SCALE * (paired_products(features, texts, parts.map_of) - level)

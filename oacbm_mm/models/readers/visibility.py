@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.layers.blocks import columns
 from oacbm_mm.layers.state import JsonBuffer
 from oacbm_mm.structures.examples import PartFeatures, Targets
 
@@ -15,7 +16,7 @@ class Visibility(JsonBuffer):
 
     def forward(self, parts: PartFeatures, tree: ConceptTree) -> Tensor:
         """Give the (N, K) visibility of each concept's part, in 0..1."""
-        presence = parts.presence[:, parts.map_of]
+        presence = columns(parts.presence, parts.map_of)
         if self.value is None:
             return presence
         full = presence.new_tensor([self.value.get(part, _IN_VIEW) for part in tree.parts])
