@@ -51,6 +51,7 @@ class DistilledGrounder(BaseGrounder):
         width: That of the features that the mask and the maps are read from.
         single: Keep only the main one of several objects that stand apart.
         masked: Find the object. Without, it is the whole photo, as under no mask head.
+        ramp: See `HCMaskHead`.
     """
 
     attributes: AttributeReader
@@ -62,11 +63,12 @@ class DistilledGrounder(BaseGrounder):
         width: int = 64,
         single: bool = False,
         masked: bool = True,
+        ramp: float = 0.3,
         init_cfg: Config | None = None,
     ) -> None:
         super().__init__(backbone, {"type": _NoText}, init_cfg=init_cfg)
         self.single, self.adapter = single, FeatureAdapter(self.frozen_channels, **(adapter or {}))
-        self.masked, self.width = masked, width
+        self.masked, self.width, self.ramp = masked, width, ramp
         doubling = nn.ConvTranspose2d(self.adapter.width, width, 4, stride=2, padding=1)
         self.decoder = nn.Sequential(doubling, nn.GELU())
         self.mask_head, self.neck = LinearProbe(), LinearProbe()
@@ -143,7 +145,7 @@ class DistilledGrounder(BaseGrounder):
         if not self.masked:
             return Objects.whole_photos(features)
         logits = self.logits(self.mask_head, features)
-        logits = keep_main_object(logits) if self.single else logits
+        logits = keep_main_object(logits, self.ramp) if self.single else logits
         return Objects(logits.sigmoid(), logits)
 
     def map_and_score(

@@ -23,7 +23,7 @@ _DEFAULTS: dict[str, Node] = {
     | dict(unseen_offset=0.0, object_scale=400.0, background_threshold=0.5, context_scale=0.0),
     "Grounder": dict(mask_head=None, adapter=None, attributes=None, exclusive=True)
     | dict(query_dropout=0.0, frozen=False, prompts=None, keep_parts=48),
-    "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True),
+    "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True, ramp=0.0),
     "GuidanceBackbone": dict(guidance_revision=None, cache=False, fast=False),
     "CLIPBackbone": dict(guidance=None, revision=None, guidance_revision=None, size=None)
     | dict(tuned_blocks=0, cache=False, fast=False),
@@ -34,7 +34,7 @@ _DEFAULTS: dict[str, Node] = {
     "DetectorProposer": dict(pretrained="facebook/detr-resnet-50", revision=None, size=512)
     | dict(glance=288, min_score=0.3, min_side=0.05, max_objects=10, margin=0.2, cache=False),
     "HCMaskHead": dict(width=64, clusters=[8, 4, 1], edge_aware=True, single=False)
-    | dict(background=0, channels=None, num_classes=2, sharpen=False),
+    | dict(background=0, channels=None, num_classes=2, sharpen=False, ramp=0.0),
     "CostAggregationNeck": dict(queries="factorised", concept_encoder=None, sharpen=False)
     | dict(learned_cost=None, width=32, depth=1, window=4, heads=1, mlp_ratio=2, keep=None)
     | dict(decoder_widths=[], edge_aware=True, disentangled=False, sampled=None, with_cp=False),

@@ -8,16 +8,12 @@ from oacbm_mm.apis.audit import audit
 from oacbm_mm.cli.audit import add_arguments
 from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
-from oacbm_mm.evaluation.faithfulness import CHECKS, on_scores
+from oacbm_mm.evaluation.faithfulness import CHECKS
 from oacbm_mm.experiments.audit_page import finding, write_audit_page
 from oacbm_mm.towers import VisionTower
 from tests.datasets.miniatures import write_cub
 
 pytestmark = pytest.mark.usefixtures("quick_runner")
-
-
-@pytest.fixture(autouse=True)
-def _short_refits(monkeypatch):
 
 
 def test_an_audit_agrees_with_test_and_resumes(

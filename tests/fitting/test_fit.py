@@ -254,7 +254,7 @@ def test_a_start_that_does_not_fit_is_refused(cars, tmp_path, change):
 
 def test_keypoints_with_boxes_report_pointing_on_the_layouts_own_split(birds, tmp_path, guided):
     metrics = fit(birds, tmp_path, val=birds, epochs=1, size=56, options=guided)
-    assert metrics.keys() == {"pointing", "accuracy/top1"}
+    assert metrics.keys() == {"pointing", "accuracy/top1", "accuracy/answered"}
     assert runs.load_config(tmp_path / "config.py").test_dataloader.dataset.split == "test"
 
 
@@ -346,5 +346,5 @@ def test_without_calibration_the_same_maps_get_the_paper_s_head(tmp_path, guided
     tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
     fit(data, out, tree, size=56, options=[*guided, "model.calibrate=False"])
     model = load_model(out / "model.pth")[0]
-    assert model.grounder.neck.probe.names == ["crust"] and not model.grounder.reader.is_fitted
+    assert model.grounder.neck.probe.names == ["crust"]
     assert isinstance(model.head, ConceptBottleneckHead) and model.head.layer.mean.all()

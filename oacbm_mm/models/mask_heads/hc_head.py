@@ -41,6 +41,7 @@ class HCMaskHead(BaseDecodeHead):
         background: In a stock model, on data with no object masks: the label that is no object.
         channels: mmseg's name for `width`.
         sharpen: Outside training, move the outline onto the photo's edges.
+        ramp: Under `single`, how gradually another object is dropped: see `keep_main_object`.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class HCMaskHead(BaseDecodeHead):
         channels: int | None = None,
         num_classes: int = 2,
         sharpen: bool = False,
+        ramp: float = 0.3,
         **decode_head: Any,
     ) -> None:
         if not clusters or clusters[-1] != 1:
@@ -64,7 +66,7 @@ class HCMaskHead(BaseDecodeHead):
             super().__init__(in_channels, width, num_classes=num_classes, **decode_head)
         del self.conv_seg
         self.text_channels, self.single, self.background = text_channels, single, background
-        self.sharpen = sharpen
+        self.sharpen, self.ramp = sharpen, ramp
         self.patches = nn.Sequential(nn.Linear(self.in_channels, width), nn.LayerNorm(width))
         self.objects = nn.Sequential(nn.Linear(text_channels, width), nn.LayerNorm(width))
         self.stages = nn.ModuleList(ClusterStage(width, count) for count in clusters)
@@ -89,7 +91,7 @@ class HCMaskHead(BaseDecodeHead):
             )
         if self.sharpen and pixels is not None and not self.training:
             logits = snap_to_edges(logits, pixels)
-        return keep_main_object(logits) if self.single and not self.training else logits
+        return keep_main_object(logits, self.ramp) if self.single and not self.training else logits
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         features = self._transform_inputs(inputs)
