@@ -17,7 +17,7 @@ from oacbm_mm.apis import runs
 from oacbm_mm.concepts import ConceptTree
 from oacbm_mm.concepts.draft import LLM
 from oacbm_mm.datasets.alignment import Alignment
-from oacbm_mm.datasets.layouts import Source, scoring_split
+from oacbm_mm.datasets.layouts import Columns, Source, scoring_split
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
@@ -51,6 +51,9 @@ def fit(
     format: str | None = None,
     split: str | None = None,
     labels: PathLike | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
 ) -> dict[str, float]:
     """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
 
@@ -71,6 +74,9 @@ def fit(
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The split of `data` to train on.
         labels: Part labels for some of the photos of `data`, which is then class folders.
+        image_column: The heading of the photos in the data's table. By default it is recognised.
+        label_column: That of the classes. By default it is recognised.
+        group_column: That of groups, such as patients, which no holdout or fold divides.
 
     Returns:
         The contents of `metrics.json`: each score in percent, by a key such as "accuracy/top1".
@@ -80,9 +86,11 @@ def fit(
         raise UserError("--untrained trains nothing. Leave out --epochs and --start-from.")
     if labels is not None and (untrained or start_from is not None):
         raise UserError("--labels fits probes afresh. Leave out --untrained and --start-from.")
-    folder = absolute(out)
+    folder, columns = absolute(out), Columns(image_column, label_column, group_column)
     with run_dir.occupied(folder, OUTPUTS):
-        tree, sources = checked_data(data, val, concepts, folder, llm, format, split, labels)
+        tree, sources = checked_data(
+            data, val, concepts, folder, llm, format, split, labels, columns
+        )
         start = None if start_from is None else absolute(model_path(start_from))
         datasets = _dataset_settings(sources, tree, folder, seed, labels)
         plan = Plan(sources[0], tree, *datasets, epochs, size, seed, start, untrained, sources[-1])
@@ -131,7 +139,10 @@ def _arguments(source: Source, out: Path) -> Settings:
     """Say how to read `source` again."""
     split = source.split or ("all" if source.splits else None)
     concepts = str(out / "concepts.csv")
-    return dict(data_root=str(source.path), split=split, format=source.kind, concepts=concepts)
+    named = {f"{key}_column": one for key, one in source.columns._asdict().items() if one}
+    return dict(
+        data_root=str(source.path), split=split, format=source.kind, concepts=concepts, **named
+    )
 
 
 def _threshold(cfg: Config, data: Any, out: Path) -> float:

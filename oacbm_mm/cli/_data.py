@@ -13,3 +13,14 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         "or cub (default: whichever is found)",
     )
     add("--split", metavar="NAME", help="the only split of DATA to read, or its folder's name")
+
+
+def add_column_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--image-column", metavar="NAME", help="a table's column of photos (default: found)")
+    add("--label-column", metavar="NAME", help="a table's column of classes (default: found)")
+    add(
+        "--group-column",
+        metavar="NAME",
+        help="a table's column of groups, such as patients, to keep on one side of a holdout",
+    )

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from oacbm_mm.cli._data import add_data_arguments
+from oacbm_mm.cli._data import add_column_arguments, add_data_arguments
 from oacbm_mm.io.outputs import locked_folder
 
 HELP = "Read a data set without training: count it, name its faults, draw a contact sheet."
@@ -11,6 +11,7 @@ HELP = "Read a data set without training: count it, name its faults, draw a cont
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
+    add_column_arguments(parser)
     parser.add_argument("--val", metavar="DATA", help="the data to score on, checked beside it")
     parser.add_argument("--concepts", metavar="TREE", help="the tree that the labels must fit")
     parser.add_argument(
@@ -23,10 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from oacbm_mm.datasets.checks import check_data
+    from oacbm_mm.datasets.layouts import Columns
 
+    columns = Columns(args.image_column, args.label_column, args.group_column)
     with locked_folder(out := Path(args.out).expanduser()):
         report = check_data(
-            args.data, args.val, args.concepts, out, format=args.format, split=args.split
+            args.data,
+            args.val,
+            args.concepts,
+            out,
+            format=args.format,
+            split=args.split,
+            columns=columns,
         )
     report.print()
     return 1 if report.errors else 0

@@ -14,6 +14,7 @@ from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.palette import palette, pixel_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.alignment import Alignment
+from oacbm_mm.datasets.copies import group_copies
 from oacbm_mm.datasets.holdout import HoldoutConfig, mark_unseen, parse_holdouts
 from oacbm_mm.datasets.layouts.source import Source, raise_errors, sound_samples
 from oacbm_mm.errors import UserError
@@ -27,6 +28,8 @@ class ConceptDataset(BaseDataset):
     """Photos whose labels number the concepts, parts and objects of a tree.
 
     A subclass implements `read_source`. The data is read and checked when the data set is built.
+    Each record has an int `group`, which a holdout keeps on one side, and so should a fold. The
+    objects of a photo share it, and in a user's data so do its copies and a table's groups.
 
     Args:
         data_root: The folder or file that holds the data.
@@ -43,6 +46,7 @@ class ConceptDataset(BaseDataset):
 
     tree: ConceptTree
     _serialize = False  # samples share their tables, which serialising would copy
+    _finds_copies = False
 
     def __init__(
         self,
@@ -94,10 +98,17 @@ class ConceptDataset(BaseDataset):
             if sample.window:
                 record["window"] = sample.upright_window(read_frame(sample.photo))
             records.append({**record, "sample": sample, "alignment": alignment})
+        if self._finds_copies:
+            photos = [record["sample"].photo for record in records]
+            classes = [record.get("gt_label") for record in records]
+            groups = group_copies(photos, classes, list(map(source.groups.get, photos)))
+            records = [{**one, "group": n} for one, n in zip(records, groups, strict=True)]
         return records
 
     def filter_data(self) -> list[Record]:
-        records = self.data_list
+        records, numbers = self.data_list, dict[str, int]()
+        for record in records:
+            record.setdefault("group", numbers.setdefault(_photo_name(record), len(numbers)))
         if self._holdouts:
             records = self._slice(records)
         if not self.test_mode:
@@ -106,22 +117,24 @@ class ConceptDataset(BaseDataset):
             raise UserError(
                 f"{self.data_root} has no photo left of its {len(self.data_list)} once unseen "
                 "objects and the holdout are taken out. Add photos (a holdout needs two of a "
-                f"class), or check the splits in {self.tree.source}."
+                "class that are neither copies nor of one group), or check the splits in "
+                f"{self.tree.source}."
             )
         return records
 
     def _slice(self, records: list[Record]) -> list[Record]:
-        """Apply the holdouts, each to whole photos."""
+        """Apply the holdouts, each to whole groups."""
         # Photos of objects that stand in for unseen ones go with the slice that is held at the end.
-        apart = {_photo_name(r) for r in records if self._unseen_objects and self.is_unseen(r)}
-        seen = [r for r in records if not self.is_unseen(r) and _photo_name(r) not in apart]
+        apart = {r["group"] for r in records if self._unseen_objects and self.is_unseen(r)}
+        seen = [r for r in records if not self.is_unseen(r) and r["group"] not in apart]
         for holdout in self._holdouts:
             names, classes = list(map(_photo_name, seen)), [r.get("gt_label") for r in seen]
-            taken = holdout.select(names, classes, {r["name"] for r in seen if "marked" in r})
+            marked = {r["name"] for r in seen if "marked" in r}
+            taken = holdout.select(names, classes, marked, [r["group"] for r in seen])
             seen = list(compress(seen, taken))
         kept = {record["name"] for record in seen}
         added = apart if self._holdouts[-1].take == "held" else ()
-        return [r for r in records if r["name"] in kept or _photo_name(r) in added]
+        return [r for r in records if r["name"] in kept or r["group"] in added]
 
     def get_data_info(self, idx: int) -> Record:
         return {**super().get_data_info(idx), "tree": self.tree}

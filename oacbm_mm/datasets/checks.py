@@ -1,8 +1,7 @@
 """Reading a data set from end to end, without training, to report what is in it and wrong."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,17 +10,17 @@ from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
+from oacbm_mm.datasets.copies import group_copies
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts import Source, open_layout, scoring_split
+from oacbm_mm.datasets.layouts import NO_COLUMNS, Columns, Source, open_layout, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.partial import add_labels
-from oacbm_mm.datasets.layouts.recognise import Layout
+from oacbm_mm.datasets.layouts.recognise import Layout, open_scored
 from oacbm_mm.datasets.layouts.source import Sample, sound_samples
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
 from oacbm_mm.io.outputs import refuse_foreign
-from oacbm_mm.io.progress import progress
-from oacbm_mm.io.storage import PathLike
+from oacbm_mm.io.storage import PathLike, digest
 from oacbm_mm.io.tables import format_table
 
 _SHEET = "contact_sheet.png"
@@ -67,6 +66,7 @@ def check_data(
     format: str | None = None,
     split: str | None = None,
     labels: PathLike | None = None,
+    columns: Columns = NO_COLUMNS,
 ) -> CheckReport:
     """Check every split of `data`, or else one of them and perhaps `val`.
 
@@ -78,6 +78,8 @@ def check_data(
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
         labels: As `UserDataset` takes them, for the first split.
+        columns: The headings of a table's photos, classes and groups. By default the first two are
+            recognised.
 
     Returns:
         The findings. A fault of single files is listed there; one of the whole raises `UserError`.
@@ -86,7 +88,7 @@ def check_data(
     report, sound = CheckReport(), {}
     if out is not None:
         refuse_foreign(Path(out).expanduser(), _SHEET)
-    sources = _read_splits(data, val, tree, format, split, report)
+    sources = _read_splits(data, val, tree, format, split, columns, report)
     if labels is not None:
         first = next(iter(sources))
         sources[first] = add_labels(sources[first], labels, tree)
@@ -97,6 +99,7 @@ def check_data(
         sound[name] = _check_split(name, source, tree, report)
     _check_classes(sources, tree, report)
     _check_copies(sound, report)
+    _check_groups(sources, report)
     if out is not None and any(sound.values()):
         report.sheet = Path(out).expanduser() / _SHEET
         draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet)
@@ -120,12 +123,13 @@ def _read_splits(
     tree: ConceptTree | None,
     format: str | None,
     split: str | None,
+    columns: Columns,
     report: CheckReport,
 ) -> dict[str, Source]:
     def read(layout: Layout, name: str | None, tree: ConceptTree | None) -> Source:
         return crop_objects(layout.read(name, tree))
 
-    layout = open_layout(data, format, split)
+    layout = open_layout(data, format, split, columns=columns)
     report.summaries.append(layout.describe())
     whole = val is None and split is None
     first = read(layout, next(iter(layout.splits), None) if whole else split, tree)
@@ -136,7 +140,7 @@ def _read_splits(
         others = {name: read(layout, name, tree) for name in layout.splits[1:] if whole}
         return {first.split or "all": first, **others}
     if Path(val) != Path(data):
-        layout = open_layout(val, format)
+        layout = open_scored(val, format, columns)
         report.summaries.append(layout.describe())
     return {"train": first, "val": read(layout, scoring_split(layout.splits), tree)}
 
@@ -197,25 +201,57 @@ def _check_classes(
             report.warnings.append(f"Objects of {tree.source} with no photo: {listed(absent, 20)}.")
 
 
-def _check_copies(splits: Mapping[str, Iterable[Sample]], report: CheckReport) -> None:
-    """Report files with the same bytes, whatever their names. Only those of equal size are read."""
-    photos = [
-        (split, photo)
-        for split, samples in splits.items()
-        for photo in {sample.photo_name: sample.photo for sample in samples}.values()
-    ]
-    by_size = group_by((photo.stat().st_size, (split, photo)) for split, photo in photos)
-    suspects = [pair for group in by_size.values() if len(group) > 1 for pair in group]
-    copies = group_by(
-        (hashlib.sha256(photo.read_bytes()).digest(), (split, photo))
-        for split, photo in progress(suspects, "Comparing")
-    )
-    for group in copies.values():
-        files = ", ".join(f"{photo} ({split})" for split, photo in group)
-        if len({split for split, _ in group}) > 1:
-            report.errors.append(f"One photo is shared between splits: {files}. Keep it in one.")
-        elif len(group) > 1:
-            report.warnings.append(f"Duplicates of one photo: {files}.")
+def _check_copies(splits: Mapping[str, Sequence[Sample]], report: CheckReport) -> None:
+    """Count the copies of photos, within each split and of the first split's in the others."""
+    photos = {(split, one.photo): one.object for split, some in splits.items() for one in some}
+    numbers = group_copies([photo for _, photo in photos], list(photos.values()))
+    groups = [some for some in group_by(zip(numbers, photos, strict=True)).values() if some[1:]]
+    for some in groups:
+        if len({split for split, _ in some}) > 1:
+            for same in group_by((digest(p.read_bytes()), (s, p)) for s, p in some).values():
+                if len({split for split, _ in same}) > 1:
+                    files = ", ".join(f"{photo} ({split})" for split, photo in same)
+                    report.errors.append(
+                        f"One photo is shared between splits: {files}. Keep it in one."
+                    )
+    first = next(iter(splits))
+    for split in splits:
+        own = [[str(photo) for s, photo in some if s == split] for some in groups]
+        if repeated := [" = ".join(files[:3]) for files in own if files[1:]]:
+            report.warnings.append(
+                f"{split}: Duplicates and near copies make {len(repeated)} groups. All are used, "
+                f"and each group stays on one side of a holdout: {listed(repeated, 3)}."
+            )
+        leaked = [
+            f"{p} = {g[0][1]}" for g in groups for s, p in g if s == split != first == g[0][0]
+        ]
+        if leaked:
+            total = sum(name == split for name, _ in photos)
+            report.warnings.append(
+                f"{split}: {len(leaked)} of {total} photos have a copy in {first}, so scores on "
+                f"them are too high: {listed(leaked, 3)}."
+            )
+
+
+def _check_groups(sources: Mapping[str, Source], report: CheckReport) -> None:
+    """Count the table's groups, and warn of those that the first split shares with another."""
+    first: set[str] | None = None
+    for split, source in sources.items():
+        groups = {one.photo: source.groups.get(one.photo, "") for one in source.samples}
+        if source.columns.group is None or not groups:
+            continue
+        names, column = set(groups.values()) - {""}, repr(source.columns.group)
+        report.summaries.append(f"{split}: {len(names)} groups by {column}")
+        if lone := [photo for photo, group in groups.items() if not group]:
+            report.warnings.append(f"{split}: no {column}, so each is a group: {listed(lone)}.")
+        if first is None:
+            first = names
+        elif shared := sorted(names & first):
+            count = sum(group in first for group in groups.values())
+            report.warnings.append(
+                f"{split}: {count} of {len(groups)} photos share their {column} with "
+                f"{next(iter(sources))}, so scores on them are too high: {listed(shared)}."
+            )
 
 
 def _table(title: str, counts: Mapping[str, Counter[str]]) -> str:

@@ -24,26 +24,40 @@ class Holdout:
     take: str = "rest"
 
     def select(
-        self, names: Sequence[str], classes: Sequence[Hashable], marked: Collection[str] = ()
+        self,
+        names: Sequence[str],
+        classes: Sequence[Hashable],
+        marked: Collection[str] = (),
+        groups: Sequence[Hashable] | None = None,
     ) -> list[bool]:
         """Tell which samples are taken, from their photos' names and classes, in any order.
 
-        The samples of one photo stay together, and go with the rarest of their classes. No class
-        loses its last photo. Where photos have one class each, a class of two or more photos has
-        at least one on each side. The `marked` photos are the last to be held.
+        The samples of one of `groups`, by default of one photo, stay together, and go with the
+        rarest of their classes. No class loses its last photo. Where groups have one class each, a
+        class of two or more has at least one on each side. The `marked` photos are the last held.
         """
-        photos = group_by(dict.fromkeys(zip(names, classes, strict=True)))
-        counts = Counter(key for keys in photos.values() for key in keys)
+        keys = names if groups is None else groups
+        members = group_by(zip(keys, zip(names, classes, strict=True), strict=True))
+        sizes = {group: Counter(key for _, key in set(some)) for group, some in members.items()}
+        order = {
+            group: (any(name in marked for name, _ in some), self._rank(min(n for n, _ in some)))
+            for group, some in members.items()
+        }
+        counts = Counter(key for size in sizes.values() for key in size.elements())
         rarity = {key: (count, str(key)) for key, count in counts.items()}
-        groups = group_by((min(keys, key=rarity.__getitem__), n) for n, keys in photos.items())
+        by_class = group_by((min(sizes[g], key=rarity.__getitem__), g) for g in members)
         held, left = set(), counts.copy()
-        for key in sorted(groups, key=rarity.__getitem__):
+        for key in sorted(by_class, key=rarity.__getitem__):
             wanted = max(1, round(self.fraction * counts[key])) if self.fraction else 0
-            for name in sorted(groups[key], key=lambda name: (name in marked, self._rank(name))):
-                if counts[key] - left[key] < wanted and all(left[k] > 1 for k in photos[name]):
-                    held.add(name)
-                    left.subtract(photos[name])
-        return [(name in held) == (self.take == "held") for name in names]
+            # A group that alone is over twice the slice is a last resort, the smallest first.
+            turns = {g: (max(sizes[g][key], 2 * wanted), order[g]) for g in by_class[key]}
+            for group in sorted(turns, key=turns.__getitem__):
+                size, taken = sizes[group], counts[key] - left[key]
+                is_wanted = taken + (size[key] / 2 if taken else 0) < wanted
+                if is_wanted and all(left[other] > count for other, count in size.items()):
+                    held.add(group)
+                    left.subtract(size)
+        return [(group in held) == (self.take == "held") for group in keys]
 
     def _rank(self, name: str) -> bytes:
         return hashlib.sha256(f"{self.seed}:{name}".encode(errors="surrogateescape")).digest()

@@ -10,7 +10,7 @@ from mmpretrain.registry import DATASETS
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.base import ConceptDataset, Record
 from oacbm_mm.datasets.holdout import HoldoutConfig
-from oacbm_mm.datasets.layouts import Source, read_source
+from oacbm_mm.datasets.layouts import Columns, Source, read_source
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.datasets.layouts.cub70 import read_cub70
@@ -32,7 +32,13 @@ class UserDataset(ConceptDataset):
             it is large and alone. Otherwise a photo is one sample, of its largest object.
         labels: A file or folder that labels parts on some of the photos, which are class folders.
             What it does not mark is unknown, and photos in no class folder are used too.
+        image_column: The heading of the photos in the data's table. By default it is recognised.
+        label_column: That of the classes. By default it is recognised.
+        group_column: That of groups, such as patients, whose photos stay on one side of a
+            holdout. Copies of a photo always do.
     """
+
+    _finds_copies = True
 
     def __init__(
         self,
@@ -47,14 +53,18 @@ class UserDataset(ConceptDataset):
         format: str | None = None,
         each_object: bool = True,
         labels: PathLike | None = None,
+        image_column: str | None = None,
+        label_column: str | None = None,
+        group_column: str | None = None,
     ) -> None:
+        self.columns = Columns(image_column, label_column, group_column)
         self.format, self.each_object, self.labels = format, each_object, labels
         super().__init__(
             data_root, split, concepts, pipeline, test_mode, holdout, unseen_objects, indices
         )
 
     def read_source(self, tree: ConceptTree | None) -> Source:
-        source = read_source(self.root, self.split, tree, self.format)
+        source = read_source(self.root, self.split, tree, self.format, self.columns)
         if self.labels is not None:
             return add_labels(source, self.labels, tree)
         return crop_objects(source) if self.each_object else source

@@ -13,9 +13,10 @@ from oacbm_mm.concepts.draft.sources import from_words
 from oacbm_mm.concepts.lint import lint
 from oacbm_mm.concepts.tree import WHOLE
 from oacbm_mm.datasets.checks import check_data, default_tree
-from oacbm_mm.datasets.layouts import Source, open_layout, read_source, scoring_split
+from oacbm_mm.datasets.layouts import NO_COLUMNS, Columns, Source, read_source, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.partial import add_labels
+from oacbm_mm.datasets.layouts.recognise import open_scored
 from oacbm_mm.datasets.layouts.source import UNSORTED
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.fitting.run_folder import results_in
@@ -31,12 +32,13 @@ def checked_data(
     format: str | None,
     split: str | None,
     labels: PathLike | None = None,
+    columns: Columns = NO_COLUMNS,
 ) -> tuple[ConceptTree, list[Source]]:
     """Check the data. Return its tree, and the training data followed by that of `val`."""
     tree = read_tree(concepts) if isinstance(concepts, str | os.PathLike) else concepts
     file = out / "concepts.csv"
     phrases = tree is not None and not tree.objects and tree.parts == (WHOLE,)
-    read = partial(_read, data, val, format, split, labels)
+    read = partial(_read, data, val, format, split, labels, columns)
     sources = read(None if phrases else tree)
     as_given = tree
     if tree and not tree.objects and not (sources[0].has_masks or sources[0].has_points):
@@ -51,7 +53,9 @@ def checked_data(
     if tree is None and file.exists() and not _holds(file, partial(_write_template, sources[0])):
         tree = read_tree(file)
     given, sheet = None if own else tree, None if results_in(out) else out
-    report = check_data(data, val, given, sheet, format=format, split=split, labels=labels)
+    report = check_data(
+        data, val, given, sheet, format=format, split=split, labels=labels, columns=columns
+    )
     report.print()
     if report.errors:
         raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
@@ -68,14 +72,16 @@ def _read(
     format: str | None,
     split: str | None,
     labels: PathLike | None,
+    columns: Columns,
     tree: ConceptTree | None,
 ) -> list[Source]:
     """Read the sources. Each keeps the `path` that was given, which its `split` goes with."""
-    sources = [replace(read_source(absolute(data), split, tree, format), path=absolute(data))]
+    source = read_source(absolute(data), split, tree, format, columns)
+    sources = [replace(source, path=absolute(data))]
     if labels is not None:
         sources = [add_labels(sources[0], labels, tree)]
     if val is not None:
-        layout = open_layout(absolute(val), format)
+        layout = open_scored(absolute(val), format, columns)
         sources.append(replace(layout.read(scoring_split(layout.splits), tree), path=layout.path))
     return list(map(crop_objects, sources))
 

@@ -96,6 +96,8 @@ class Photos:
 
 
 class _ReadAlready(ConceptDataset):
+    _finds_copies = True
+
     def __init__(self, source: Source, tree: ConceptTree, pipeline: Any, **settings: Any) -> None:
         self.source = replace(source, notes=[])
         super().__init__(source.path, None, tree, pipeline, **settings)

@@ -182,7 +182,7 @@ def _are_flat(files: list[Path]) -> bool:
 def _unread(survey: Survey) -> list[Path]:
     """List the files that are named after a photo, name one, or are tables that we cannot open."""
     photos, found = set(survey.photos), []
-    others = [file for file in survey.files if file not in photos]
+    others = [file for file in survey.files if file not in photos and file not in survey.used]
     names = {n for p in (photos if others else ()) for n in (p.name, p.stem) if len(n) > 3}
     names -= {photo.parent.name for photo in photos}
     for file in others:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from oacbm_mm.concepts.tree import ConceptTree
@@ -15,9 +15,9 @@ from oacbm_mm.datasets.layouts.labelme import find_labelme
 from oacbm_mm.datasets.layouts.mask_folders import find_masks
 from oacbm_mm.datasets.layouts.naming import ROLES, role_of
 from oacbm_mm.datasets.layouts.partseg import find_partseg
-from oacbm_mm.datasets.layouts.source import Source, choose_split, match_split
+from oacbm_mm.datasets.layouts.source import NO_COLUMNS, Columns, Source, choose_split, match_split
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
-from oacbm_mm.datasets.layouts.tables import find_tables
+from oacbm_mm.datasets.layouts.tables import find_tables, read_groups
 from oacbm_mm.datasets.layouts.voc import find_voc
 from oacbm_mm.datasets.layouts.yolo import find_yolo
 from oacbm_mm.errors import UserError
@@ -49,6 +49,8 @@ class Layout:
     format: str
     readers: Splits
     notes: list[str]
+    survey: Survey
+    groups: dict[Path, str] = field(default_factory=dict)
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -77,6 +79,7 @@ class Layout:
         name = "" if whole else choose_split(self.path, self.splits, split)
         source = self.readers[name](tree)
         source.split, source.splits = name or None, self.splits
+        source.columns, source.groups = self.survey.columns, self.groups
         source.notes[:0], self.notes = self.notes, []  # They are told once.
         return source
 
@@ -86,25 +89,33 @@ def open_layout(
     format: str | None = None,
     split: str | None = None,
     known_photos: Sequence[Path] = (),
+    columns: Columns = NO_COLUMNS,
 ) -> Layout:
     """Recognise the format of a folder or label file, unless `format` names one of `FORMATS`.
 
     Args:
         split: The split that will be read, if its folder or list has an unusual name.
         known_photos: The photos that the labels are of, where those lie elsewhere.
+        columns: Headings in the data's table. That of the labels says that the format is a table.
     """
     path = Path(path).expanduser()
     if format is not None and format not in FORMATS:
         raise UserError(f"The format {format!r} is unknown. Give one of: {', '.join(FORMATS)}.")
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
-    survey = Survey(path, None if split is None else str(split), format is not None, known_photos)
+    if columns.label is not None:
+        if format not in (None, "table"):
+            raise UserError(f"--label-column reads a table, so leave out --format {format}.")
+        format = "table"
+    split = None if split is None else str(split)
+    survey = Survey(path, split, format is not None, known_photos, columns)
+    groups = read_groups(survey)
     names = iter([format] if format else FORMATS)
     for name in names:
         if name == "folders":  # or labelled photos would pass for class folders
             survey.refuse_unreadable()
         if readers := FORMATS[name][0](survey):
-            layout = Layout(path, name, readers, list(survey.notes))
+            layout = Layout(path, name, readers, list(survey.notes), survey, groups)
             others = [] if name in _CERTAIN else [n for n in names if _holds(survey, n)]
             layout.notes += [
                 f"{path} also holds {FORMATS[other][1]}. To read that, give --format {other}."
@@ -123,14 +134,23 @@ def open_layout(
     )
 
 
+def open_scored(path: PathLike, format: str | None, columns: Columns) -> Layout:
+    """Open the data to score on, which need not have the column of groups."""
+    with suppress(UserError):
+        if columns.group is not None:
+            return open_layout(path, format, columns=columns)
+    return open_layout(path, format, columns=columns._replace(group=None))
+
+
 def read_source(
     path: PathLike,
     split: str | None = None,
     tree: ConceptTree | None = None,
     format: str | None = None,
+    columns: Columns = NO_COLUMNS,
 ) -> Source:
     """Read one split of the data at `path`. `open_layout` and `Layout.read` have the arguments."""
-    return open_layout(path, format, split).read(split, tree)
+    return open_layout(path, format, split, columns=columns).read(split, tree)
 
 
 def scoring_split(splits: tuple[str, ...]) -> str | None:

@@ -30,6 +30,17 @@ BACKGROUND = -2
 Box = tuple[float, float, float, float]
 
 
+class Columns(NamedTuple):
+    """The headings that the user gave for a table's photos, classes and groups, if any."""
+
+    image: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+
+NO_COLUMNS = Columns()
+
+
 class Regions(Protocol):
     """A photo's pixel labels, which are read or drawn when they are needed."""
 
@@ -168,6 +179,7 @@ class Source:
         lenient: Whether the tree may leave out keypoints, and parts of single objects.
         unsorted: The photos beside class folders, which only a file of labels can use.
         partial: Whether a part that a sample does not label is unknown, rather than absent.
+        columns: Those that were named to read it, and `groups` each photo's cell in that column.
     """
 
     kind: str
@@ -184,6 +196,8 @@ class Source:
     lenient: bool = False
     unsorted: list[Sample] = field(default_factory=list)
     partial: bool = False
+    columns: Columns = NO_COLUMNS
+    groups: dict[Path, str] = field(default_factory=dict)
 
     @property
     def has_masks(self) -> bool:

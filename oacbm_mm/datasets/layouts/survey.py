@@ -13,7 +13,7 @@ from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import naming
 from oacbm_mm.datasets.layouts.files import json_format, read_json
 from oacbm_mm.datasets.layouts.lookup import Partners, PhotoIndex
-from oacbm_mm.datasets.layouts.source import Source, collecting, noted
+from oacbm_mm.datasets.layouts.source import NO_COLUMNS, Columns, Source, collecting, noted
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import PHOTO_SUFFIXES, find_files
 
@@ -30,6 +30,7 @@ class Survey:
         split: The split that was asked for. A folder of this name is one, whatever it is called.
         forced: Whether the user named the format.
         notes: What was skipped or assumed about the whole.
+        used: The files that were read, or named in a note.
         known_photos: Those that the labels are of, if they may lie elsewhere.
     """
 
@@ -39,11 +40,14 @@ class Survey:
         split: str | None = None,
         forced: bool = False,
         known_photos: Sequence[Path] = (),
+        columns: Columns = NO_COLUMNS,
     ) -> None:
+        self.columns = columns
         self.path, self.split, self.forced, self.known_photos = path, split, forced, known_photos
         self.file = None if path.is_dir() else path
         self.root = _above_labels(path.parent) if self.file else path
         self.notes: list[str] = []
+        self.used: set[Path] = set()
         self._unreadable: list[str] = []
         self._indexes: dict[Path, PhotoIndex] = {}
         self._last_json: tuple[Path, Any] | None = None
@@ -84,8 +88,8 @@ class Survey:
             self._last_json = file, read_json(file)
         return self._last_json[1]
 
-    def note(self, text: str, names: Sequence[object]) -> None:
-        self.notes += noted(text, names)
+    def note(self, text: str, names: Sequence[object], most: int = 5) -> None:
+        self.notes += noted(text, names, most)
 
     def note_unlabelled(self, labelled: Iterable[Path], photos: Iterable[Path] = ()) -> None:
         """Note those of `photos`, by default all, that are not `labelled`."""

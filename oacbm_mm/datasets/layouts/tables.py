@@ -17,7 +17,8 @@ from oacbm_mm.datasets.layouts.naming import is_generic, role_of, split_within
 from oacbm_mm.datasets.layouts.samples import readers
 from oacbm_mm.datasets.layouts.splits import by_split
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
-from oacbm_mm.datasets.layouts.table_rows import Row, read_rows
+from oacbm_mm.datasets.layouts.table_cells import MISSING, Table, read_cells
+from oacbm_mm.datasets.layouts.table_rows import Row, class_like_columns, no_labels, read_rows
 from oacbm_mm.errors import UserError, listed
 
 Entry = tuple[Path | None, list[Row]]
@@ -43,13 +44,17 @@ def find_tables(survey: Survey) -> Splits:
     files = _candidates(survey)
     has_classes = len({_folder(survey, photo) for photo in survey.photos if files} - {""}) > 1
     guess = survey.file is not None or not has_classes
-    tables = {file: rows for file in files if (rows := _rows(survey, file, guess))}
-    if survey.forced and not tables:
-        tables = {file: rows for file in files if (rows := _rows(survey, file, True))}
+    cells = _tables(survey, files)
+    read = {table.file: read_rows(table, survey.columns, guess) for table in cells}
+    if survey.forced and not any(rows for rows, _ in read.values()):
+        read = {table.file: read_rows(table, survey.columns, True) for table in cells}
+    tables = {file: rows for file, (rows, _) in read.items() if rows}
+    tables |= {file: _json_rows(survey, file) for file in survey.json_files("table")}
     if any(map(survey.split_of_labels, tables)):  # Beside these, another holds all or a guess.
         tables = {file: rows for file, rows in tables.items() if survey.split_of_labels(file)}
     placed = [_place(survey, row) for rows in tables.values() for row in rows if row.labels]
     if not placed:
+        _refuse_unlabelled(survey, cells, guess or survey.forced)
         return {}
     unused = [file for file in files if file not in tables and split_within(file.stem)]
     placed = _name_numbers(survey, placed + _unlisted_training(survey, placed))
@@ -65,6 +70,8 @@ def find_tables(survey: Survey) -> Splits:
     if has_classes and not all(p and row.labels == (_folder(survey, p),) for p, row in placed):
         survey.note("The classes are not the folders (--format folders), but those of", [*tables])
     survey.note("Not read, as they label none of the photos", unused)
+    for file in filter(read.__contains__, tables):
+        survey.note(f"Columns of {file} that were not read", read[file][1], most=40)
     if not survey.file:
         survey.note_unlabelled(photo for photo, _ in placed if photo)
     entries = group_by(((row.split, photo or row.photo), row) for photo, row in placed)
@@ -74,7 +81,7 @@ def find_tables(survey: Survey) -> Splits:
 
 
 def _candidates(survey: Survey) -> list[Path]:
-    files = [
+    return [
         file
         for file in survey.label_files(".csv", ".tsv", ".txt")
         if file == survey.file
@@ -84,19 +91,66 @@ def _candidates(survey: Survey) -> list[Path]:
             or survey.partners.of(file)
         )
     ]
-    return files + survey.json_files("table")
 
 
-def _rows(survey: Survey, file: Path, guess: bool) -> list[Row]:
-    if file.suffix.lower() == ".json":
-        content = parse(_DataList, survey.read_json(file), file, "mmpretrain JSON")
-        names = dict(enumerate(content.metainfo.classes))
-        pairs = [
-            (i, [i.gt_label] if isinstance(i.gt_label, int) else i.gt_label)
-            for i in content.data_list
-        ]
-        return [Row(file, i.img_path, tuple(names.get(n, str(n)) for n in ns)) for i, ns in pairs]
+def read_groups(survey: Survey) -> dict[Path, str]:
+    """Give photos their cells in the column of groups, in whichever tables have that column."""
+    if (heading := survey.columns.group) is None:
+        return {}
+    tables, groups = _tables(survey, _candidates(survey)), {}
+    columns = [(table, n) for table in tables if (n := table.column(heading)) is not None]
+    if not columns:
+        found = list(dict.fromkeys(name for table in tables for name in table.header if name))
+        raise UserError(
+            f"--group-column is {heading!r}, but no table of the photos in {survey.path} has that "
+            f"column. There are: {listed(found, 20) or 'none'}. Name one, or add it."
+        )
+    for table, column in columns:
+        survey.used.add(table.file)
+        for cells in table.rows:
+            photos = survey.find_photos(cells[table.photos], table.file)
+            if len(photos) == 1 and cells[column] not in MISSING:
+                groups[photos[0]] = cells[column].casefold().removesuffix(".0")
+    return groups
 
+
+def _refuse_unlabelled(survey: Survey, tables: Sequence[Table], needed: bool) -> None:
+    """Refuse a table of no labels if they are `needed`, or if it may overrule the class folders."""
+    folders = {name_key(_folder(survey, photo)) for photo in survey.photos if tables}
+    for table in tables:
+        if needed and (table.header or survey.file):
+            raise UserError(no_labels(table, survey.columns))
+        columns = class_like_columns(table, survey.columns) if table.header else []
+        agrees = any({*map(name_key, table.values(n))} <= folders for n in columns)
+        if columns and not agrees:
+            raise UserError(
+                f"{table.file} names the photos, so their classes may be in one of its columns: "
+                f"{listed([table.header[n] for n in columns], 20)}. Name it with --label-column, "
+                "or give --format folders if the folders are the classes."
+            )
+
+
+def _json_rows(survey: Survey, file: Path) -> list[Row]:
+    content = parse(_DataList, survey.read_json(file), file, "mmpretrain JSON")
+    names = dict(enumerate(content.metainfo.classes))
+    pairs = [
+        (i, [i.gt_label] if isinstance(i.gt_label, int) else i.gt_label) for i in content.data_list
+    ]
+    return [Row(file, i.img_path, tuple(names.get(n, str(n)) for n in ns)) for i, ns in pairs]
+
+
+def _tables(survey: Survey, files: Sequence[Path]) -> list[Table]:
+    """Read those of the files that name photos."""
+    tables = [table for file in files if (table := _table(survey, file))]
+    if not tables and (heading := survey.columns.image) is not None:
+        raise UserError(
+            f"--image-column is {heading!r}, but no table in {survey.path} has a column of that "
+            "heading that names its photos. Check the heading, and where the photos are."
+        )
+    return tables
+
+
+def _table(survey: Survey, file: Path) -> Table | None:
     def names_photo(cell: str) -> bool:
         return bool(survey.find_photos(cell, file))
 
@@ -104,8 +158,8 @@ def _rows(survey: Survey, file: Path, guess: bool) -> list[Row]:
     cells = {cell for line in lines for cell in re.split(r'\s*[,;\t|"]\s*', line) if cell}
     cells |= {line.rsplit(maxsplit=1)[0] for line in lines}
     if file != survey.file and not any(map(names_photo, cells)):
-        return []  # A licence, say, which need not even be text.
-    return read_rows(file, names_photo, guess)
+        return None  # A licence, say, which need not even be text.
+    return read_cells(file, names_photo, survey.columns.image)
 
 
 def _place(survey: Survey, row: Row) -> tuple[Path | None, Row]:

@@ -152,7 +152,7 @@ def test_bad_yolo_lines_are_named(tmp_path, line, message):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["file,age,maker", "lamp0.jpg,3,Ann"], "none of its columns is headed"),
+        (["file,age,maker", "lamp0.jpg,3,Ann"], "has no column of labels.*--label-column"),
         (["file,pixels", "lamp0.jpg,1 4 9 2"], "no classes, such as '1 4 9 2'"),
         (["lamp0.jpg,a", "lamp0.jpg,b"], "the classes a, b"),
         (["lamp0.jpg,a", "lost.jpg,b"], "lost.jpg, which is nowhere"),
