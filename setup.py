@@ -84,7 +84,7 @@ setup(
         "onnxscript",
         "openai",
         "pillow>=11.3",
-        "pillow-heif>=1.1",
+        "pillow-heif>=1.6",
         "psutil",
         "pycocotools",
         "pydantic>=2",

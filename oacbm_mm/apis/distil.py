@@ -94,6 +94,8 @@ def distil(
             train_maps(student.grounder, taught, rows, epochs, seed, folder / _TRAINING)
             agreement = _fit_student(student.cpu(), teacher.head, taught, held)
             meta = describe(cfg, student.grounder) | {"preprocessing": {"size": [size, size]}}
+            if teacher.value_range:
+                meta["preprocessing"]["value_range"] = list(teacher.value_range)
             save_model(student.state_dict(), meta, folder / _MODEL)
             return {"format_version": FORMAT_VERSION, "photos": len(taught), **agreement}
 

@@ -3,7 +3,7 @@
 import argparse
 from contextlib import suppress
 
-from oacbm_mm.cli._data import add_data_arguments
+from oacbm_mm.cli._data import add_column_arguments, add_data_arguments
 from oacbm_mm.cli._llm import positive
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
@@ -13,6 +13,7 @@ HELP = "Teach a model in your browser: click parts, answer yes or no, and sort p
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
+    add_column_arguments(parser)
     add = parser.add_argument
     add("--out", metavar="DIR", required=True, help="the folder for labels.json and model.pth")
     add("--concepts", metavar="TREE", help="the tree to start from (default: none)")
@@ -22,11 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from oacbm_mm.datasets.layouts import Columns
     from oacbm_mm.teaching.server import listen, make_server
     from oacbm_mm.teaching.session import open_session
 
     keep_freed_memory()
     settings = dict(size=args.size, options=args.cfg_options, format=args.format, split=args.split)
+    settings["columns"] = Columns(args.image_column, args.label_column, args.group_column)
     with (
         listen(args.port) as listener,
         open_session(args.data, args.out, args.concepts, **settings) as session,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike
 
+from .names import unnumbered
 from .text import read_text
 from .tree import Concept, ConceptTree, Row
 
@@ -121,7 +122,7 @@ def species_name(folder: str) -> str:
     >>> species_name("001.Black_footed_Albatross")
     'Black footed Albatross'
     """
-    return re.sub(r"^\d+\.(?=.)", "", folder).replace("_", " ")
+    return unnumbered(folder).replace("_", " ")
 
 
 def cub_wording(value: str) -> str:

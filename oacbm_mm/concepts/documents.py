@@ -1,6 +1,7 @@
 """Trees as YAML and JSON. Every scalar is read as text, so `no` and `007` stay what they are."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from yaml.composer import Composer
 from oacbm_mm.errors import UserError
 
 from .names import name_key
-from .phrases import holds_phrases, phrase_rows
+from .phrases import holds_phrases, phrase_rows, refuse_matrix
 from .records import FORMAT_VERSION, VERSION, RawRow, check_version, column_of, resolve_headings
 from .text import MAX_ROWS
 
@@ -166,7 +167,11 @@ def _raw_rows(document: Any, source: str) -> Iterator[RawRow]:
         if key == "rows" or (key == "objects" and isinstance(value, list)):
             yield from _read_rows(value, source)
         elif key == "objects":
-            yield from _read_objects(value, source)
+            rows = list(_read_objects(value, source))
+            texts = [cells["attribute"] or cells["part"] for _, cells in rows]
+            if texts[1:] and all(re.fullmatch(r"[01](\.\d+)?", text) for text in texts):
+                refuse_matrix(texts, source)
+            yield from rows
 
 
 def _read_rows(rows: Any, source: str) -> Iterator[RawRow]:

@@ -1,6 +1,7 @@
 """Matching the names that people give to folders, categories, objects and parts."""
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,13 +14,23 @@ UNNAMED = "object"
 
 
 def name_key(text: str) -> str:
-    """Normalise a name for comparison: no case, NFC, one space for `_`, `-` or blanks.
+    """Normalise a name for comparison: no case, width or final stop; one space for `_` or `-`.
 
     >>> name_key(" Golden_Retriever") == name_key("golden-retriever")
     True
     """
-    folded = unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", text).casefold())
+    folded = folded.strip().removesuffix(".") or folded
     return " ".join(folded.replace("_", " ").replace("-", " ").split())
+
+
+def unnumbered(name: str) -> str:
+    """Drop the number that a list gives a class. A decimal number is a part of the name.
+
+    >>> unnumbered("001.Albatross"), unnumbered("2.5_inch_screw")
+    ('Albatross', '2.5_inch_screw')
+    """
+    return re.sub(r"^\d+\.(?=\D)", "", name)
 
 
 def nearest_names(name: str, choices: Iterable[str], n: int = 3) -> list[str]:

@@ -13,6 +13,7 @@ from .text import filled_lines, log
 from .tree import WHOLE
 
 _BULLET = re.compile(r"^(?:[-*\u2022]|\d+[.)])\s+")
+_NUMBERS = re.compile(r"[\W\d_]+|.*?([\s,;:|]+[-+]?\d[\d.e+-]*){3}")
 _NO_CLASS = ("concepts", "phrases", "attributes")
 
 
@@ -24,12 +25,23 @@ def parse_text(text: str, source: str) -> Iterator[RawRow]:
         return parse_table(text, source)
     if text.lstrip().startswith(("{", "[")):
         raise UserError(f"{source} looks like JSON. End its name in .json.")
+    refuse_matrix(list(lines.values()), source)
     if len(lines) > 1 and has_cells(lines.values()):
         raise UserError(f"{source} is a table with no header. Begin it with: object,part,attribute")
     return (
         (f"{source}, line {number}", {"part": WHOLE, "attribute": _BULLET.sub("", line)})
         for number, line in lines.items()
     )
+
+
+def refuse_matrix(phrases: Sequence[str], source: str) -> None:
+    """Refuse phrases of which most are numbers, or end in a row of them."""
+    numbers = [phrase for phrase in phrases if _NUMBERS.fullmatch(phrase[-200:])]
+    if 2 * len(numbers) > len(phrases):
+        raise UserError(
+            f"{source} holds numbers, such as {numbers[0][:40]!r}, which name no concepts. Write "
+            "a table with the header object,part,attribute, and a row for each that a class has."
+        )
 
 
 def holds_phrases(lists: Mapping[str, Any]) -> bool:
@@ -43,6 +55,7 @@ def holds_phrases(lists: Mapping[str, Any]) -> bool:
 
 def phrase_rows(lists: Mapping[str, Sequence[str] | None], source: str) -> Iterator[RawRow]:
     """Read each class's phrases. A class with none is kept, with the part alone."""
+    refuse_matrix([text for texts in lists.values() for text in texts or () if text], source)
     unowned = len(lists) == 1 and name_key(*lists) in _NO_CLASS
     for (name, phrases), key in zip(lists.items(), distinct_ids(list(lists)), strict=True):
         where = source if unowned else f"{source}, class {name[:60]!r}"

@@ -191,7 +191,7 @@ def _check_ids(rows: Sequence[Row], source: str) -> None:
 
 
 def _parse_split(text: str, where: str) -> str:
-    split = name_key(text).removesuffix(".")
+    split = name_key(text)
     if text and split not in SPLITS:
         raise UserError(
             f"{where}: the split is {text!r}. Use one of {', '.join(SPLITS)}. "
@@ -201,7 +201,7 @@ def _parse_split(text: str, where: str) -> str:
 
 
 def _parse_exclusive(text: str, where: str) -> bool:
-    word = re.sub(r"[.,]0*$", "", name_key(unicodedata.normalize("NFKC", text)))
+    word = re.sub(r"[.,]0*$", "", name_key(text))
     if word not in _TRUTH:
         raise UserError(f"{where}: exclusive is {text!r}. Write yes, or leave it empty.")
     return _TRUTH[word]

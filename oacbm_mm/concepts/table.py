@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from oacbm_mm.errors import UserError
+from oacbm_mm.errors import UserError, listed
 
 from .records import COLUMNS, FORMAT_VERSION, VERSION, RawRow, column_of, resolve_headings
-from .text import MAX_ROWS, tidy
+from .text import MAX_ROWS, log, tidy
 
 TITLE_LINES = 3
 """The most lines above a header that might also be an item of a plain list."""
@@ -18,6 +18,7 @@ _HEADER_WITHIN = 50
 _MAX_LINES = 2**20 + MAX_ROWS  # A spreadsheet may save every empty row of its sheet.
 _MAX_COLUMNS = 2**14
 _CELLS = re.compile(r"[,;|\t][^\s,;|]")
+_NOTE = re.compile(r"notes?|comments?", re.IGNORECASE)
 _RULE = re.compile(r"[-=_:\s]*")
 _SHEET_ERROR = re.compile(r"#(NAME\?|N/A|REF!|VALUE!|DIV/0!|NUM!|NULL!|ERROR!)")
 # What a spreadsheet would run as a formula, or turn into a number, date or truth value.
@@ -72,6 +73,9 @@ def parse_table(text: str, source: str) -> Iterator[RawRow]:
             "Begin it with the line: object,part,attribute. Save a list of phrases as .txt."
         )
     columns = resolve_headings(header.cells, f"{source}, line {header.line}")
+    others = (cell.strip() for cell, known in zip(header.cells, columns, strict=True) if not known)
+    if unread := [cell for cell in others if cell and not _NOTE.fullmatch(cell)]:
+        log.warning(f"{source}: these columns are not read: {listed(unread, 10)}.")
     return read_rows(text, source, header, columns)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from .names import name_key
+from .names import name_key, unnumbered
 
 _COLOURS = "black white grey brown red orange yellow green blue purple pink silver gold"
 _TELLING = "left right upper lower no not without one two three four five six eight"
@@ -44,7 +44,7 @@ class ClassNames:
         self._names: dict[tuple[str, ...], str] = {}
         self._lengths: dict[str, set[int]] = {}
         for name in names:
-            for synonym in re.sub(r"\([^()]*\)|^\d+\.", "", name).split(","):
+            for synonym in re.sub(r"\([^()]*\)", "", unnumbered(name)).split(","):
                 key = words(synonym)
                 if key and markers(key) != key and key != ("a",):
                     self._names.setdefault(key, name)

@@ -10,17 +10,19 @@ from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
-from oacbm_mm.datasets.copies import group_copies
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import NO_COLUMNS, Columns, Source, open_layout, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.partial import add_labels
 from oacbm_mm.datasets.layouts.recognise import Layout, open_scored
-from oacbm_mm.datasets.layouts.source import Sample, sound_samples
+from oacbm_mm.datasets.layouts.source import Sample, noted, sound_samples
+from oacbm_mm.datasets.layouts.unread import is_document, unread_files
+from oacbm_mm.datasets.leaks import check_copies, check_groups
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
 from oacbm_mm.io.outputs import refuse_foreign
-from oacbm_mm.io.storage import PathLike, digest
+from oacbm_mm.io.photos import has_more_pages
+from oacbm_mm.io.storage import PathLike
 from oacbm_mm.io.tables import format_table
 
 _SHEET = "contact_sheet.png"
@@ -88,7 +90,8 @@ def check_data(
     report, sound = CheckReport(), {}
     if out is not None:
         refuse_foreign(Path(out).expanduser(), _SHEET)
-    sources = _read_splits(data, val, tree, format, split, columns, report)
+    sources, layouts = _read_splits(data, val, tree, format, split, columns, report)
+    given = [labels, tree and tree.source]
     if labels is not None:
         first = next(iter(sources))
         sources[first] = add_labels(sources[first], labels, tree)
@@ -97,12 +100,17 @@ def check_data(
         _check_parts(sources, report)
     for name, source in sources.items():
         sound[name] = _check_split(name, source, tree, report)
+    if value_range := next(iter(sources.values())).value_range:
+        report.summaries.append(
+            "Photos of over 8 bits: {} is black, and {} white.".format(*value_range)
+        )
+    _name_unread(sources, layouts, given, report)
     _check_classes(sources, tree, report)
-    _check_copies(sound, report)
-    _check_groups(sources, report)
+    check_copies(sound, report.warnings, report.errors)
+    check_groups(sources, report.warnings, report.summaries)
     if out is not None and any(sound.values()):
         report.sheet = Path(out).expanduser() / _SHEET
-        draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet)
+        draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet, value_range)
     return report
 
 
@@ -125,7 +133,9 @@ def _read_splits(
     split: str | None,
     columns: Columns,
     report: CheckReport,
-) -> dict[str, Source]:
+) -> tuple[dict[str, Source], list[Layout]]:
+    """Give the sources by split, and the layout of each."""
+
     def read(layout: Layout, name: str | None, tree: ConceptTree | None) -> Source:
         return crop_objects(layout.read(name, tree))
 
@@ -138,11 +148,36 @@ def _read_splits(
     tree = tree or (ConceptTree(named) if named else first.default_tree())
     if val is None:
         others = {name: read(layout, name, tree) for name in layout.splits[1:] if whole}
-        return {first.split or "all": first, **others}
+        return {first.split or "all": first, **others}, [layout] * (1 + len(others))
+    scored = layout
     if Path(val) != Path(data):
-        layout = open_scored(val, format, columns)
-        report.summaries.append(layout.describe())
-    return {"train": first, "val": read(layout, scoring_split(layout.splits), tree)}
+        scored = open_scored(val, format, columns)
+        report.summaries.append(scored.describe())
+    return {"train": first, "val": read(scored, scoring_split(scored.splits), tree)}, [
+        layout,
+        scored,
+    ]
+
+
+def _name_unread(
+    sources: Mapping[str, Source],
+    layouts: Sequence[Layout],
+    given: Sequence[PathLike | None],
+    report: CheckReport,
+) -> None:
+    """Name the files that nothing has read or named, and the pages after a file's first."""
+    for pairs in group_by(
+        (id(one), (one, s)) for one, s in zip(layouts, sources.values(), strict=True)
+    ).values():
+        files = unread_files(pairs[0][0], [source for _, source in pairs], filter(None, given))
+        kinds = group_by((is_document(file), file) for file in files)
+        report.summaries += noted("Not read", kinds[True])
+        report.warnings += noted("Files that were not read", kinds[False], 10)
+    for split, source in sources.items():
+        named = {file for one in source.samples for file in (one.photo, one.origin) if file}
+        stacks = sorted(filter(has_more_pages, named))
+        text = f"{split}: only the first page or frame is read. Save each as a file to use them all"
+        report.warnings += noted(text, stacks)
 
 
 def _check_parts(sources: Mapping[str, Source], report: CheckReport) -> None:
@@ -199,59 +234,6 @@ def _check_classes(
         pairs = zip(tree.objects, tree.object_ids, strict=True)
         if absent := [name for name, key in pairs if key not in found]:
             report.warnings.append(f"Objects of {tree.source} with no photo: {listed(absent, 20)}.")
-
-
-def _check_copies(splits: Mapping[str, Sequence[Sample]], report: CheckReport) -> None:
-    """Count the copies of photos, within each split and of the first split's in the others."""
-    photos = {(split, one.photo): one.object for split, some in splits.items() for one in some}
-    numbers = group_copies([photo for _, photo in photos], list(photos.values()))
-    groups = [some for some in group_by(zip(numbers, photos, strict=True)).values() if some[1:]]
-    for some in groups:
-        if len({split for split, _ in some}) > 1:
-            for same in group_by((digest(p.read_bytes()), (s, p)) for s, p in some).values():
-                if len({split for split, _ in same}) > 1:
-                    files = ", ".join(f"{photo} ({split})" for split, photo in same)
-                    report.errors.append(
-                        f"One photo is shared between splits: {files}. Keep it in one."
-                    )
-    first = next(iter(splits))
-    for split in splits:
-        own = [[str(photo) for s, photo in some if s == split] for some in groups]
-        if repeated := [" = ".join(files[:3]) for files in own if files[1:]]:
-            report.warnings.append(
-                f"{split}: Duplicates and near copies make {len(repeated)} groups. All are used, "
-                f"and each group stays on one side of a holdout: {listed(repeated, 3)}."
-            )
-        leaked = [
-            f"{p} = {g[0][1]}" for g in groups for s, p in g if s == split != first == g[0][0]
-        ]
-        if leaked:
-            total = sum(name == split for name, _ in photos)
-            report.warnings.append(
-                f"{split}: {len(leaked)} of {total} photos have a copy in {first}, so scores on "
-                f"them are too high: {listed(leaked, 3)}."
-            )
-
-
-def _check_groups(sources: Mapping[str, Source], report: CheckReport) -> None:
-    """Count the table's groups, and warn of those that the first split shares with another."""
-    first: set[str] | None = None
-    for split, source in sources.items():
-        groups = {one.photo: source.groups.get(one.photo, "") for one in source.samples}
-        if source.columns.group is None or not groups:
-            continue
-        names, column = set(groups.values()) - {""}, repr(source.columns.group)
-        report.summaries.append(f"{split}: {len(names)} groups by {column}")
-        if lone := [photo for photo, group in groups.items() if not group]:
-            report.warnings.append(f"{split}: no {column}, so each is a group: {listed(lone)}.")
-        if first is None:
-            first = names
-        elif shared := sorted(names & first):
-            count = sum(group in first for group in groups.values())
-            report.warnings.append(
-                f"{split}: {count} of {len(groups)} photos share their {column} with "
-                f"{next(iter(sources))}, so scores on them are too high: {listed(shared)}."
-            )
 
 
 def _table(title: str, counts: Mapping[str, Counter[str]]) -> str:

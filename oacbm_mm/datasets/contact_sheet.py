@@ -9,18 +9,23 @@ from oacbm_mm.concepts.palette import palette
 from oacbm_mm.datasets.grouping import group_by, in_turn
 from oacbm_mm.datasets.layouts.source import Sample, Source
 from oacbm_mm.io import drawing
+from oacbm_mm.io.depth import ValueRange
 from oacbm_mm.io.photos import read_frame, read_window
 from oacbm_mm.io.storage import replacing
 
 _PHOTOS, _COLUMNS, _SIDE = 20, 5, 320
 
 
-def draw_contact_sheet(splits: Mapping[str, tuple[Source, Sequence[Sample]]], path: Path) -> None:
+def draw_contact_sheet(
+    splits: Mapping[str, tuple[Source, Sequence[Sample]]],
+    path: Path,
+    value_range: ValueRange | None = None,
+) -> None:
     """Draw up to 20 of these samples, spread over splits and classes, each with its legend."""
     names = sorted({part for source, _ in splits.values() for part in source.parts})
     colours = dict(zip(names, map(tuple, palette(len(names) + 1)), strict=False))
     tiles = [
-        _tile(split, sample, source.parts, colours)
+        _tile(split, sample, source.parts, colours, value_range)
         for split, (source, samples) in splits.items()
         for sample in _spread(samples, max(1, _PHOTOS // len(splits)))
     ]
@@ -36,11 +41,15 @@ def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
 
 
 def _tile(
-    split: str, sample: Sample, names: Sequence[str], colours: Mapping[str, drawing.Colour]
+    split: str,
+    sample: Sample,
+    names: Sequence[str],
+    colours: Mapping[str, drawing.Colour],
+    value_range: ValueRange | None,
 ) -> Image.Image:
     frame = read_frame(sample.photo)
     size, parts, whole, points, box = sample.labels(frame)
-    photo = read_window(sample.photo, sample.upright_window(frame), max_side=_SIDE)
+    photo = read_window(sample.photo, sample.upright_window(frame), _SIDE, value_range)
     image, scale = drawing.fit(photo.image, _SIDE), _SIDE / max(size)
     shown = {part: colours[names[part]] for part in sorted(sample.parts)}
     if parts is not None:

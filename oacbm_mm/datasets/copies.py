@@ -18,7 +18,7 @@ from PIL import Image
 from scipy.cluster.hierarchy import DisjointSet
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.photos import find_range, read_photo
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import digest
 
@@ -76,7 +76,7 @@ def _read(file: Path) -> tuple[str, Thumbnail] | None:
 @lru_cache(maxsize=2**15)  # One `fit` reads its data several times.
 def _fingerprint(file: Path, size: int, modified: int) -> tuple[str, Thumbnail]:
     """Give the digest of the file's bytes, and a square grey thumbnail."""
-    grey = read_photo(file, 2 * _SIDE).image.convert("L")
+    grey = read_photo(file, 2 * _SIDE, find_range([file])).image.convert("L")
     thumbnail = grey.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
     return digest(file.read_bytes()), np.asarray(thumbnail)
 

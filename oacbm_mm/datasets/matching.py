@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from oacbm_mm.concepts.names import name_key, nearest_names
+from oacbm_mm.concepts.names import name_key, nearest_names, unnumbered
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 
@@ -66,5 +66,5 @@ def class_in_path(name: str, known: Mapping[str, str]) -> str | None:
 
 
 def _spellings(name: str) -> list[str]:
-    bare = re.sub(r"^\d+\.", "", name)
+    bare = unnumbered(name)
     return [name_key(text) for text in (name, bare, *bare.split(","))]

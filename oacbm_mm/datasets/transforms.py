@@ -22,11 +22,12 @@ from oacbm_mm.datasets.geometry import (
     window_size,
 )
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.depth import ValueRange, checked_range
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import read_frame, read_window, resize_photo
 from oacbm_mm.registry import register
 
-_META = ("img_path", "ori_shape", "img_shape", "flip", "sample_idx")
+_META = ("img_path", "ori_shape", "img_shape", "flip", "sample_idx", "value_range")
 
 
 @register("TRANSFORMS")
@@ -36,12 +37,16 @@ class LoadPhoto(BaseTransform):
     Args:
         max_side: Decode a larger photo at this long side, which is faster. `ori_shape` and the
             annotations stay at the full size, so follow with `ResizePhoto`.
+        value_range: The values that are black and white in photos of over 8 bits. By default,
+            0 and 65535. A checkpoint keeps it, so that `explain` reads photos alike.
     """
 
-    def __init__(self, max_side: int | None = None) -> None:
-        self.max_side = max_side
+    def __init__(self, max_side: int | None = None, value_range: ValueRange | None = None) -> None:
+        self.max_side, self.value_range = max_side, checked_range(value_range)
 
     def transform(self, results: Results) -> Results:
+        if self.value_range:
+            results["value_range"] = self.value_range
         return _with_image(results, self.max_side)
 
 
@@ -158,7 +163,9 @@ def pack_labels(sample: Any, results: Results, ignore_index: int = -1) -> None:
 
 def _with_image(results: Results, max_side: int | None = None) -> Results:
     if "img" not in results:
-        photo = read_window(results["img_path"], results.get("window"), max_side)
+        photo = read_window(
+            results["img_path"], results.get("window"), max_side, results.get("value_range")
+        )
         pixels = np.frombuffer(bytearray(photo.image.tobytes("raw", "BGR")), dtype=np.uint8)
         results["img"] = pixels.reshape(photo.image.height, photo.image.width, 3)
         results["frame"], results["ori_shape"] = photo.frame, window_size(results, photo.size)[::-1]

@@ -8,7 +8,8 @@ from oacbm_mm.concepts.names import UNNAMED, name_key, part_name
 from oacbm_mm.concepts.text import clean_name, log
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import read_source
-from oacbm_mm.datasets.layouts.coco import CocoFile, find_owners
+from oacbm_mm.datasets.layouts.coco import find_owners
+from oacbm_mm.datasets.layouts.coco_file import CocoFile
 from oacbm_mm.datasets.layouts.files import parse, read_json
 from oacbm_mm.datasets.layouts.naming import is_generic, split_named
 from oacbm_mm.datasets.layouts.source import raise_errors

@@ -30,6 +30,9 @@ def config_for(cfg: Config, checkpoint: Mapping[str, Any], path: PathLike) -> Co
         for step in cfg.get("test_dataloader", {}).get("dataset", {}).get("pipeline", ()):
             if step["type"] == "ResizePhoto":
                 step["size"] = tuple(meta["preprocessing"]["size"])
+    for step in cfg.get("test_dataloader", {}).get("dataset", {}).get("pipeline", ()):
+        if step["type"] == "LoadPhoto" and "value_range" in meta["preprocessing"]:
+            step.setdefault("value_range", meta["preprocessing"]["value_range"])
     cfg.model = resolved(cfg.to_dict()["model"], meta["model"])
     pin_towers(cfg.model, meta)
     return cfg

@@ -89,6 +89,8 @@ class ConceptVisualizationHook(Hook):
 
 def _photo(sample: Sample, data_batch: Any, number: int) -> Image.Image:
     if sample.get("img_path") and Path(sample["img_path"]).is_file():
-        return read_window(sample["img_path"], sample.get("window")).image
+        return read_window(
+            sample["img_path"], sample.get("window"), None, sample.get("value_range")
+        ).image
     # Some data sets, such as CIFAR, keep no file for a photo.
     return Image.fromarray(data_batch["inputs"][number].permute(1, 2, 0).cpu().numpy())

@@ -19,6 +19,7 @@ from oacbm_mm.explain.explanation import Explanation, some_of
 from oacbm_mm.explain.inputs import Inputs, Picture, Source, named_sources, read_picture
 from oacbm_mm.explain.object_search import ObjectSearch
 from oacbm_mm.explain.vocabularies import Concepts, as_tree, check_has_objects
+from oacbm_mm.io.depth import checked_range
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.layers.blocks import as_inputs
@@ -74,6 +75,7 @@ class ConceptInferencer(Editing):
         self._proposer = self.model.proposer or DetectorProposer(cache=cache)
         self._search = ObjectSearch(self._proposer, self._device, crop, bool(self.model.proposer))
         self.input_size = tuple(self._about["preprocessing"]["size"])
+        self.value_range = checked_range(self._about["preprocessing"].get("value_range"))
         # An untrained head classifies by the tree's own weights, under any readout.
         self.head = self.model.head or ConceptBottleneckHead()
         self.head.choose(name, **wanted)
@@ -144,7 +146,9 @@ class ConceptInferencer(Editing):
                 f"encode takes one photo, and was given {'several' if sources else 'none'}. "
                 "Call the inferencer itself for a folder or a list."
             )
-        picture = read_picture(*sources[0], self.input_size, self._fast, self._crop is not False)
+        picture = read_picture(
+            *sources[0], self.input_size, self._fast, self._crop is not False, self.value_range
+        )
         return EncodedPhoto(self._stages(), picture)
 
     def _stages(self) -> Stages:
@@ -167,7 +171,9 @@ class ConceptInferencer(Editing):
     ) -> Iterator[Picture]:
         for name, source in progress(sources, "Processing", " photos"):
             try:
-                picture = read_picture(name, source, self.input_size, self._fast, for_crops)
+                picture = read_picture(
+                    name, source, self.input_size, self._fast, for_crops, self.value_range
+                )
             except UserError as error:
                 if failures is None:
                     raise

@@ -1,5 +1,6 @@
 """From what a user passes as photos to the pixels that a model takes. No torch."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,11 +12,14 @@ from PIL import Image
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.explanation import THUMBNAIL_SIDE
+from oacbm_mm.io.depth import ValueRange
 from oacbm_mm.io.frames import Frame, Size
-from oacbm_mm.io.photos import find_photos, open_image, read_photo, resize_photo
+from oacbm_mm.io.photos import find_photos, has_more_pages, open_image, read_photo, resize_photo
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.structures.boxes import window_around
 from oacbm_mm.structures.crop import Window, as_box
+
+log = logging.getLogger("oacbm_mm.io")
 
 Source = PathLike | Image.Image | NDArray[Any]
 Inputs = Source | Iterable[Source]
@@ -94,23 +98,31 @@ def stored_size(path: PathLike) -> Size:
 
 
 def read_picture(
-    name: str, source: Source, size: Size, reduce: bool = False, for_crops: bool = False
+    name: str,
+    source: Source,
+    size: Size,
+    reduce: bool = False,
+    for_crops: bool = False,
+    value_range: ValueRange | None = None,
 ) -> Picture:
     """Read and resize as the test pipeline does, and keep nothing of full size.
 
     Args:
         reduce: Decode a file only as finely as the model and the thumbnail need.
         for_crops: Keep its `detail`.
+        value_range: As `LoadPhoto` takes it.
     """
     max_side = None
     if isinstance(source, str | os.PathLike):
         width, height = stored_size(source)
+        if has_more_pages(source):
+            log.warning(f"{name} has several pages or frames. Only the first is read.")
         if reduce:
             max_side = max(THUMBNAIL_SIDE, -(-max(size) * max(width, height) // min(width, height)))
             max_side = max(max_side, _DETAIL_SIDE * for_crops)
         elif width * height > EXACT_PIXELS:
             max_side = max(_REDUCED_SIDE, *size)
-    photo = read_photo(source, max_side)
+    photo = read_photo(source, max_side, value_range)
     pixels = resize_photo(photo.image, size)
     factor = max(1, max(photo.image.size) // _DETAIL_SIDE)
     detail = photo.image.reduce(factor) if for_crops else None

@@ -198,8 +198,11 @@ def _loader(plan: Plan, side: int, training: bool) -> Settings:
         resize["annotations"] = False
     elif by_gradients:
         resize["label_size"] = (4 * (side // _GUIDANCE_PATCH),) * 2
+    load: Settings = dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE))
+    if value_range := plan.source.value_range:
+        load["value_range"] = value_range
     pipeline = [
-        dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE)),
+        load,
         dict(type="LoadConceptAnnotations"),
         resize,
         *([dict(type="FlipPhoto", prob=0.5)] if by_gradients and plan.sided else []),

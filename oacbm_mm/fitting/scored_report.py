@@ -44,13 +44,17 @@ def _explain(
     inferencer: ConceptInferencer, records: list[Record], max_side: int | None, classify: bool
 ) -> Iterator[Explanation]:
     """Decode each photo as the test pipeline did: the cache knows a photo by its exact pixels."""
-    images = (read_window(one["img_path"], one.get("window"), max_side).image for one in records)
+    value_range = inferencer.value_range
+    images = (
+        read_window(one["img_path"], one.get("window"), max_side, value_range).image
+        for one in records
+    )
     for record, one in zip(records, inferencer.stream(images, classify=classify), strict=True):
         path = record["img_path"]
         frame = read_frame(path)
         one = replace(one, image=path, size=window_size(record, frame.size))
         if "window" in record:
-            thumbnail = read_photo(path, THUMBNAIL_SIDE).image
+            thumbnail = read_photo(path, THUMBNAIL_SIDE, value_range).image
             one = one.placed(
                 record["window"], frame.size, thumbnail, record["sample"].upright_box(frame)
             )

@@ -6,8 +6,9 @@ import re
 import struct
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.depth import FULL_RANGE, ValueRange, deep_values, extremes, range_around, to_8_bits
 from oacbm_mm.io.frames import Frame, Size
 from oacbm_mm.io.profiles import to_srgb
 from oacbm_mm.io.storage import PathLike
@@ -48,37 +50,45 @@ class Photo:
         return self.frame.size
 
 
-def read_photo(source: PathLike | Image.Image | NDArray[Any], max_side: int | None = None) -> Photo:
+def read_photo(
+    source: PathLike | Image.Image | NDArray[Any],
+    max_side: int | None = None,
+    value_range: ValueRange | None = None,
+) -> Photo:
     """Read a file, a PIL image or an (H, W[, 3 or 4]) array in RGB order.
 
-    Colours are converted to sRGB by the embedded profile, 16-bit values are scaled to 8 bits, and
-    transparent pixels lie over white. With `max_side`, a larger photo is shrunk to that long
-    side, and a JPEG is decoded at reduced size.
+    Colours are converted to sRGB by the embedded profile, and transparent pixels lie over white.
+    With `max_side`, a larger photo is shrunk to that long side, and a JPEG is decoded at reduced
+    size. Values of over 8 bits are scaled so that `value_range`, by default that of 16 bits, runs
+    from black to white.
     """
     if isinstance(source, np.ndarray):
-        source = _from_array(source)
+        source = _from_array(source, value_range)
     if isinstance(source, Image.Image):
         name = getattr(source, "filename", "") or "The image"
         with _decoding(name):
             _check_size(source.size, name)
-            return _upright(_to_rgb(source, name), source, _frame(source), max_side)
+            return _upright(_to_rgb(source, name, value_range), source, _frame(source), max_side)
     with open_image(source) as image:
         frame = _frame(image)
         if max_side and image.format in ("JPEG", "MPO"):
             image.thumbnail((max_side, max_side), Image.Resampling.BICUBIC)
-        return _upright(_to_rgb(image, source), image, frame, max_side)
+        return _upright(_to_rgb(image, source, value_range), image, frame, max_side)
 
 
 def read_window(
-    path: PathLike, window: tuple[int, int, int, int] | None, max_side: int | None = None
+    path: PathLike,
+    window: tuple[int, int, int, int] | None,
+    max_side: int | None = None,
+    value_range: ValueRange | None = None,
 ) -> Photo:
     """Read x0, y0, x1, y1 of the upright photo, or else all of it. `max_side` limits the crop."""
     if window is None:
-        return read_photo(path, max_side)
+        return read_photo(path, max_side, value_range)
     if max_side:
         side = max(window[2] - window[0], window[3] - window[1])
         max_side = math.ceil(max(read_frame(path).size) * max_side / side)
-    photo = read_photo(path, max_side)
+    photo = read_photo(path, max_side, value_range)
     scale = np.tile(np.divide(photo.image.size, photo.size), 2)
     x0, y0, x1, y1 = np.round(scale * window).astype(int).tolist()
     return Photo(photo.image.crop((x0, y0, max(x1, x0 + 1), max(y1, y0 + 1))), photo.frame)
@@ -88,6 +98,30 @@ def read_frame(path: PathLike) -> Frame:
     """Read the photo's upright size and orientation, from its header where the format allows."""
     with open_image(path) as image:
         return _frame(image)
+
+
+def has_more_pages(path: PathLike) -> bool:
+    """Tell whether a file is a stack or an animation, of which only the first page is read."""
+    if Path(path).suffix.lower() in PHOTO_SUFFIXES - {".jpg", ".jpeg", ".jfif"}:
+        with suppress(UserError), open_image(path) as image:
+            return image.format != "MPO" and bool(getattr(image, "is_animated", False))
+    return False
+
+
+def find_range(paths: Iterable[Path]) -> ValueRange | None:
+    """Choose one range for those of the photos that have over 8 bits. None is that of 16 bits."""
+    found: list[int] = []
+    for path in {path for path in paths if path.suffix.lower() in (".png", ".tif", ".tiff")}:
+        with suppress(UserError, OSError):
+            found += _extremes(path.absolute(), path.stat().st_mtime_ns)
+    chosen = range_around(min(found), max(found)) if found else FULL_RANGE
+    return None if chosen == FULL_RANGE else chosen
+
+
+@lru_cache(maxsize=2**15)
+def _extremes(path: Path, modified: int) -> tuple[int, ...]:
+    with open_image(path) as image:
+        return () if (values := deep_values(image)) is None else extremes(values)
 
 
 def resize_photo(image: Image.Image | NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
@@ -198,12 +232,13 @@ def _upright(rgb: Image.Image, image: Image.Image, frame: Frame, max_side: int |
     return Photo(rgb, frame)
 
 
-def _to_rgb(image: Image.Image, what: object) -> Image.Image:
+def _to_rgb(image: Image.Image, what: object, value_range: ValueRange | None) -> Image.Image:
     """Convert to a new sRGB image; `image` is left as it is."""
     if image.mode == "F":
         raise ValueError("it holds floating-point values, not 8 or 16 bits")
-    if image.mode.startswith("I"):
-        return to_srgb(Image.fromarray(_to_8_bits(np.asarray(image))), image.info, what)
+    if (value_range or image.mode.startswith("I")) and (values := deep_values(image)) is not None:
+        info, image = image.info, Image.fromarray(to_8_bits(values, value_range))
+        image.info = {"icc_profile": info.get("icc_profile")}
     mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if not image.has_transparency_data:
         return to_srgb(image.convert(mode), image.info, what)
@@ -213,11 +248,7 @@ def _to_rgb(image: Image.Image, what: object) -> Image.Image:
     return page
 
 
-def _to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
-    return ((values.clip(0, 65535).astype(np.uint32) + 128) // 257).astype(np.uint8)
-
-
-def _from_array(array: NDArray[Any]) -> Image.Image:
+def _from_array(array: NDArray[Any], value_range: ValueRange | None) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     shape_fits = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
@@ -227,4 +258,4 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
             "Pass (height, width, 3) uint8 in RGB order."
         )
     _check_size((array.shape[1], array.shape[0]), "The image")
-    return Image.fromarray(_to_8_bits(array) if array.dtype == np.uint16 else array)
+    return Image.fromarray(to_8_bits(array, value_range) if array.dtype == np.uint16 else array)

@@ -46,7 +46,7 @@ def describe(cfg: Config, grounder: BaseGrounder) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "scope": settings.get("default_scope", "mmseg"),
         "model": resolved(settings["model"]),
-        "preprocessing": {"size": _input_size(settings)},
+        "preprocessing": {"size": _input_size(settings), **_value_range(settings)},
         "towers": _towers(grounder),
     }
 
@@ -66,6 +66,13 @@ def _input_size(settings: Mapping[str, Any]) -> list[int]:
                     size = np.resize(size.min(), 2) if step.get("keep_ratio") else size
                     return size[:: -1 if step["type"] == "RandomCrop" else 1].tolist()
     return [224, 224]
+
+
+def _value_range(settings: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Find the range by which a pipeline scales photos of over 8 bits, if it states one."""
+    steps = _dicts([settings.get(f"{kind}_dataloader") for kind in ("val", "test", "train")])
+    stated = (step.get("value_range") for step in steps if step.get("type") == "LoadPhoto")
+    return next(({"value_range": list(one)} for one in stated if one), {})
 
 
 def _towers(grounder: BaseGrounder) -> list[dict[str, Any]]:

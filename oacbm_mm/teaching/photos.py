@@ -40,7 +40,7 @@ class Photos:
         self.problems: dict[int, str] = {}
         self.pipeline = cfg.train_dataloader.dataset.pipeline
         load, _, resize, _ = self.pipeline
-        self._load, self._size = LoadPhoto(load.max_side), resize.size
+        self._load, self._size = LoadPhoto(load.max_side, load.get("value_range")), resize.size
         self.loaded = lru_cache(_KEPT_PIXELS)(self._loaded)
         self.frozen = lru_cache(_KEPT_FEATURES)(self._frozen)
 
@@ -57,7 +57,8 @@ class Photos:
 
     def jpeg(self, number: int, side: int) -> bytes:
         """Encode the upright photo afresh, so that nothing else of its file is passed on."""
-        read_photo(self._path(number), side).image.save(buffer := io.BytesIO(), "JPEG", quality=88)
+        photo = read_photo(self._path(number), side, self._load.value_range)
+        photo.image.save(buffer := io.BytesIO(), "JPEG", quality=88)
         return buffer.getvalue()
 
     def _loaded(self, number: int) -> Record:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from oacbm_mm.concepts import ConceptTree, read_tree
-from oacbm_mm.datasets.layouts import Source, read_source
+from oacbm_mm.datasets.layouts import NO_COLUMNS, Columns, Source, read_source
 from oacbm_mm.datasets.layouts.answers import Answers, holds_answers, parse_answers, write_answers
 from oacbm_mm.datasets.layouts.files import read_json
 from oacbm_mm.datasets.layouts.partial import (
@@ -88,12 +88,13 @@ def open_session(
     options: Options = None,
     format: str | None = None,
     split: str | None = None,
+    columns: Columns = NO_COLUMNS,
 ) -> Iterator[Session]:
     """Go on with the answers in `out`, or begin. The model learns until the block is left."""
     check_bounds(size=size)
     folder = absolute(out)
     source = all_photos(
-        replace(read_source(absolute(data), split, None, format), path=absolute(data))
+        replace(read_source(absolute(data), split, None, format, columns), path=absolute(data))
     )
     raise_errors(source.errors)
     if folder.resolve().is_relative_to(source.path.resolve()):

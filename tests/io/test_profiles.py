@@ -126,15 +126,23 @@ def test_a_mask_keeps_its_values(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("primaries", "transfer", "warnings"),
-    [(1, 13, 0), (2, 2, 0), (12, 13, 1), (9, 16, 1), (9, 18, 1)],
-    ids=["sRGB", "unspecified", "Display P3", "PQ", "HLG"],
+    ("primaries", "transfer", "stored", "meant"),
+    [
+        (1, 13, RED, RED),
+        (2, 2, RED, RED),
+        (12, 13, (203, 66, 59), (220, 50, 50)),
+        (12, 13, (117, 251, 76), (0, 255, 0)),
+        (9, 16, (148, 148, 148), (255, 255, 255)),
+        (9, 16, (97, 97, 97), (100, 100, 100)),
+        (9, 18, (97, 97, 97), (118, 118, 118)),
+        (1, 8, (55, 55, 55), (128, 128, 128)),
+    ],
+    ids=["sRGB", "unspecified", "P3 red", "P3 green", "PQ white", "PQ grey", "HLG", "linear"],
 )
-def test_heif_with_no_profile_is_read_as_srgb(tmp_path, caplog, primaries, transfer, warnings):
+def test_heif_with_no_profile_is_read_by_its_codes(tmp_path, primaries, transfer, stored, meant):
     nclx = dict(color_primaries=primaries, transfer_characteristics=transfer, matrix_coefficients=0)
-    path = save(tmp_path / "a.hif", flat(np.array(RED) / 255), quality=-1, chroma=444, **nclx)
-    assert max(error(path, RED), error(path, RED)) <= 4
-    assert caplog.text.count("a.hif is in HDR or a wide gamut") == warnings
+    path = save(tmp_path / "a.hif", flat(np.array(stored) / 255), quality=-1, chroma=444, **nclx)
+    assert error(path, meant) <= 4
 
 
 @pytest.mark.parametrize("seed", range(3))

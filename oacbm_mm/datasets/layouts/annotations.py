@@ -63,8 +63,15 @@ class Annotation:
         self.corners = corners if len(corners) == 4 else ()
 
     def add_keypoints(self, rows: Iterable[tuple[str, float, float, float]]) -> None:
-        """Take rows of name, x, y and COCO's visibility: 0 not labelled, 1 covered, 2 visible."""
+        """Take rows of name, x, y and COCO's visibility: 0 not labelled, 1 covered, 2 visible.
+
+        Where it is a model's confidence instead, each point that has any is visible.
+        """
+        rows = list(rows)
+        are_confidences = any(visibility % 1 for *_, visibility in rows)
         for name, x, y, visibility in rows:
+            if are_confidences:
+                visibility = 2 * (visibility > 0 and (x > 0 or y > 0))
             if visibility in (1, 2):
                 (self.points if visibility == 2 else self.hidden).append((name, x, y))
 
@@ -81,6 +88,7 @@ class AnnotatedPhoto:
         object: Its class, if the layout tells.
         tags: The labels of the whole photo, which may be its class.
         name: By default, its path below the folder of all photos.
+        unread: What the file says of it that is not used, in a few words each.
     """
 
     photo: Path
@@ -90,6 +98,7 @@ class AnnotatedPhoto:
     object: str = ""
     tags: list[str] = field(default_factory=list)
     name: str = ""
+    unread: set[str] = field(default_factory=set)
 
 
 def canvas_of(photo: Path, width: float | None, height: float | None, origin: Path) -> Size:

@@ -141,8 +141,10 @@ def write_answers(answers: Answers, path: Path, root: Path) -> None:
         # COCO has one place for each keypoint, so further clicks go in further annotations.
         shared = dict(image_id=number, category_id=classes.index(one.object))
         shared["object_id"] = len(annotations) + 1
+        # COCO's readers ask for an extent. The object's is not known, so it is the photo's.
+        extent = dict(bbox=[0, 0, *one.size], area=one.size[0] * one.size[1], segmentation=[])
         for entry in _entries(one, parts):
-            annotations.append(dict(id=len(annotations) + 1, **shared, **entry))
+            annotations.append(dict(id=len(annotations) + 1, **shared, **extent, **entry))
     own = dict(format_version=FORMAT_VERSION, parts=answers.parts, classes=answers.classes)
     content = dict(
         oacbm=dict(**own, tree=[row.to_record() for row in answers.rows]),

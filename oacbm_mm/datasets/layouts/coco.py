@@ -5,16 +5,24 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from oacbm_mm.concepts.names import part_owners
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of, turned_box
-from oacbm_mm.datasets.layouts.files import Label, Schema, json_format, parse
+from oacbm_mm.datasets.layouts.coco_file import (
+    Category,
+    CocoFile,
+    Entry,
+    Image,
+    Runs,
+    clear_placeholders,
+    clear_project,
+)
+from oacbm_mm.datasets.layouts.files import json_format, parse
 from oacbm_mm.datasets.layouts.naming import split_within
 from oacbm_mm.datasets.layouts.regions import RLE
 from oacbm_mm.datasets.layouts.samples import read_entries
@@ -24,50 +32,8 @@ from oacbm_mm.datasets.layouts.survey import Splits, Survey
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.frames import Size
 
-# Tools write one id as 7, 7.0 or "7".
-_Id = Annotated[str, BeforeValidator(lambda value: str(value).removesuffix(".0"))]
-
-
-class _Image(Schema):
-    id: _Id
-    file_name: str
-    path: str | None = None
-    width: float | None = None
-    height: float | None = None
-
-
-class _Category(Schema):
-    id: _Id
-    name: Label
-    supercategory: str | None = None
-    keypoints: list[Label] | None = None
-    is_object: Any = False
-
-
-class _Runs(Schema):
-    size: tuple[int, int]
-    counts: list[int] | str
-
-
-class _Entry(Schema):
-    image_id: _Id
-    category_id: _Id
-    segmentation: list[list[float]] | list[float] | _Runs | None = None
-    bbox: Annotated[list[float], Field(max_length=4)] | None = None
-    keypoints: list[float] | None = None
-    id: _Id | None = None
-    object_id: _Id | None = Field(None, validation_alias=AliasChoices("object_id", "parent_id"))
-    iscrowd: Any = 0
-    rotation: float | None = Field(
-        None, validation_alias=AliasChoices(AliasPath("attributes", "rotation"), "rotation")
-    )
-
-
-class CocoFile(Schema):
-    images: list[_Image]
-    categories: list[_Category]
-    annotations: list[_Entry]
-    image_root: Any = Field(default=None, validation_alias=AliasPath("info", "image_root"))
+# The attributes that CVAT writes by itself.
+_KNOWN = ("occluded", "rotation", "is_crowd", "track_id", "keyframe")
 
 
 def find_coco(survey: Survey) -> Splits:
@@ -135,11 +101,13 @@ def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source
     file, *more = (_parse(survey, other) for other in paths)
     objects = _add_parts(file, more[0]) if more else set()
     categories, entries = _link(file, source)
+    clear_placeholders(file)
+    clear_project(file, categories)
     owners = find_owners(file, categories, objects)
     is_drawn = any(e.segmentation or e.bbox or e.keypoints for e in file.annotations)
     _refuse_fractions(file, path)
 
-    def convert(image: _Image) -> AnnotatedPhoto:
+    def convert(image: Image) -> AnnotatedPhoto:
         stated = image.file_name
         rooted = f"{file.image_root}/{stated}"
         if file.image_root and os.path.isfile(os.path.normpath(path.parent / rooted)):
@@ -156,10 +124,13 @@ def _read(survey: Survey, paths: list[Path], tree: ConceptTree | None) -> Source
             _annotation(entry, categories[entry.category_id], owners, canvas, where)
             for entry in entries[image.id]
         ]
-        return AnnotatedPhoto(photo, path, canvas, found)
+        stated_of = (e.attributes for e in entries[image.id] if isinstance(e.attributes, dict))
+        unread = {f"the attribute {name!r}" for some in stated_of for name in some.keys() - _KNOWN}
+        return AnnotatedPhoto(photo, path, canvas, found, unread=unread)
 
     bare = [image.file_name for image in file.images if image.id not in entries]
     source.note("Skipped, as they have no labels", bare)
+    source.used.update(paths, *(survey.find_photos(name, path) for name in bare))
     return read_entries(source, [i for i in file.images if i.id in entries], convert, tree)
 
 
@@ -176,7 +147,7 @@ def _refuse_fractions(file: CocoFile, path: Path) -> None:
 
 
 def find_owners(
-    file: CocoFile, categories: dict[str, _Category], objects: Iterable[str] = ()
+    file: CocoFile, categories: dict[str, Category], objects: Iterable[str] = ()
 ) -> dict[str, str]:
     """Give each category that is a part its object, or "". Put each object in its own group.
 
@@ -216,7 +187,7 @@ def _add_parts(file: CocoFile, parts: CocoFile) -> set[str]:
     return objects
 
 
-def _link(file: CocoFile, source: Source) -> tuple[dict[str, _Category], dict[str, list[_Entry]]]:
+def _link(file: CocoFile, source: Source) -> tuple[dict[str, Category], dict[str, list[Entry]]]:
     """Check the ids. Returns the categories in use, and the annotations of each image."""
     ids = {"image": [i.id for i in file.images], "category": [c.id for c in file.categories]}
     wanted = {
@@ -231,14 +202,15 @@ def _link(file: CocoFile, source: Source) -> tuple[dict[str, _Category], dict[st
                 f"{source.path} has annotations with the unknown {kind} id {listed(unknown)}. "
                 f"Add each {kind} to the file, or remove those annotations."
             )
-    unused = [c.name for c in file.categories if c.id not in wanted["category"]]
-    source.note("Dropped categories with no annotation", unused, most=20)
     used = {c.id: c for c in file.categories if c.id in wanted["category"]}
+    names = {category.name for category in used.values()}
+    unused = [category.name for category in file.categories if category.name not in names]
+    source.note("Dropped categories with no annotation", unused, most=20)
     return used, group_by((e.image_id, e) for e in file.annotations if e.category_id in used)
 
 
 def _annotation(
-    entry: _Entry, category: _Category, owners: dict[str, str], canvas: Size, where: str
+    entry: Entry, category: Category, owners: dict[str, str], canvas: Size, where: str
 ) -> Annotation:
     """Convert an entry. `owners` has the object of each category that is a part, or ""."""
     owner = owners.get(category.id, "")
@@ -262,9 +234,9 @@ def _annotation(
     return ann
 
 
-def _masks(entry: _Entry, canvas: Size, where: str) -> list[RLE]:
+def _masks(entry: Entry, canvas: Size, where: str) -> list[RLE]:
     shape = entry.segmentation
-    if isinstance(shape, _Runs):
+    if isinstance(shape, Runs):
         if shape.size[::-1] != canvas:
             raise UserError(
                 f"{where} has a {shape.size[1]}x{shape.size[0]} mask, but the photo is "

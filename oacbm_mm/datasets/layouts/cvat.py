@@ -80,13 +80,14 @@ def _convert(survey: Survey, entry: tuple[Path, Element]) -> AnnotatedPhoto:
     photo = survey.find_photo(f"{element.get('subset', '.')}/{image.name}", file)
     canvas = canvas_of(photo, image.width, image.height, file)
     where = f"{file}: a shape of {image.name}"
-    found = [_annotation(shape, canvas, file, where) for shape in element if shape.tag != "tag"]
-    tags = [parse(_Shape, tag.attrib, file, "CVAT XML").label for tag in element.findall("tag")]
-    return AnnotatedPhoto(photo, file, canvas, found, tags=tags)
+    found = [_annotation(shape, canvas, where) for shape in element if shape.tag != "tag"]
+    tags = [parse(_Shape, tag.attrib, where, "CVAT XML").label for tag in element.findall("tag")]
+    unread = {f"the attribute {one.get('name')!r}" for one in element.iter("attribute")}
+    return AnnotatedPhoto(photo, file, canvas, found, tags=tags, unread=unread)
 
 
-def _annotation(element: Element, canvas: Size, file: Path, where: str) -> Annotation:
-    kind, shape = element.tag, parse(_Shape, element.attrib, file, "CVAT XML")
+def _annotation(element: Element, canvas: Size, where: str) -> Annotation:
+    kind, shape = element.tag, parse(_Shape, element.attrib, where, "CVAT XML")
     ann = Annotation(shape.label, is_object=kind == "skeleton")
     ann.group = "" if shape.group_id == "0" else shape.group_id
     if kind == "box":
@@ -103,7 +104,7 @@ def _annotation(element: Element, canvas: Size, file: Path, where: str) -> Annot
         ann.masks = [RLE.from_patch(rows, int(shape.left), int(shape.top), canvas)]
     elif kind in ("points", "skeleton"):
         for points in element.iter("points"):
-            one = parse(_Shape, points.attrib, file, "CVAT XML")
+            one = parse(_Shape, points.attrib, where, "CVAT XML")
             visibility = 0 if one.outside else 1 if one.occluded else 2
             ann.add_keypoints((one.label, x, y, visibility) for x, y in one.points)
     return ann

@@ -102,7 +102,7 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line and not line.startswith("# ")]
 
 
-def parse(model: type[Model], value: Any, path: Path, kind: str) -> Model:
+def parse(model: type[Model], value: Any, path: Path | str, kind: str) -> Model:
     """Check `value`, the content of `path`, against `model`."""
     try:
         return model.model_validate(value)

@@ -27,6 +27,7 @@ NO_CLASS = ("unknown", "unlabeled", "unlabelled", "no_label")
 _SAMPLED = 3
 _TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
 _TABLES = (".xlsx", ".xls", ".ods", ".mat", ".parquet", ".tfrecord")
+_PART = re.compile(r"(part|batch|chunk|shard|fold|set|images?)[\W_]*\d+$", re.IGNORECASE)
 _OVERRULE = "docs/data.md lists the formats; --format folders reads the photos without them."
 
 
@@ -117,10 +118,12 @@ def _splits(survey: Survey, root: Path, photos: list[Path]) -> dict[str, tuple[P
 
 def _listed(survey: Survey, root: Path, photos: list[Path]) -> dict[str, tuple[Path, list[Path]]]:
     """Take splits from lists such as Food-101's, unless they overlap as folds do."""
+    before = set(survey.used)
     groups = listed_splits(survey, photos)
     covered = set().union(*groups.values())
     divides = len(groups) > 1 and sum(map(len, groups.values())) == len(covered)
     if survey.split not in groups and not (divides and "train" in map(role_of, groups)):
+        survey.used &= before
         return {}
     survey.note("In no list of a split", sorted({*photos} - covered))
     return {name: (root, some) for name, some in groups.items()}
@@ -156,6 +159,15 @@ def _doubt(
         raise UserError(
             f"{survey.root} has no class folders, and labels that fit no format: {listed(unread)}. "
             f"{_OVERRULE}"
+        )
+    if (
+        unread
+        and len({re.sub(r"\d+", "", name) for name in folders}) == 1
+        and _PART.search(min(folders))
+    ):
+        raise UserError(
+            f"{listed(list(folders))} in {root} look like parts of a download, and these files fit "
+            f"no format: {listed(unread)}. {_OVERRULE}"
         )
     survey.note("The classes are the folders. These files were not read as labels", unread)
 

@@ -42,6 +42,7 @@ class _Shape(Schema):
     points: list[tuple[float, float]]
     shape_type: str | None = None
     group_id: str | None = None
+    flags: Any = None
     mask: Base64Bytes | None = None
 
 
@@ -63,6 +64,7 @@ def find_labelme(survey: Survey) -> Splits:
     kinds = group_by((_is_other(file), file) for file in survey.label_files(".json"))
     survey.note("Skipped, as they are not LabelMe files", kinds[True])
     files = kinds[False]
+    survey.used.update(files)
     splits = by_split(survey, ((survey.split_of(file), file) for file in files))
     note_unlabelled_splits(survey, splits)
     classes = survey.class_folders([file for some in splits.values() for file in some])
@@ -90,17 +92,22 @@ def _read(
         file = parse(_File, read_json(path), path, "LabelMe")
         used.add(photo := _photo_of(file, path, survey))
         canvas = canvas_of(photo, file.imageWidth, file.imageHeight, path)
-        flags = file.flags if isinstance(file.flags, dict) else {}
-        tags = [flag for flag, value in flags.items() if value is True]
+        tags = _ticked(file.flags)
         if "__ignore__" in tags:
             return AnnotatedPhoto(photo, path, name=names[path])
         found = [_annotation(shape, canvas, f"{path}: {shape.label!r}") for shape in file.shapes]
-        return AnnotatedPhoto(photo, path, canvas, found, classes.get(path, ""), tags, names[path])
+        unread = {f"the flag {name!r}" for shape in file.shapes for name in _ticked(shape.flags)}
+        owner = classes.get(path, "")
+        return AnnotatedPhoto(photo, path, canvas, found, owner, tags, names[path], unread)
 
     read_entries(source, files, convert, tree)
     photos = [p for p in survey.photos if not split or survey.split_of(p) == split]
     source.note("Skipped, as they have no usable LabelMe file", sorted(set(photos) - used))
     return source
+
+
+def _ticked(flags: Any) -> list[str]:
+    return [flag for flag, on in flags.items() if on is True] if isinstance(flags, dict) else []
 
 
 def _photo_of(file: _File, path: Path, survey: Survey) -> Path:
@@ -143,7 +150,7 @@ def _annotation(shape: _Shape, canvas: Size, where: str) -> Annotation:
     elif kind == "circle" and len(points) == 2:
         radius = math.dist(*points)
         ann.add_polygon(ellipse(*points[0], radius, radius), canvas, where)
-    elif kind == "polygon" and len(points) > 2:
+    elif kind == "polygon":
         ann.add_polygon(points, canvas, where)
     elif kind == "mask" and shape.mask and len(points) == 2:
         left, top = (int(min(values)) for values in zip(*points, strict=True))

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from oacbm_mm.concepts.text import clean_name
-from oacbm_mm.datasets.layouts.files import read_json, read_lines
+from oacbm_mm.datasets.layouts.files import Label, Schema, parse, read_json, read_lines
 from oacbm_mm.datasets.masks import Colours
 from oacbm_mm.errors import UserError
 
@@ -20,6 +20,7 @@ _NAMES = (
     r"id2label\.json",
     r".*\.(names|labels)",
     r"labels\.txt",
+    r"datasetmeta\.json",
 )
 _NO_NAME = ("class", "classes", "class_name", "__ignore__")  # LabelMe numbers the last -1.
 _WORDS = re.compile(r"[\s,;:]")
@@ -54,28 +55,48 @@ class Legend:
 
 
 class Legends:
-    """The legends among a survey's files, each read when it is first needed."""
+    """The legends among a survey's files. Each is read when first needed, and added to `used`."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
+    def __init__(self, files: Sequence[Path], used: set[Path] | None = None) -> None:
+        self._used = set() if used is None else used
         ranked = sorted((rank, file) for file in files if (rank := legend_rank(file)) is not None)
         self._files = {file.parent: file for _, file in reversed(ranked)}
         self._any = ranked[0][1] if ranked else None
-        self._read: dict[Path, Legend] = {}
+        self._read: dict[Path, Legend | None] = {}
 
     def near(self, file: Path) -> Legend | None:
         """Read the legend in the nearest folder above `file`, or else the likeliest elsewhere."""
         found = next((self._files[up] for up in file.parents if up in self._files), self._any)
         if found and found not in self._read:
-            self._read[found] = _read_legend(found)
+            self._read[found] = (
+                _read_meta if found.name.lower().endswith("meta.json") else _read_legend
+            )(found)
+        if found and self._read[found]:
+            self._used.add(found)
         return self._read[found] if found else None
 
 
 def legend_rank(file: Path) -> int | None:
     """Tell how likely a file of this name is a legend, 0 being most. None if it is not."""
     name = re.sub(r"[\s_-]", "", file.name.lower())
-    if not any(word in name for word in ("class", "label", "names")):
+    if not any(word in name for word in ("class", "label", "names", "meta")):
         return None
     return next((rank for rank, form in enumerate(_NAMES) if re.fullmatch(form, name)), None)
+
+
+class _Meta(Schema):
+    label_map: dict[int, Label] | None = None
+    labels: list[Label] | None = None
+    segmentation_colors: tuple[tuple[int, int, int], ...] = ()
+
+
+def _read_meta(file: Path) -> Legend | None:
+    """Read Datumaro's dataset_meta.json, unless it names nothing."""
+    meta = parse(_Meta, read_json(file), file, "as Datumaro's list of labels")
+    names = meta.label_map or dict(enumerate(meta.labels or ()))
+    if meta.segmentation_colors:  # They go with the names in order, whatever their numbers.
+        names = dict(enumerate(names.values()))
+    return Legend(file, names, meta.segmentation_colors, bool(meta.label_map)) if names else None
 
 
 def _read_legend(file: Path) -> Legend:

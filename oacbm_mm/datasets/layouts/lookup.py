@@ -53,17 +53,21 @@ class Partners:
     def __init__(self, photos: Sequence[Path], folders_of: Callable[[Path], Sequence[str]]) -> None:
         self._folders_of = folders_of
         self._places = {self._place(photo) for photo in photos}
+        self._folders = {place[1:] for place in self._places}
         self._photos = group_by(
             ((place, stem), photo)
             for photo in photos
-            for place in (self._place(photo), ("/", *self._place(photo)[:1]), ("/",))
+            for own in [self._place(photo)]
+            for place in (own, ("*", *own[1:]), ("/", own[0]), ("/",))
             for stem in _stems(photo.stem)
         )
 
     def of(self, file: Path, stem: str = "") -> Path | None:
         """Find the one photo of the file's place and stem, or of its stem if none lies there."""
         place = self._place(file)
-        if place not in self._places:
+        if place not in self._places and not place[0] and place[1:] in self._folders:
+            place = ("*", *place[1:])  # Labels for whichever split has this folder.
+        elif place not in self._places:
             place = ("/", place[0]) if place[0] else ("/",)
         for key in _stems(stem or file.stem):
             found = self._photos.get((place, key), [])
@@ -93,4 +97,5 @@ def _likeliest(photos: list[Path]) -> list[Path]:
 
 def _steps(path: str) -> tuple[str, ...]:
     """Split a path into its names from the last to the first, as any system would spell them."""
-    return tuple(unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")[::-1])
+    plain = re.sub(r"\s", " ", unicodedata.normalize("NFC", path))  # No-break spaces too.
+    return tuple(plain.casefold().replace("\\", "/").split("/")[::-1])

@@ -10,23 +10,29 @@ import numpy as np
 from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts.legends import Legends
+from oacbm_mm.datasets.layouts.legends import Legend, Legends
 from oacbm_mm.datasets.layouts.lookup import Partners
 from oacbm_mm.datasets.layouts.mask_values import Masks, read_id_masks, read_part_masks
 from oacbm_mm.datasets.layouts.naming import cut_affixes, is_generic, says_derived, says_labels
+from oacbm_mm.datasets.layouts.regions import BinaryMasks
 from oacbm_mm.datasets.layouts.source import Sample, Source, common_names
 from oacbm_mm.datasets.layouts.splits import photos_by_split
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
+from oacbm_mm.datasets.layouts.yolo import find_settings, stated_splits
 from oacbm_mm.datasets.matching import class_in_path, object_names
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import open_image
 
 _LOSSY = (".jpg", ".jpeg", ".jfif", ".heic", ".heif", ".avif")
 _MOST_COLOURS = 32
+# Classes that have no masks because they have no defect, as in MVTec AD.
+_SOUND = ("good", "ok", "normal", "healthy", "free", "defect free", "no defect", "negative")
 
 
 def find_masks(survey: Survey) -> Splits:
     """Pair photos with one mask of ids each, or with a black and white mask for each part."""
+    if splits := _find_stated(survey):
+        return splits
     files = [] if survey.file else _mask_files(survey)
     if not files:
         return {}
@@ -37,7 +43,12 @@ def find_masks(survey: Survey) -> Splits:
     found = _pair(files, Partners(photos, survey.folders_of), survey)
     if not found:
         return {}
-    survey.note_unlabelled(found, photos)
+    sound = [p for p in photos if p not in found and name_key(p.parent.name) in _SOUND]
+    classes = survey.class_folders([*found, *sound])
+    sound = [photo for photo in sound if classes.get(photo) == photo.parent.name]
+    survey.note("Taken to show none of the parts, as they have no mask", sound)
+    survey.note_unlabelled([*found, *sound], photos)
+    survey.used.update(mask for pairs in found.values() for _, mask in pairs)
     if any(len({part for part, _ in pairs}) > 1 for pairs in found.values()):
         scan = partial(read_part_masks, found)
     else:
@@ -48,10 +59,34 @@ def find_masks(survey: Survey) -> Splits:
         }
         unused = [mask for p, pairs in found.items() for _, mask in pairs if mask != chosen[p]]
         survey.note("Skipped, as their photos have another mask", unused)
-        scan = partial(read_id_masks, chosen, Legends(survey.files))
-    classes, masks = survey.class_folders(list(found)), cache(scan)
-    splits = photos_by_split(survey, found)
+        scan = partial(read_id_masks, chosen, Legends(survey.files, survey.used).near)
+    masks, splits = cache(scan), photos_by_split(survey, sorted([*found, *sound]))
     return {s: partial(_read, survey.path, some, classes, masks) for s, some in splits.items()}
+
+
+def _find_stated(survey: Survey) -> Splits:
+    """Find Ultralytics' masks, whose folder mirrors `images`. Its YAML file names their values."""
+    file, settings, home, around = find_settings(survey)
+    found = {}
+    for photo in around.photos if file else ():
+        before, images, after = f"/{photo.as_posix()}".rpartition("/images/")
+        mask = Path(f"{before}/{settings.masks_dir or 'masks'}/{after}"[1:]).with_suffix(".png")
+        if images and mask.is_file():
+            found[photo] = mask
+    if file is None or not found:
+        return {}
+    survey.used.update(found.values())
+    survey.note_unlabelled([*found, *found.values()], around.photos)
+    mapped = {
+        value: settings.names.get(int(to), "ignore") if to.isdecimal() else "ignore"
+        for value, to in settings.label_mapping.items()
+    }
+    is_numbered = bool(mapped or (settings.masks_dir and len(settings.names) > 1))
+    legend = Legend(file, settings.names | mapped, numbered=is_numbered)
+    legend_of = (lambda _: legend) if settings.names else Legends(around.files, survey.used).near
+    masks = cache(partial(read_id_masks, found, legend_of))
+    splits = stated_splits(survey, home, settings, found) or photos_by_split(around, found)
+    return {s: partial(_read, survey.path, some, {}, masks) for s, some in splits.items()}
 
 
 def _read(
@@ -65,7 +100,8 @@ def _read(
     source = Source("masks", path, parts=tuple(masks.parts), notes=masks.notes)
     masks.notes = []  # They are told once.
     for name, photo in zip(common_names(photos), photos, strict=True):
-        if isinstance(labels := masks.by_photo[photo], str):
+        labels = masks.by_photo.get(photo, (photo, BinaryMasks(()), frozenset[int]()))
+        if isinstance(labels, str):
             source.errors.append(labels)
             continue
         owner = classes.get(photo, UNNAMED)
@@ -106,9 +142,14 @@ def _is_mask_of(file: Path, others: Sequence[Path]) -> bool:
     if others == [file]:
         return False
     flat, mode, size = _look(file)
-    twins = (_look(other) for other in others if other != file)
+    twins = [(other, *_look(other)) for other in others if other != file]
     plain = flat and (mode not in ("RGB", "RGBA") or has_few_colours(file))
-    return plain and (False, "RGB", size) in twins
+    return plain and any(
+        # A dark JPEG, as of a microscope, looks flat too.
+        size == own_size
+        and (not is_flat or (twin.suffix.lower() in _LOSSY and has_few_colours(file)))
+        for twin, is_flat, _, own_size in twins
+    )
 
 
 def has_few_colours(file: Path, least: int = 1) -> bool:

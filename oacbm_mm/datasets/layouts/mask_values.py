@@ -1,7 +1,8 @@
 """What the values of masks mean. All splits' masks decide that together, so that they agree."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts.legends import Legend, Legends
+from oacbm_mm.datasets.layouts.legends import Legend
 from oacbm_mm.datasets.layouts.regions import BinaryMasks, IdMap, IdMasks
 from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, Regions
 from oacbm_mm.datasets.masks import read_binary_mask, read_mask
@@ -22,6 +23,7 @@ _SPECIAL = {
     **dict.fromkeys(("ignore", "ignored", "void"), IGNORE),
 }
 _UNKNOWN = -9
+_MOST_PARTS = 40  # in one photo
 _NO_WHOLE = np.zeros(0, dtype=np.int8)
 
 
@@ -54,11 +56,11 @@ def read_part_masks(found: Mapping[Path, Sequence[tuple[str, Path]]]) -> Masks:
     return masks
 
 
-def read_id_masks(files: Mapping[Path, Path], legends: Legends) -> Masks:
-    """Read each photo's one mask, whose values the nearest legend names."""
+def read_id_masks(files: Mapping[Path, Path], legend_of: Callable[[Path], Legend | None]) -> Masks:
+    """Read each photo's one mask, whose values its legend names."""
     masks, maps = Masks(), []
     for photo, file in progress(list(files.items()), "Reading masks"):
-        legend = legends.near(file)
+        legend = legend_of(file)
         colours = legend.colours if legend else ()
         try:
             maps.append((legend, (photo, IdMap.of(file, read_mask(file, colours), colours))))
@@ -83,6 +85,16 @@ def _table(legend: Legend | None, maps: Sequence[IdMap], masks: Masks) -> NDArra
     white = 65535 if max(values) > 255 else 255
     names = _names(legend, values - {white}, masks) if legend else {}
     parts = [name for name in names.values() if name_key(name) not in _SPECIAL]
+    if len(parts) < 2 and _number_instances(maps, white):
+        masks.notes.append(
+            "The masks' values seem to number instances, so all are read as one part. If they are "
+            "parts, list their names in a class_names.txt, from 0."
+        )
+        table = np.full(white + 1, masks.number(parts[0] if parts else "foreground"), np.int32)
+        table[0] = BACKGROUND
+        if not any(white - 1 in ids.counts for ids in maps):
+            table[white] = IGNORE
+        return table
     smooth = _are_smooth(maps, white)
     if (values == {0, white} or smooth) and len(parts) < 2 and white not in names:
         if smooth:
@@ -113,20 +125,42 @@ def _table(legend: Legend | None, maps: Sequence[IdMap], masks: Masks) -> NDArra
     return table
 
 
-def _are_smooth(maps: Sequence[IdMap], white: int) -> bool:
-    """Tell whether the masks are black and white, with shades from resizing or JPEG."""
+def _number_instances(maps: Sequence[IdMap], white: int) -> bool:
+    """Tell whether each mask counts its objects from 1, or has too many values for parts."""
+    ids = [found for one in maps if (found := one.counts.keys() - {0, white})]
+    if not ids or any(one.file.suffix.lower() in (".jpg", ".jpeg") for one in maps):
+        return False
+    if max(map(len, ids)) > _MOST_PARTS and not all(white in one.counts for one in maps):
+        return not _has_soft_edges(maps, white)
+    lengths = set(map(len, ids))
+    is_said = all(
+        re.search(r"(?i)(?<![a-z])inst(ances?)?(?![a-z])", _tail(one.file)) for one in maps
+    )
+    counts_up = all(max(found) == len(found) for found in ids)
+    return max(lengths) > 1 and (is_said or (counts_up and len(lengths) > 2))
+
+
+def _tail(file: Path) -> str:
+    return f"{file.parent.name}/{file.name}"
+
+
+def _has_soft_edges(maps: Sequence[IdMap], white: int) -> bool:
     pixels: Counter[int] = Counter()
     for ids in maps:
         pixels.update(ids.counts)
+    shades = [value for value in pixels if 0 < value < white]
+    edges = len(shades) > 8 and max(shades) > white // 2
+    return edges and sum(pixels[value] for value in shades) < pixels[white]
+
+
+def _are_smooth(maps: Sequence[IdMap], white: int) -> bool:
+    """Tell whether the masks are black and white, with shades from resizing or JPEG."""
     jpegs = [ids.file for ids in maps if ids.file.suffix.lower() in (".jpg", ".jpeg")]
-    if max(pixels) <= white // 2:
+    if max(max(ids.counts) for ids in maps) <= white // 2:
         if jpegs:
             raise UserError(f"{jpegs[0]} holds ids, which JPEG blurs. Export the masks as PNG.")
         return False
-    shades = [value for value in pixels if 0 < value < white]
-    edges = len(shades) > 8 and max(shades) > white // 2
-    edges = edges and sum(pixels[value] for value in shades) < pixels[white]
-    return bool(jpegs) or edges or any(len(ids.counts) > 64 for ids in maps)
+    return bool(jpegs) or _has_soft_edges(maps, white) or any(len(ids.counts) > 64 for ids in maps)
 
 
 def _names(legend: Legend, values: set[int], masks: Masks) -> dict[int, str]:

@@ -6,8 +6,10 @@ from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, union
 from oacbm_mm.datasets.layouts.source import Box, Source
+from oacbm_mm.structures.boxes import area
 
 SPECIAL_LABELS = ("background", "ignore")
+_SAME_SHAPE = 0.5  # The least IoU of a box and the bounds of its outline.
 
 
 def mark_objects(
@@ -17,6 +19,7 @@ def mark_objects(
     anns = [ann for photo in photos for ann in photo.annotations]
     drawn = {key for photo in photos for key in _enclosing(photo.annotations)}
     drawn |= {name_key(ann.label) for ann in anns if ann.is_object}
+    drawn |= _unlinked(photos, drawn, everywhere=source.kind == "voc")
     for photo in photos:
         for ann in photo.annotations:
             key = name_key(ann.label)
@@ -25,6 +28,46 @@ def mark_objects(
             ann.is_object |= named and key not in parts and key not in SPECIAL_LABELS
     if not parts and not any(ann.is_object or ann.points for ann in anns):
         _weigh_classes(source, photos, anns)
+
+
+def merge_boxes(source: Source, photos: Sequence[AnnotatedPhoto]) -> None:
+    """Make one annotation of a box and the outlines of its label that it was drawn around.
+
+    Label Studio's COCO importer adds such a box, which stays when the outline is corrected.
+    """
+    changed = []
+    for photo in photos:
+        gone: set[Annotation] = set()
+        for anns in group_by(((a.label, a.owner), a) for a in photo.annotations).values():
+            boxes = [ann for ann in anns if ann.box and not ann.masks and not ann.points]
+            free = {ann: ann.bounds() for ann in anns if boxes and ann.masks and not ann.is_crowd}
+            for ann in sorted(boxes if free else (), key=lambda ann: ann.area):
+                inside = [a for a in free if _holds(ann.box, a) and _may_share_group(a, ann)]
+                options = [*([one] for one in inside), inside]
+                fits = [_overlap(ann.box, union(map(free.get, some))) for some in options]
+                if max(fits) >= _SAME_SHAPE:
+                    first, *rest = chosen = options[fits.index(max(fits))]
+                    first.masks = [mask for one in chosen for mask in one.masks]
+                    first.box = union(map(free.pop, chosen))
+                    first.group = first.group or ann.group
+                    first.is_object |= ann.is_object
+                    gone.update([ann, *rest])
+        photo.annotations = [ann for ann in photo.annotations if ann not in gone]
+        changed += [photo.photo] * bool(gone)
+    source.note("A box around an outline of its own label was read as that outline, in", changed)
+
+
+def _may_share_group(first: Annotation, second: Annotation) -> bool:
+    return first.group == second.group or not (first.group and second.group)
+
+
+def _overlap(first: Box | None, second: Box | None) -> float:
+    """Give the intersection over union."""
+    if first is None or second is None:
+        return 0.0
+    width, height = (min(first[n + 2], second[n + 2]) - max(first[n], second[n]) for n in (0, 1))
+    shared = max(width, 0) * max(height, 0)
+    return shared / max(area(first) + area(second) - shared, 1e-9)
 
 
 def group_objects(annotations: Sequence[Annotation]) -> list[list[Annotation]]:
@@ -90,6 +133,28 @@ def _holds(box: Box | None, ann: Annotation) -> bool:
         return False
     x, y = (inner[0] + inner[2]) / 2, (inner[1] + inner[3]) / 2
     return box[0] <= x <= box[2] and box[1] <= y <= box[3]
+
+
+def _unlinked(
+    photos: Sequence[AnnotatedPhoto], objects: Collection[str], everywhere: bool
+) -> set[str]:
+    """Where a file links parts to their objects, find the labels that it never links: objects too.
+
+    Args:
+        everywhere: Also those that lie within an object, as VOC's top level holds no parts.
+    """
+    linked, free, inside = set(), set(), set()
+    for photo in photos:
+        wholes = [ann for ann in photo.annotations if name_key(ann.label) in objects]
+        for ann in (ann for ann in photo.annotations if ann not in wholes):
+            key = name_key(ann.label)
+            if ann.group and any(ann.group == whole.group for whole in wholes):
+                linked.add(key)
+            elif not ann.owner and ann.area:
+                free.add(key)
+                if not everywhere and any(_holds(whole.extent(), ann) for whole in wholes):
+                    inside.add(key)
+    return free - linked - inside if linked else set()
 
 
 def _enclosing(annotations: Sequence[Annotation]) -> set[str]:

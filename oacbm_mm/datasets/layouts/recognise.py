@@ -38,7 +38,9 @@ FORMATS: dict[str, tuple[Callable[[Survey], Splits], str]] = {
     "folders": (find_folders, "class folders"),
 }
 # Formats whose own files settle the matter.
-_CERTAIN = ("cub", "partimagenet")
+CERTAIN = ("cub", "partimagenet")
+# Formats in which --label-column names something.
+_HEADED = ("label-studio", "table")
 
 
 @dataclass
@@ -96,33 +98,40 @@ def open_layout(
     Args:
         split: The split that will be read, if its folder or list has an unusual name.
         known_photos: The photos that the labels are of, where those lie elsewhere.
-        columns: Headings in the data's table. That of the labels says that the format is a table.
+        columns: Headings in the data's table. That of the labels may be a Label Studio choice.
     """
     path = Path(path).expanduser()
     if format is not None and format not in FORMATS:
         raise UserError(f"The format {format!r} is unknown. Give one of: {', '.join(FORMATS)}.")
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
-    if columns.label is not None:
-        if format not in (None, "table"):
-            raise UserError(f"--label-column reads a table, so leave out --format {format}.")
-        format = "table"
+    if columns.label is not None and format not in (None, *_HEADED):
+        raise UserError(f"--label-column reads a table, so leave out --format {format}.")
     split = None if split is None else str(split)
-    survey = Survey(path, split, format is not None, known_photos, columns)
+    survey = Survey(path, split, bool(format or columns.label), known_photos, columns)
     groups = read_groups(survey)
-    names = iter([format] if format else FORMATS)
+    names = iter([format] if format else _HEADED if columns.label else FORMATS)
     for name in names:
         if name == "folders":  # or labelled photos would pass for class folders
             survey.refuse_unreadable()
+        before = set(survey.used)
         if readers := FORMATS[name][0](survey):
+            before = set(survey.used)
             layout = Layout(path, name, readers, list(survey.notes), survey, groups)
-            others = [] if name in _CERTAIN else [n for n in names if _holds(survey, n)]
+            others = [] if name in CERTAIN else [n for n in names if _holds(survey, n)]
             layout.notes += [
                 f"{path} also holds {FORMATS[other][1]}. To read that, give --format {other}."
                 for other in others
             ]
+            survey.used &= before
             return layout
+        survey.used &= before
     survey.refuse_unreadable()
+    if columns.label:
+        raise UserError(
+            f"--label-column is {columns.label!r}, but {path} holds no table that names its photos."
+            " Put the table beside them, or leave the flag out."
+        )
     if format:
         raise UserError(
             f"{path} does not hold {FORMATS[format][1]}. Leave out --format to have it "

@@ -15,6 +15,7 @@ from oacbm_mm.datasets.layouts.objects import (
     box_around,
     group_objects,
     mark_objects,
+    merge_boxes,
     with_loose_parts,
 )
 from oacbm_mm.datasets.layouts.regions import RLE, WHOLE, RLEMasks
@@ -27,8 +28,9 @@ from oacbm_mm.datasets.layouts.source import (
     common_names,
 )
 from oacbm_mm.datasets.layouts.survey import Reader, Splits
+from oacbm_mm.datasets.layouts.tags import read_tags
 from oacbm_mm.datasets.matching import class_in_path, object_names
-from oacbm_mm.errors import UserError, listed
+from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import progress
 
 Entry = TypeVar("Entry")
@@ -70,7 +72,8 @@ def read_entries(
         photos.sort(key=lambda photo: photo.name)
     _keep_drawn(source, photos)
     _drop_groupings(source, photos, builder.known)
-    _read_tags(source, photos, builder.known)
+    merge_boxes(source, photos)
+    read_tags(source, photos, builder.known)
     mark_objects(source, photos, builder.known, builder.tree_parts)
     for photo in photos:
         if photo.annotations or photo.tags:
@@ -80,6 +83,10 @@ def read_entries(
     source.objects = tuple(sorted({sample.object for sample in source.samples}))
     source.parts = tuple(name for name, _ in builder.parts.values())
     source.note("Skipped, as they have no labels", bare)
+    source.note("In the labels, but not read", sorted({n for p in photos for n in p.unread}), 20)
+    crowded = [p.photo for p in photos if any(a.is_crowd and a.is_object for a in p.annotations)]
+    source.note("Objects marked iscrowd are no samples of their own, in", crowded)
+    source.used.update(photo.origin for photo in photos)
     return source
 
 
@@ -105,25 +112,6 @@ def _drop_groupings(source: Source, photos: list[AnnotatedPhoto], known: dict[st
         source.note("Not taken as classes, since most photos mix them", names)
         for ann in (ann for photo in photos for ann in photo.annotations):
             ann.owner = ""
-
-
-def _read_tags(source: Source, photos: list[AnnotatedPhoto], known: dict[str, str]) -> None:
-    """Take tags as classes: the tree's, all if nothing is drawn, or else one on every photo."""
-    drawn = [photo for photo in photos if photo.annotations]
-    sorts = all(len(p.tags) == 1 and not p.object for p in drawn)
-    sorts &= not drawn or (not known and len({tuple(photo.tags) for photo in drawn}) > 1)
-    unused = set()
-    for photo in photos:
-        tags = [tag for tag in photo.tags if name_key(tag) in known]
-        tags = tags or (photo.tags if sorts else [])
-        unused |= set(photo.tags) - set(tags)
-        if len(tags) > 1:
-            source.errors.append(
-                f"{photo.origin} gives {photo.photo} the classes {listed(tags)}. Keep one."
-            )
-        photo.tags = tags if len(tags) == 1 else []
-        photo.object = tags[0] if photo.tags else photo.object
-    source.note("Tags that were not taken as classes", sorted(unused))
 
 
 class _Builder:

@@ -16,8 +16,9 @@ from oacbm_mm.concepts.tree import Concept, ConceptTree, Row
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.naming import role_of
 from oacbm_mm.errors import UserError, listed
+from oacbm_mm.io.depth import ValueRange
 from oacbm_mm.io.frames import Frame, Size
-from oacbm_mm.io.photos import read_photo
+from oacbm_mm.io.photos import find_range, read_photo
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import absolute
 from oacbm_mm.structures.crop import Window
@@ -180,6 +181,7 @@ class Source:
         unsorted: The photos beside class folders, which only a file of labels can use.
         partial: Whether a part that a sample does not label is unknown, rather than absent.
         columns: Those that were named to read it, and `groups` each photo's cell in that column.
+        used: The files, beside the samples' photos, that were read or are named in a note.
     """
 
     kind: str
@@ -198,6 +200,7 @@ class Source:
     partial: bool = False
     columns: Columns = NO_COLUMNS
     groups: dict[Path, str] = field(default_factory=dict)
+    used: set[Path] = field(default_factory=set)
 
     @property
     def has_masks(self) -> bool:
@@ -211,6 +214,11 @@ class Source:
     @property
     def has_boxes(self) -> bool:
         return any(sample.box for sample in self.samples)
+
+    @property
+    def value_range(self) -> ValueRange | None:
+        """The range by which its photos of over 8 bits are scaled, unless it is the full one."""
+        return find_range(sample.photo for sample in self.samples)
 
     def default_tree(self) -> ConceptTree | None:
         """Read the layout's own tree, or else make each object's part names its concepts."""
@@ -229,6 +237,7 @@ class Source:
     def note(self, text: str, names: Sequence[object], most: int = 5) -> None:
         """Add the note "text: names.", unless there are no names."""
         self.notes += noted(text, names, most)
+        self.used.update(name for name in names if isinstance(name, Path))
 
 
 def noted(text: str, names: Sequence[object], most: int = 5) -> list[str]:

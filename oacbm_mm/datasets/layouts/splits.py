@@ -16,7 +16,9 @@ _UNIONS = ("trainval", "trainaug", "train_aug")
 
 
 def by_split(
-    survey: Survey, pairs: Iterable[tuple[str, Item]], shown: Callable[[Item], object] = str
+    survey: Survey,
+    pairs: Iterable[tuple[str, Item]],
+    shown: Callable[[Item], object] = lambda item: item,
 ) -> dict[str, list[Item]]:
     """Group (split, item) pairs. A sole `train` among other folders is a class, not a split.
 
@@ -45,6 +47,7 @@ def listed_splits(survey: Survey, photos: Collection[Path]) -> dict[str, list[Pa
     texts = [file for file in survey.files if file.suffix == ".txt"]
     lists = group_by((f.parent, f) for f in texts if split_named(f.stem) or f.stem == survey.split)
     index, best, groups = PhotoIndex(photos if lists else ()), (0, 0), {}
+    chosen: list[Path] = []
     for files in lists.values():
         has_train = any(file.stem == "train" for file in files)
         found = {
@@ -54,8 +57,9 @@ def listed_splits(survey: Survey, photos: Collection[Path]) -> dict[str, list[Pa
         }
         hits = [photo is not None for some in found.values() for photo in some]
         if (fit := (hits.count(True), -hits.count(False))) > best:
-            best = fit
+            best, chosen = fit, [file for file in files if file.stem in found]
             groups = {s: sorted(set(filter(None, some))) for s, some in found.items() if any(some)}
+    survey.used.update(chosen)
     return groups
 
 
@@ -66,3 +70,4 @@ def note_unlabelled_splits(survey: Survey, splits: Collection[str]) -> None:
         others = sorted({survey.split_of(photo) for photo in survey.photos} - {"", *splits})
         bare = [name for name in others if role_of(name) not in roles]
         survey.note("Splits skipped, as they have no labels", bare)
+        survey.used.update(p for p in survey.photos if bare and survey.split_of(p) in bare)

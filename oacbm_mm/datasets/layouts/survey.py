@@ -90,6 +90,7 @@ class Survey:
 
     def note(self, text: str, names: Sequence[object], most: int = 5) -> None:
         self.notes += noted(text, names, most)
+        self.used.update(name for name in names if isinstance(name, Path))
 
     def note_unlabelled(self, labelled: Iterable[Path], photos: Iterable[Path] = ()) -> None:
         """Note those of `photos`, by default all, that are not `labelled`."""
@@ -150,6 +151,7 @@ class Survey:
                 "folder that holds the photos too."
             )
         if labels:
+            self.used.update(labels.values())
             self.note("Skipped, as they have no photo of their own", strays)
             self.note_unlabelled(labels)
         return dict(sorted(labels.items()))

@@ -56,6 +56,7 @@ def find_tables(survey: Survey) -> Splits:
     if not placed:
         _refuse_unlabelled(survey, cells, guess or survey.forced)
         return {}
+    survey.used.update(tables)
     unused = [file for file in files if file not in tables and split_within(file.stem)]
     placed = _name_numbers(survey, placed + _unlisted_training(survey, placed))
     repeats = all(
@@ -198,7 +199,9 @@ def _name_numbers(
     if not all(label.removeprefix("-").isdecimal() for label in labels):
         return placed
     tables = {row.file for _, row in listed_rows}
-    legend = Legends([f for f in survey.files if f not in tables]).near(placed[0][1].file)
+    legend = Legends([f for f in survey.files if f not in tables], survey.used).near(
+        placed[0][1].file
+    )
     pairs = {(row.labels[0], _folder(survey, p)) for p, row in listed_rows if p}
     folders = sorted({_folder(survey, photo) for photo in survey.photos} - {""})
     names: dict[str, str] = {}

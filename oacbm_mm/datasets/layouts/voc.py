@@ -15,6 +15,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
+_OWN = ("rotation", "track_id", "keyframe")  # The attributes that CVAT writes by itself.
 
 
 class _Size(Schema):
@@ -51,7 +52,9 @@ def find_voc(survey: Survey) -> Splits:
             for number, element in enumerate(root.findall("object"))
             for ann in _annotations(element, str(number), canvas, file)
         ]
-        return AnnotatedPhoto(photo, file, canvas, found, classes.get(photo, ""))
+        names = {one.findtext("name") for one in root.iter("attribute")} - {None, *_OWN}
+        unread = {f"the attribute {name!r}" for name in names}
+        return AnnotatedPhoto(photo, file, canvas, found, classes.get(photo, ""), unread=unread)
 
     return readers("voc", survey.path, photos_by_split(survey, labels), convert)
 

@@ -23,6 +23,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import read_frame
 
+_KEY = re.compile(r"(^|[\r\n])\W?(names|nc)\s*:")
 _ROW = re.compile(r"(?im)^[ \t]*\d+(\.0*)?([ \t]+-?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?){4,}[ \t\r]*$")
 
 
@@ -35,7 +36,7 @@ _Paths = Annotated[
 ]
 
 
-class _Settings(Schema):
+class Settings(Schema):
     names: Annotated[dict[int, Label], BeforeValidator(_by_number)] = Field(default={})
     path: str | None = None
     train: _Paths = Field(default=[])
@@ -43,20 +44,15 @@ class _Settings(Schema):
     test: _Paths = Field(default=[])
     kpt_shape: tuple[int, Annotated[int, Field(ge=2, le=3)]] | None = None
     kpt_names: dict[str, list[Label]] = Field(default={})
+    masks_dir: str | None = None
+    label_mapping: dict[int, str] = Field(default={})
 
 
 def find_yolo(survey: Survey) -> Splits:
     """Pair each text file with its photo. Names and splits come from the YAML file, if any."""
-    file, around = _find_settings(survey), survey
+    file, settings, home, around = find_settings(survey)
     if survey.file and not file:
         return {}
-    settings = _read_settings(file) if file else _Settings()
-    home = file.parent if file else survey.root
-    if settings.path and os.path.isdir(stated_home := os.path.normpath(home / settings.path)):
-        home = Path(stated_home)
-    if survey.file:
-        around = Survey(home, survey.split)
-        around.notes = survey.notes
     texts = [f for f in around.files if f.suffix.lower() == ".txt" and legend_rank(f) is None]
     if not any(_ROW.search(read_head(text)) and around.partners.of(text) for text in texts):
         if survey.file:
@@ -66,7 +62,10 @@ def find_yolo(survey: Survey) -> Splits:
             )
         return {}
     labels = around.pair([f for f in texts if around.partners.of(f) or _ROW.search(read_head(f))])
-    legends, stated = Legends(around.files), _stated_splits(survey, home, settings, labels)
+    legends, stated = (
+        Legends(around.files, survey.used),
+        stated_splits(survey, home, settings, labels),
+    )
     classes = {} if stated else around.class_folders(list(labels))
     if not settings.names and not legends.near(texts[0]):
         survey.notes.append("No data.yaml or classes.txt names the labels, so they are numbered.")
@@ -83,27 +82,38 @@ def find_yolo(survey: Survey) -> Splits:
     return readers("yolo", survey.path, stated or photos_by_split(around, labels), convert)
 
 
-def _find_settings(survey: Survey) -> Path | None:
-    files = survey.label_files(".yaml", ".yml")
-    named = [file for file in files if re.search(r"(^|[\r\n])\W?names\s*:", read_head(file, 2**16))]
-    return min(named, key=lambda file: (len(file.parts), file.stem != "data"), default=None)
+def find_settings(survey: Survey) -> tuple[Path | None, Settings, Path, Survey]:
+    """Find the YAML file, its settings, the folder that they start from, and a survey of that."""
+    named = [f for f in survey.label_files(".yaml", ".yml") if _KEY.search(read_head(f, 2**16))]
+    file = min(named, key=lambda file: (len(file.parts), file.stem != "data"), default=None)
+    if file is None:
+        return None, Settings(), survey.root, survey
+    settings, home, around = _read_settings(file), file.parent, survey
+    survey.used.add(file)
+    if settings.path and os.path.isdir(stated_home := os.path.normpath(home / settings.path)):
+        home = Path(stated_home)
+    if survey.file:
+        around = Survey(home, survey.split)
+        around.notes = survey.notes
+    return file, settings, home, around
 
 
-def _read_settings(file: Path) -> _Settings:
+def _read_settings(file: Path) -> Settings:
     try:  # Every value as text, or the names `no` and `on` would be truth values.
         content = yaml.load(read_text(file), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {' '.join(str(error).split())}.") from None
-    return parse(_Settings, content, file, "YOLO settings")
+    return parse(Settings, content, file, "YOLO settings")
 
 
-def _stated_splits(
-    survey: Survey, home: Path, settings: _Settings, photos: Collection[Path]
+def stated_splits(
+    survey: Survey, home: Path, settings: Settings, photos: Collection[Path]
 ) -> dict[str, list[Path]]:
     """Group photos by the folders or lists that the settings name, wherever they have moved."""
     splits: dict[str, list[Path]] = {}
     for role in ROLES:
-        places = filter(None, (_locate(home, text) for text in getattr(settings, role)))
+        places = list(filter(None, (_locate(home, text) for text in getattr(settings, role))))
+        survey.used.update(filter(Path.is_file, places))
         found = sorted({photo for place in places for photo in _photos_at(place, photos)})
         # For want of another split, people name the same folder again.
         if found and not any(set(found).issuperset(other) for other in splits.values()):
@@ -131,7 +141,7 @@ def _photos_at(place: Path, photos: Collection[Path]) -> Iterable[Path]:
 
 
 def _annotation(
-    names: Mapping[int, str], settings: _Settings, canvas: Size, line: str, where: str
+    names: Mapping[int, str], settings: Settings, canvas: Size, line: str, where: str
 ) -> Annotation:
     if not _ROW.fullmatch(line):
         raise UserError(
@@ -168,7 +178,7 @@ def _annotation(
 def _keypoints(
     values: list[float], count: int, step: int, names: list[str], canvas: Size, where: str
 ) -> Iterator[tuple[str, float, float, float]]:
-    if len(values) != count * step:
+    if len(values) - count * step not in (0, 1):  # One more is the box's confidence.
         raise UserError(
             f"{where} has {len(values)} keypoint numbers, but kpt_shape asks for {count * step}. "
             "Mend one of them."

@@ -18,6 +18,7 @@ from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.fitting.fit import MAX_PHOTOS
+from oacbm_mm.io.depth import ValueRange
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import read_frame, read_window, resize_photo
 from oacbm_mm.io.progress import progress
@@ -110,7 +111,10 @@ def ask_teacher(
     """Run the teacher, and the student's tower at (width, height) `size`, on each photo."""
     tree, device, rows = student.tree, student.neck.bias.device, []
     for index in progress(torch.arange(len(samples)).split(4), "Asking the teacher", " batches"):
-        pairs = [_read(samples[n], [teacher.input_size, size]) for n in index.tolist()]
+        pairs = [
+            _read(samples[n], [teacher.input_size, size], teacher.value_range)
+            for n in index.tolist()
+        ]
         theirs, ours = (as_inputs(photos, device) for photos in zip(*pairs, strict=True))
         features = student.encode(ours)
         grounding = teacher.model.ground(teacher.model.encode(theirs), tree)
@@ -123,9 +127,11 @@ def ask_teacher(
     return TeacherData.cat(rows)
 
 
-def _read(sample: Sample, sizes: Sequence[Size]) -> list[NDArray[np.uint8]]:
+def _read(
+    sample: Sample, sizes: Sequence[Size], value_range: ValueRange | None
+) -> list[NDArray[np.uint8]]:
     window = sample.window and sample.upright_window(read_frame(sample.photo))
-    photo = read_window(sample.photo, window).image
+    photo = read_window(sample.photo, window, None, value_range).image
     return [resize_photo(photo, size) for size in sizes]
 
 

@@ -53,7 +53,7 @@ def _unseen_words(tree: ConceptTree) -> list[set[str]]:
     names = [
         synonym
         for name in names
-        for synonym in re.split(r"[,;/]", re.sub(r"\(.*?\)|^\d+\.", "", name))
+        for synonym in re.split(r"[,;/]", re.sub(r"\(.*?\)|^\d+\.(?=\D)", "", name))
     ]
     for concept in set(tree.concepts) - set(seen.concepts):
         names.append(concept.name if concept.attribute in attributes else concept.attribute)
