@@ -12,7 +12,7 @@ from oacbm_mm.datasets.layouts.source import Source
 from oacbm_mm.io.photos import PHOTO_SUFFIXES
 from oacbm_mm.io.storage import PathLike
 
-_DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation|notice)\b.*|.*\.(md|pdf)", re.I)
+_DOCUMENT = re.compile(r"(readme|licen[cs]e|copying|citation|notice).*|.*\.(md|pdf)", re.I)
 
 
 def unread_files(
