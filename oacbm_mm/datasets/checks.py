@@ -91,7 +91,7 @@ def check_data(
     if out is not None:
         refuse_foreign(Path(out).expanduser(), _SHEET)
     sources, layouts = _read_splits(data, val, tree, format, split, columns, report)
-    given = [labels, tree and tree.source]
+    given = [labels, out, tree and tree.source]
     if labels is not None:
         first = next(iter(sources))
         sources[first] = add_labels(sources[first], labels, tree)
