@@ -2,6 +2,7 @@
 
 python -m benchmarks.truth birds [--model FILE] [--fast]
 python -m benchmarks.truth flowers --model FILE
+python -m benchmarks.truth rounding [--model FILE] [--every 7]
 """
 
 import argparse
@@ -152,12 +153,28 @@ def flowers(model):
     )
 
 
+def rounding(name, every):
+    """Compare `--fast` with fp32 on the bird photos, by the default path of `oacbm explain`."""
+    photos = [sample.photo for sample in read_cub(DATA / "cub50", "test").samples[::every]]
+    models = (ConceptInferencer(name, fast=fast, cache=True) for fast in (False, True))
+    exact, fast = (np.stack([x.scores for x in model(photos)]) for model in models)
+    moved = abs(exact - fast)
+    print(
+        f"Of {moved.size:,} scores, {(moved > 0.1).sum()} move by over 0.1; the most, {moved.max():.2f}"
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", choices=["birds", "flowers"])
+    parser.add_argument("data", choices=["birds", "flowers", "rounding"])
     parser.add_argument("--model")
     parser.add_argument("--fast", action="store_true", help="int8 towers")
+    parser.add_argument(
+        "--every", type=int, default=7, help="the step between photos, for rounding"
+    )
     args = parser.parse_args()
     keep_freed_memory()
+    if args.data == "rounding":
+        raise SystemExit(rounding(args.model, args.every))
     measure = birds if args.data == "birds" else flowers
     measure(ConceptInferencer(args.model, fast=args.fast, cache=True, crop=False))

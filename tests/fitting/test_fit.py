@@ -185,7 +185,8 @@ def test_the_untrained_tower_chooses_its_threshold_without_the_scored_photos(
     assert runs.test(cfg, work_dir=tmp_path / "again") == metrics
     assert "hood" in read_tree(tmp_path / "out" / "concepts.csv").parts
     explained = load(tmp_path / "out" / "explanations.json")
-    assert {concept["visible"] for one in explained for concept in one["concepts"]} == {True}
+    concepts = [concept for entry in explained for concept in entry["concepts"]]
+    assert all(concept["visible"] == (concept["score"] >= 0.5) for concept in concepts)
 
 
 def test_class_folders_get_a_template_and_then_a_classifier(tmp_path, guided, capsys):

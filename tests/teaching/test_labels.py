@@ -118,4 +118,4 @@ def test_only_a_photo_said_to_lack_a_part_counts_against_it():
     unknown, absent = (Marks(heat, torch.tensor([[False], [said]])) for said in (False, True))
     alone = fit_part(features[:1], Marks(*(one[:1] for one in unknown)), 0)
     torch.testing.assert_close(fit_part(features, unknown, 0), alone)
-    assert not torch.allclose(fit_part(features, absent, 0).weight, alone.weight, atol=0.01)
+    assert not torch.allclose(fit_part(features, absent, 0)[0].weight, alone[0].weight, atol=0.01)
