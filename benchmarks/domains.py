@@ -81,7 +81,7 @@ def flat(folders):
 
 
 def fitted(tree, train, fresh, count, out):
-    """Fit on a seeded `count` photos a class. One fresh photo a class keeps `fit` from holding any."""
+    """Fit on a seeded `count` photos a class. With a `val`, `fit` holds none of them out."""
     train = {name: Random(0).sample(x, min(count, len(x))) for name, x in train.items()}
     val = linked({name: photos[-1:] for name, photos in fresh.items()}, out / "val")
     with redirect_stdout(io.StringIO()):

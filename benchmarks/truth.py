@@ -159,9 +159,7 @@ def rounding(name, every):
     models = (ConceptInferencer(name, fast=fast, cache=True) for fast in (False, True))
     exact, fast = (np.stack([x.scores for x in model(photos)]) for model in models)
     moved = abs(exact - fast)
-    print(
-        f"Of {moved.size:,} scores, {(moved > 0.1).sum()} move by over 0.1; the most, {moved.max():.2f}"
-    )
+    print(f"Of {moved.size:,} scores, {(moved > 0.1).sum()} move by over 0.1")
 
 
 if __name__ == "__main__":

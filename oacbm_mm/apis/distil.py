@@ -124,7 +124,7 @@ def _fit_student(
         head.trained.update(unreadable=student.grounder.trained.value["unreadable"])
     fit = fit_model(student, partial(taught.batches, student.grounder), fit_head=refit)
     if head is not None and not refit and (counts > 0).sum() > 1:
-        head.remember(fit.examples)
+        head.remember(fit.examples, fit.examples.labels)
     agreement = map_agreement(student.grounder, taught[held])
     errors = (fit.held_out.patch - taught.scores.patch)[held].abs()
     agreement["score_difference"] = errors.mean().item()

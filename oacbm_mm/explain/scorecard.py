@@ -8,7 +8,7 @@ from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.page_data import distinct_names
 
 FORMAT_VERSION = 1
-_CONFUSIONS_PRINTED = 5
+_CONFUSIONS_PRINTED, _UNREADABLE_PRINTED = 5, 20
 _MISTAKE, _RIGHT, _UNLABELLED, _UNSEEN = range(4)
 
 
@@ -40,11 +40,16 @@ class Scorecard:
         self._names: list[str] = []
         self._numbers: dict[int, int] = {}  # From the tree's numbers to the scorecard's.
         self._seen = 0
+        self._readable: dict[str, bool] = {}
         self._cells: Counter[tuple[int, int]] = Counter()
         self._unknown: Counter[int] = Counter()
 
     def add(self, explanation: Explanation, true_object: int | None) -> Result:
         """Count one photo. `true_object` is its object's number in the tree, if it has one."""
+        if not self._readable:
+            concepts = explanation.tree.concepts
+            pairs = zip(concepts, explanation.readable.tolist(), strict=True)
+            self._readable = {concept.name: readable for concept, readable in pairs}
         if (rule := explanation.rule) is None:
             return Result(None, (_UNLABELLED, True, 0))
         if not self._names:
@@ -95,7 +100,28 @@ class Scorecard:
             "classes": classes,
             "confusion": [{"true": t, "predicted": p, "photos": n} for (t, p), n in cells],
             "findings": self._findings,
+            "concepts": len(self._readable),
+            "unreadable": [name for name, readable in self._readable.items() if not readable],
         }
+
+
+def unreadable_lines(card: Mapping[str, Any]) -> list[str]:
+    """Say which concepts of `Scorecard.to_json` cannot be read, and what would help."""
+    names, total = card["unreadable"], card["concepts"]
+    if not names:
+        return []
+    verdict = f"{len(names)} of the {total} concepts cannot be read, and are no reasons:"
+    if len(names) == total:
+        verdict = "No concept can be read, so the model can only guess the class:"
+    rest = len(names) - _UNREADABLE_PRINTED
+    return [
+        verdict,
+        *(f"  {name}" for name in names[:_UNREADABLE_PRINTED]),
+        *[f"  and {rest:,} more, in per_class.json"] * (rest > 0),
+        "On held-out photos they did no better than chance. It helps to word each as what is seen,",
+        "to add photos, or to mark its part and answer yes or no for it in `oacbm teach`.",
+        "",
+    ]
 
 
 def summary_lines(card: Mapping[str, Any]) -> list[str]:

@@ -41,7 +41,7 @@ def even_sample(labels: Tensor, count: int) -> Tensor:
     return _rank_in_class(labels).argsort(stable=True)[:count]
 
 
-def folds(labels: Tensor, groups: Tensor | None = None) -> list[Tensor]:
+def folds(labels: Tensor, groups: Tensor | None = None, count: int = _FOLDS) -> list[Tensor]:
     """Give (N,) masks that each hold a share of every class, and never all of one.
 
     Args:
@@ -50,8 +50,8 @@ def folds(labels: Tensor, groups: Tensor | None = None) -> list[Tensor]:
     groups = torch.arange(len(labels)) if groups is None else groups.unique(return_inverse=True)[1]
     first = torch.zeros(int(groups.max()) + 1, dtype=torch.int64)
     first = first.scatter_reduce(0, groups, labels, "amin", include_self=False)
-    fold_of, counts, masks = (_rank_in_class(first) % _FOLDS)[groups], labels.bincount(), []
-    for fold in range(_FOLDS):
+    fold_of, counts, masks = (_rank_in_class(first) % count)[groups], labels.bincount(), []
+    for fold in range(count):
         held = fold_of == fold
         whole_class = labels[held].bincount(minlength=len(counts)) == counts
         masks.append(held & ~torch.isin(groups, groups[whole_class[labels]]))

@@ -55,6 +55,7 @@ _PROMPTS = {
         "a cropped photo of a {object} in the scene.",
     ],
 }
+_FAR, _FEW = 0.3, 20
 _BIAS_GAIN, _COLOUR_WEIGHTS = 10.0, 3985
 
 
@@ -151,7 +152,26 @@ def _head_state(state: State, prefix: str) -> None:
     if labels := _read(state, f"{prefix}kept.meta"):  # Each photo is a group of its own.
         _write(state, f"{prefix}kept.meta", [[label, n] for n, label in enumerate(labels)])
     _unfitted(state, f"{prefix}kept.", "patch", "cls")
-    _unfitted(state, f"{prefix}familiarity.", "centre", "whitening", "means", "distances")
+    _familiarity_state(state, f"{prefix}familiarity.", len(labels or ()))
+
+
+def _familiarity_state(state: State, prefix: str, photos: int) -> None:
+    """Add the Euclidean distance, which the stored means give nearly, and correct the threshold."""
+    _unfitted(state, prefix, "centre", "whitening", "means", "distances")
+    anchors = radii = torch.empty(0)
+    if meta := _read(state, f"{prefix}meta"):
+        concepts, means = len(meta["concepts"]), state[f"{prefix}means"].float()
+        centre, directions = (
+            state[f"{prefix}centre"][concepts:].float(),
+            means[:, concepts:] * 2**0.5,
+        )
+        variance = (1 - centre.square().sum()).clamp(min=1e-4)  # The features had unit length.
+        anchors = (centre + variance.sqrt() * directions) * means.any(dim=1, keepdim=True)
+        radii = variance * (1 - directions.square().sum(dim=1)).median().expand(len(means))
+        # The threshold came from the photos that had been whitened, and few of those lie too close.
+        threshold = meta["threshold"] * (1 + photos) / (1 + photos + concepts / 2 + _FEW)
+        _write(state, f"{prefix}meta", meta | {"threshold": threshold, "far": _FAR})
+    state |= {f"{prefix}anchors": anchors, f"{prefix}radii": radii.clone()}
 
 
 def _reader_state(state: State, prefix: str) -> None:

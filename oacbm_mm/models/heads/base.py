@@ -192,7 +192,8 @@ class BaseHead(BaseModule):
         if rule.threshold is None or (match := self._match(grounding.vocabulary.tree)) is None:
             return None
         predicted = rule.logits(_array(head_inputs(grounding, self.readout))).argmax(axis=1)
-        return self.familiarity(grounding, match.rows[predicted])
+        data = grounding.scores.patch.float().cpu(), self.familiarity.features(grounding)
+        return self.familiarity(*data, match.rows[predicted], grounding.vocabulary.tree)
 
     def kept_accuracy(self, classes: Sequence[str]) -> tuple[float, int] | None:
         """Score the kept photos of the classes with these ids, if there are any.

@@ -52,13 +52,13 @@ class CalibratedHead(BaseHead):
         self._keep_only_chosen()
         weights, logits = self._fit_layer(self.chosen, examples)
         self.layer.store(weights)
-        self.remember(examples)
+        self.remember(examples, logits.argmax(dim=1))
         return logits
 
-    def remember(self, examples: Examples) -> None:
-        """Fit all but the weights: the kept scores, and what is familiar."""
+    def remember(self, examples: Examples, predicted: Tensor) -> None:
+        """Fit all but the weights: the kept scores, and what is familiar as (n,) `predicted`."""
         self.kept.fit(examples)
-        self.familiarity.fit(examples.scores.patch, examples.features, examples.labels, self._seen)
+        self.familiarity.fit(examples, predicted, self._seen)
 
     def _new_layer(self, name: str) -> ConceptLinear | None:
         kept = self.kept.examples

@@ -1,6 +1,6 @@
-"""How like a known class a photo is."""
+"""How like a known class a photo is. Axes: n photos, C classes, K concepts, D features."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.blocks import positions
+from oacbm_mm.layers.classifiers import folds
 from oacbm_mm.layers.discriminant import class_means, covariance
 from oacbm_mm.layers.pooling import pool_features
 from oacbm_mm.layers.state import Fitted
@@ -15,31 +16,93 @@ from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import Grounding
 
 REJECTED = 0.03
-"""The share of the training photos that lie under the threshold, each left out in turn."""
-_PRIOR_PHOTOS = 3
+"""At most this share of the training photos, out of fold, lies under the threshold."""
+_FAR, _FAR_MARGIN = 0.01, 0.75  # The quantile of the Euclidean ratios, and the share of it.
+_FOLDS, _PRIOR_PHOTOS = 8, 3
+_MAX_WIDTH = 256  # More concepts are projected to this many, so that size grows only with K.
+_TINY = 1e-4
+
+
+class _Space(NamedTuple):
+    """Where the classes lie.
+
+    Attributes:
+        centre: (K + D,) the mean scores and features.
+        whitening: (K, W) of the scores' covariance within classes.
+        means: (C, W + D) of `directions`. Zeros for a class with no photos.
+        anchors: (C, D) the mean features. Zeros likewise.
+    """
+
+    centre: Tensor
+    whitening: Tensor
+    means: Tensor
+    anchors: Tensor
+
+    @classmethod
+    def fit(cls, scores: Tensor, features: Tensor, labels: Tensor, classes: int) -> "_Space":
+        centre, axes = torch.cat([scores, features], dim=1).mean(dim=0), None
+        residuals = scores - class_means(scores, labels, classes)[labels]
+        if scores.shape[1] > _MAX_WIDTH:
+            axes = torch.linalg.svd(scores - scores.mean(dim=0), full_matrices=False)[2]
+            residuals = residuals @ (axes := axes[:_MAX_WIDTH].T)
+        whitening = torch.linalg.inv(torch.linalg.cholesky(covariance(residuals))).T
+        anchors = class_means(features, labels, classes)
+        space = cls(centre, whitening if axes is None else axes @ whitening, anchors, anchors)
+        return space._replace(
+            means=class_means(space.directions(scores, features), labels, classes)
+        )
+
+    def directions(self, scores: Tensor, features: Tensor) -> Tensor:
+        """(n, W + D) unit vectors: half the whitened scores and half the features, both centred."""
+        centres = self.centre.split([scores.shape[1], features.shape[1]])
+        halves = (scores - centres[0]) @ self.whitening, features - centres[1]
+        return torch.cat([F.normalize(half) for half in halves], dim=1) / 2**0.5
+
+    def distances(self, scores: Tensor, features: Tensor) -> Tensor:
+        """(2, n, C) the cosine distances of the directions, and the features' squared distances."""
+        cosine = 1 - self.directions(scores, features) @ F.normalize(self.means).T
+        squared = torch.cdist(features, self.anchors).square()
+        both = torch.stack([cosine.clamp(min=1e-3), squared.clamp(min=_TINY)])
+        return both.masked_fill(~self.anchors.any(dim=1), torch.inf)
 
 
 class Familiarity(Fitted):
     """A class's usual distance from its mean photo, over this photo's. At 1 a photo is typical.
 
-    The distance is a cosine's, half in the whitened scores and half in the features that they were
-    read from. Both are on the CPU, as are the results.
+    There are two distances, and the worse one counts. A cosine's tells close kinds apart, such as a
+    new species from the known ones, but it sees only a direction. The Euclidean distance of the
+    features from the nearest class tells a photo of another domain. `_Space` describes the buffers,
+    and all results are on the CPU.
+
+    `meta` holds the "concepts", the two ratios' "threshold" and "far" limit, the "usual" cosine
+    distance, and that "between" a photo and the next class.
     """
 
-    centre: Tensor  # (K + D,)
-    whitening: Tensor  # (K, K)
-    means: Tensor  # (C, K + D), zeros for a class with no photos.
-    distances: Tensor  # (C,)
+    centre: Tensor
+    whitening: Tensor
+    means: Tensor
+    anchors: Tensor
+    distances: Tensor  # (C,) each class's usual cosine distance.
+    radii: Tensor  # (C,) its usual squared distance.
 
     def __init__(self) -> None:
-        super().__init__("centre", "whitening", "means", "distances")
+        super().__init__(*_Space._fields, "distances", "radii")
         self._latest: tuple[ConceptTree, Any, Tensor] | None = None
+
+    @property
+    def _space(self) -> _Space:
+        return _Space(*(getattr(self, name).cpu() for name in _Space._fields))
 
     def _columns(self, tree: ConceptTree) -> Tensor:
         if not (self._latest and self._latest[0] is tree and self._latest[1] is self.meta.value):
             keys, meta = (concept.key for concept in tree.concepts), self.meta.value
             self._latest = tree, meta, positions(map(tuple, meta["concepts"]), keys)
         return self._latest[2]
+
+    def _known_scores(self, scores: Tensor, tree: ConceptTree) -> Tensor:
+        """Put (n, K) scores in the order of fitting. A concept that the tree lacks has its mean."""
+        columns = self._columns(tree)
+        return scores[:, columns].where(columns >= 0, self.centre[: len(columns)].cpu())
 
     def threshold(self, tree: ConceptTree) -> float | None:
         """None before fitting, and for a tree that lacks half of the concepts that it knows."""
@@ -50,69 +113,84 @@ class Familiarity(Fitted):
     def features(self, grounding: Grounding) -> Tensor:
         """(N, D) the mean of the features under the maps of the concepts that it knows."""
         parts = grounding.parts
-        among = parts.concept_to_map
+        known = parts.concept_to_map
         if self.is_fitted:
             columns = self._columns(grounding.vocabulary.tree)
-            among = among[columns[columns >= 0].to(among.device)]
-        maps, presence = (values[:, among.unique()] for values in (parts.maps, parts.presence))
+            known = known[columns[columns >= 0].to(known.device)]
+        maps, presence = (values[:, known.unique()] for values in (parts.maps, parts.presence))
         weights = maps * (presence / (maps.sum(dim=(2, 3)) + 1e-12))[..., None, None]
         pooled = pool_features(grounding.features.frozen, weights.sum(dim=1, keepdim=True))
         return F.normalize(pooled[:, 0].float(), dim=1).cpu()
 
-    def _vectors(self, scores: Tensor, features: Tensor, tree: ConceptTree) -> Tensor:
-        columns = self._columns(tree)
-        centred = torch.cat([scores[:, columns], features], dim=1) - self.centre.cpu()
-        scores, features = centred.split([len(columns), features.shape[1]], dim=1)
-        halves = (scores * (columns >= 0)) @ self.whitening.cpu(), features
-        return torch.cat([F.normalize(half) for half in halves], dim=1) / 2**0.5
+    def forward(self, scores: Tensor, features: Tensor, rows: Tensor, tree: ConceptTree) -> Tensor:
+        """Give the (N,) familiarity of (N, K) patch scores and (N, D) `features`.
 
-    def forward(self, grounding: Grounding, rows: Tensor) -> Tensor:
-        """(N,) for each object's class: its row here, or -1 for one that was never shown."""
-        scores, tree = grounding.scores.patch.float().cpu(), grounding.vocabulary.tree
-        vectors, means = self._vectors(scores, self.features(grounding), tree), self.means.cpu()
-        distances = (1 - vectors @ F.normalize(means).T).clamp(min=1e-3)
-        own = self.distances.cpu()[rows] / distances[torch.arange(len(rows)), rows]
+        Args:
+            rows: (N,) each object's class here, or -1 for one that was never shown.
+        """
+        distances = self._space.distances(self._known_scores(scores, tree), features)
+        near, far = self._ratios(distances, rows)
+        return near.minimum(far * self.meta.value["threshold"] / self.meta.value["far"])
+
+    def _ratios(self, distances: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        (cosine, squared), objects = distances, torch.arange(len(rows))
+        shown = (rows >= 0) & cosine[objects, rows].isfinite()
         # With no photo of its class, it need only be as near as one known class is to the next.
-        stranger = self.meta.value["between"] / distances.amin(dim=1)
-        return torch.where((rows >= 0) & means[rows].any(dim=1), own, stranger)
+        nearest = self.meta.value["between"] / cosine.amin(dim=1)
+        near = (self.distances.cpu()[rows] / cosine[objects, rows]).where(shown, nearest)
+        return near, (self.radii.cpu() / squared).amax(dim=1)
 
-    def fit(self, scores: Tensor, features: Tensor, labels: Tensor, tree: ConceptTree) -> None:
-        """Learn from n photos' (n, K) patch scores, (n, D) `features` and classes."""
-        noise = covariance(scores - class_means(scores, labels, len(tree.objects))[labels])
+    def fit(self, examples: Examples, predicted: Tensor, tree: ConceptTree) -> None:
+        """Learn from n photos, whose (n,) out-of-fold classes are `predicted`."""
+        data, classes = (examples.scores.patch, examples.features), len(tree.objects)
+        labels, groups = examples.labels, examples.groups
+        space = _Space.fit(*data, labels, classes)
+        distances, held_out = space.distances(*data), torch.zeros_like(labels, dtype=torch.bool)
+        for held in folds(labels, groups, _FOLDS):
+            rest = _Space.fit(*(x[~held] for x in (*data, labels)), classes)
+            distances[:, held], held_out[held] = rest.distances(*(x[held] for x in data)), True
+        to_own = distances[:, torch.arange(len(labels)), labels]
+        between = distances.scatter(2, labels.expand(2, -1)[..., None], torch.inf).amin(dim=2)
+        usual = (to_own[:, held_out] if held_out.any() else between).mean(dim=1)
+        each = [_usual(to_own[:, held_out & (labels == c)], usual) for c in range(classes)]
         meta: dict[str, Any] = {"concepts": [concept.key for concept in tree.concepts]}
-        whitening = torch.linalg.inv(torch.linalg.cholesky(noise)).T
-        centre = torch.cat([scores, features], dim=1).mean(dim=0)
-        self.store(meta, centre=centre, whitening=whitening)
-        vectors = self._vectors(scores, features, tree)
-        means = class_means(vectors, labels, len(tree.objects))
-        own = _left_out(vectors, means[labels], labels.bincount()[labels])
-        meta["usual"] = own.mean().item()
-        usual = [_usual(own[labels == label], meta["usual"]) for label in range(len(means))]
-        others = (1 - vectors @ F.normalize(means).T).scatter(1, labels[:, None], 2)
-        meta["between"] = others.amin(dim=1).mean().item()
-        meta["threshold"] = (torch.stack(usual)[labels] / own).quantile(REJECTED).item()
-        self.store(meta, means=means, distances=torch.stack(usual))
+        meta |= {"usual": usual[0].item(), "between": between[0].mean().item()}
+        cosine, radii = torch.stack(each).T
+        self.store(meta, **space._asdict(), distances=cosine, radii=radii)
+        near, far = (x[held_out] for x in self._ratios(distances, predicted))
+        # The fewer distinct photos there are, the less of their class's range they show.
+        margin = 1 - (len(labels) if groups is None else len(groups.unique())) ** -0.5
+        meta["threshold"] = margin * _low_quantile(near, REJECTED)
+        self.store(meta | {"far": margin * _FAR_MARGIN * _low_quantile(far, _FAR)})
 
     def adopt(self, rows: Tensor, photos: Examples | None, tree: ConceptTree) -> None:
         """Keep the classes of these rows, where -1 is a new one, and learn those of `photos`."""
-        means, distances = self.means.cpu()[rows] * (rows >= 0)[:, None], self.distances.cpu()[rows]
-        if photos is not None:
-            vectors = self._vectors(photos.scores.patch, photos.features, tree)
-            for label, count in zip(*photos.labels.unique(return_counts=True), strict=True):
-                own = vectors[photos.labels == label]
-                means[label] = own.mean(dim=0)
-                # The fewer photos a mean has, the farther the next one will lie from it.
-                prior = self.meta.value["usual"] * (1 + 1 / len(own))
-                apart = _left_out(own, means[label], count[None]) if count > 1 else torch.empty(0)
-                distances[label] = _usual(apart, prior)
-        self.store(self.meta.value, means=means, distances=distances)
+        space, usual = self._space, torch.stack([self.distances, self.radii]).cpu()
+        means, anchors = (x[rows] * (rows >= 0)[:, None] for x in (space.means, space.anchors))
+        prior, usual = torch.tensor([self.meta.value["usual"], usual[1].mean()]), usual[:, rows]
+        for label in () if photos is None else photos.labels.unique():
+            assert photos is not None
+            shown = photos[photos.labels == label]
+            data = self._known_scores(shown.scores.patch, tree), shown.features
+            both, count = (space.directions(*data), shown.features), len(shown.labels)
+            means[label], anchors[label] = (x.mean(dim=0) for x in both)
+            others = [(x.sum(dim=0) - x) / max(count - 1, 1) for x in both]
+            left_out = _Space(space.centre, space.whitening, *others).distances(*data)
+            apart = left_out.diagonal(dim1=1, dim2=2)[:, : count * (count > 1)]
+            # The fewer photos a mean has, the farther the next one will lie from it.
+            usual[:, label] = _usual(apart, prior * (1 + 1 / count))
+        if not anchors.any():  # No class that is left has a photo to compare with.
+            return self.clear()
+        self.store(
+            self.meta.value, means=means, anchors=anchors, distances=usual[0], radii=usual[1]
+        )
 
 
-def _left_out(vectors: Tensor, means: Tensor, counts: Tensor) -> Tensor:
-    """(n,) each vector's distance from the mean of the others of its class."""
-    others = F.normalize(means * counts[:, None] - vectors, eps=1e-4)
-    return (1 - (vectors * others).sum(dim=1)).clamp(min=1e-3)
+def _usual(distances: Tensor, prior: Tensor) -> Tensor:
+    """Draw the means of (2, n) distances towards a (2,) prior."""
+    return (distances.sum(dim=1) + _PRIOR_PHOTOS * prior) / (distances.shape[1] + _PRIOR_PHOTOS)
 
 
-def _usual(distances: Tensor, prior: float) -> Tensor:
-    return (distances.sum() + _PRIOR_PHOTOS * prior) / (len(distances) + _PRIOR_PHOTOS)
+def _low_quantile(ratios: Tensor, share: float) -> float:
+    """Give the ratio that a fresh photo falls under with about this chance (split conformal)."""
+    return ratios.kthvalue(max(int(share * (len(ratios) + 1)), 1))[0].item() if len(ratios) else 1.0
