@@ -137,13 +137,16 @@ class ColourNet(nn.Module):
     ) -> tuple[Tensor, ...]:
         """Cover a quarter or more of each part with a random plain colour.
 
-        A third are then asked for that colour, so that one that no photo has is learned too.
+        A third are then asked for that colour, so that one that no photo has is learned too. A
+        sixth are asked for any colour, so that it is also learned where it is not.
         """
         plain = self.names[:, [COLOURS.index(name) for name in _PLAIN]].sum(dim=1)
         shade = plain.multinomial(len(prior), replacement=True)
         paint = self._named(self.shades[shade] + 3 * torch.randn(len(prior), 3))
         cover = torch.empty_like(prior).uniform_(0.25, 1)
-        colours = torch.where(torch.rand(len(prior), 1) < 0.35, self.names[shade], colours)
+        draw, other = torch.rand(len(prior), 1), self.names[torch.randint(len(plain), shade.shape)]
+        targets = torch.where(draw[:, 0] > 0.85, (shares * other).sum(dim=1), targets)
+        colours = torch.where(draw < 0.35, self.names[shade], other.where(draw > 0.85, colours))
         is_paint = (colours * self.names[shade]).sum(dim=1)
         targets = torch.maximum(is_paint, targets * (1 - cover))
         return prior, shares.lerp(paint, cover[:, None]), colours, targets

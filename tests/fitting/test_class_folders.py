@@ -87,6 +87,9 @@ def test_a_new_colour_is_read_and_a_new_part_is_doubted(model):
     tree = ConceptTree(replace(row, part=row.part.replace("petal", "Petal")) for row in tree.rows)
     before, after = (model(flower("yellow"), one)[0] for one in (None, tree))
     assert after.scores[:3] == pytest.approx(before.scores, abs=1e-5) and after.scores[3] > 0.7
+    assert all(
+        model(flower(colour), tree)[0].scores[3] < 0.2 for colour in ("red", "white", "blue")
+    )
     assert (before.doubtful_parts, after.doubtful_parts) == ((), ("stem",))
 
 
