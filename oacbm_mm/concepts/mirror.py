@@ -46,6 +46,10 @@ def mirror_concepts(tree: ConceptTree) -> NDArray[np.int64]:
     return np.array(twins, dtype=np.int64)
 
 
+def has_side(name: str) -> bool:
+    return bool(_SIDE.search(_key(name)))
+
+
 def _key(name: str) -> str:
     return name_key(_CAMEL.sub(" ", name))
 

@@ -1,5 +1,7 @@
 """Cost aggregation, after CAT-Seg (Cho et al. 2024): attention over space, then over concepts."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -20,13 +22,13 @@ class _GuidedAttention(nn.Module):
         self.out = nn.Linear(width, width)
         self.mlp = feed_forward(width, mlp_ratio)
 
-    def mix(self, projected: Tensor) -> Tensor:
+    def mix(self, projected: Tensor, new: int = 0) -> Tensor:
         raise NotImplementedError
 
-    def forward(self, volume: Tensor, guidance: Tensor) -> Tensor:
-        """(B, K, h, w, D), with guidance that broadcasts to it."""
+    def forward(self, volume: Tensor, guidance: Tensor, new: int = 0) -> Tensor:
+        """(B, K, h, w, D), with guidance that broadcasts to it. No query sees the last `new`."""
         guide = F.pad(self.guide(guidance), (0, volume.shape[-1]))
-        volume = volume + self.out(self.mix(self.project(self.norm(volume)) + guide))
+        volume = volume + self.out(self.mix(self.project(self.norm(volume)) + guide, new))
         return volume + self.mlp(volume)
 
 
@@ -48,7 +50,7 @@ class WindowAttention(_GuidedAttention):
         zone = rearrange(zone, "(h y) (w x) -> (h w) (y x)", y=self.window, x=self.window)
         return zone[:, :, None] == zone[:, None, :]
 
-    def mix(self, projected: Tensor) -> Tensor:
+    def mix(self, projected: Tensor, new: int = 0) -> Tensor:
         count, height, width = projected.shape[1:4]
         size = self.window
         x = F.pad(projected, (0, 0, 0, -width % size, 0, -height % size))
@@ -67,12 +69,17 @@ class WindowAttention(_GuidedAttention):
 class ConceptAttention(_GuidedAttention):
     """Linear attention over the queries at each position. It has no notion of their order."""
 
-    def mix(self, projected: Tensor) -> Tensor:
+    def mix(self, projected: Tensor, new: int = 0) -> Tensor:
         x = rearrange(projected, "b k h w (t m d) -> t b h w m k d", t=3, m=self.heads)
         query, key, value = F.elu(x[0]) + 1, F.elu(x[1]) + 1, x[2]
-        key = key / key.shape[-2]  # Sums over a few hundred queries would overflow float16.
-        total = (query * key.sum(dim=-2, keepdim=True)).sum(dim=-1, keepdim=True)
-        return rearrange(query @ (key.mT @ value) / (total + 1e-6), "b h w m k d -> b k h w (m d)")
+        seen = key.shape[-2] - new
+        key = key / seen  # Sums over a few hundred queries would overflow float16.
+        total = (query * key[..., :seen, :].sum(dim=-2, keepdim=True)).sum(dim=-1, keepdim=True)
+        mixed = query @ (key[..., :seen, :].mT @ value[..., :seen, :])
+        if new:  # Each of these attends to itself too, as every query does in training.
+            own = F.pad((query * key)[..., seen:, :].sum(dim=-1, keepdim=True), (0, 0, seen, 0))
+            mixed, total = mixed + own * value, total + own
+        return rearrange(mixed / (total + 1e-6), "b h w m k d -> b k h w (m d)")
 
 
 class CostAggregation(nn.Module):
@@ -101,13 +108,16 @@ class CostAggregation(nn.Module):
             self.blocks.append(WindowAttention(width, heads, mlp_ratio, window, window // 2))
             self.blocks.append(ConceptAttention(width, heads, mlp_ratio))
 
-    def forward(self, cost: Tensor, guidance: Tensor, text: Tensor) -> Tensor:
-        """Cost (B, K, C, h, w), guidance (B, G, h, w), text (B, K, T) to (B, K, h, w, D)."""
+    def forward(self, cost: Tensor, guidance: Tensor, text: Tensor, new: int = 0) -> Tensor:
+        """Cost (B, K, C, h, w), guidance (B, G, h, w), text (B, K, T) to (B, K, h, w, D).
+
+        The last `new` queries see the others, but are not seen by them or by each other.
+        """
         volume = self.embed(cost.flatten(0, 1))
         volume = rearrange(volume, "(b k) d h w -> b k h w d", k=cost.shape[1]).contiguous()
         over_space = self.image(guidance.movedim(1, -1))[:, None]
         over_concepts = self.text(text)[:, :, None, None]
         for block in self.blocks:
             guide = over_concepts if isinstance(block, ConceptAttention) else over_space
-            volume = checkpointed(block, volume, guide, enabled=self.with_cp)
+            volume = checkpointed(partial(block, new=new), volume, guide, enabled=self.with_cp)
         return volume

@@ -15,6 +15,8 @@ from .upsampling import SCALE, EdgeAwareUpsampler, GuidedDecoder, blend
 UNTRAINED_COSINE = 0.2
 # How far an attribute's cost moves towards its mean over the part.
 _WHAT_POOLING = 0.75
+# However low `keep` is, this many new queries are aggregated, so that none pushes another out.
+_KEEP_NEW = 128
 
 
 def cosine_maps(features: Tensor, text: Tensor) -> Tensor:
@@ -23,9 +25,16 @@ def cosine_maps(features: Tensor, text: Tensor) -> Tensor:
     return F.linear(features, F.normalize(text, dim=-1)).movedim(-1, 1)
 
 
-def _shares(logits: Tensor, mask: Tensor | None) -> Tensor:
-    """(B, K, h, w) each query's share of each patch of the object."""
-    share = logits.softmax(dim=1)
+def _shares(logits: Tensor, mask: Tensor | None, new: int = 0) -> Tensor:
+    """(B, K, h, w) each query's share of each patch of the object.
+
+    Each of the last `new` competes with the earlier ones alone, and takes nothing from them.
+    """
+    rivals = logits[:, : logits.shape[1] - new]
+    share = rivals.softmax(dim=1)
+    if new:
+        margins = logits[:, -new:] - rivals.logsumexp(dim=1, keepdim=True)
+        share = torch.cat([share, margins.sigmoid()], dim=1)
     return share if mask is None else share * resize(mask, logits.shape[-2:])
 
 
@@ -43,6 +52,14 @@ def strongest(
     if at_random:
         return torch.multinomial(peaks.float().nan_to_num(0) + 1e-3, count)
     return peaks.topk(count, dim=1).indices
+
+
+def strongest_new(logits: Tensor, mask: Tensor | None, count: int | None, new: int) -> Tensor:
+    """(B, count) the same among the last `new` queries, each set against the earlier ones alone."""
+    first = logits.shape[1] - new
+    if count is None or new <= count:
+        return first + torch.arange(new, device=logits.device).expand(logits.shape[0], -1)
+    return first + _shares(logits, mask, new)[:, first:].amax(dim=(2, 3)).topk(count).indices
 
 
 class CostNeck(nn.Module):
@@ -129,6 +146,15 @@ class CostNeck(nn.Module):
         mean = (pool_features(patches, part_maps) * attributes).sum(dim=-1)[..., None, None]
         return self.log_scales[-1].exp() * (own + _WHAT_POOLING * (mean - own))
 
+    def _choose(self, logits: Tensor, mask: Tensor | None, new: int) -> tuple[Tensor, int]:
+        """Give the (B, n) queries to aggregate, and how many of those, the last, are new."""
+        sampled, first = self.sampled if self.training else None, logits.shape[1] - new
+        chosen = strongest(logits[:, :first], mask, sampled or self.keep, bool(sampled))
+        if not new:
+            return chosen, 0
+        added = strongest_new(logits, mask, self.keep and max(self.keep, _KEEP_NEW), new)
+        return torch.cat([chosen, added], dim=1), added.shape[1]
+
     def forward(
         self,
         patches: Tensor,
@@ -138,6 +164,7 @@ class CostNeck(nn.Module):
         pixels: Tensor | None = None,
         mask: Tensor | None = None,
         attributes: Tensor | None = None,
+        new: int = 0,
     ) -> Tensor:
         """Return (B, K, H, W) logits.
 
@@ -149,20 +176,20 @@ class CostNeck(nn.Module):
             pixels: (B, 3, ., .) RGB in 0..255, whose edges guide the upsampling.
             mask: (B, 1, ., .) in 0..1, to choose which queries are aggregated.
             attributes: (K, D) if `disentangled`: the concepts, whose parts `text` then names.
+            new: This many last queries move no other's logits, not even each other's.
         """
         cost = self.cost(patches, guidance, text, known)
         if attributes is not None:
-            part_maps = _shares(cost.detach().sum(dim=2), mask)
+            part_maps = _shares(cost.detach().sum(dim=2), mask, new)
             what = self._attribute_cost(patches, attributes, part_maps)
             cost = torch.cat([cost, what[:, :, None]], dim=2)
         logits = cost.sum(dim=2)
         if self.aggregation is not None:
-            sampled = self.sampled if self.training else None
-            chosen = strongest(logits.detach(), mask, sampled or self.keep, bool(sampled))
+            chosen, chosen_new = self._choose(logits.detach(), mask, new)
             cost = cost.gather(1, chosen[:, :, None, None, None].expand(-1, -1, *cost.shape[2:]))
             typed = 1 if self.text is None else known[chosen][..., None]
             queries = F.embedding(chosen, text)  # The gradient of `text[chosen]` varies on a CPU.
-            volume = self.aggregation(cost / 4, guidance, queries * typed)
+            volume = self.aggregation(cost / 4, guidance, queries * typed, chosen_new)
             if self.decoder is not None:
                 change = self.decoder(volume, guidance)
             elif self.out is not None:

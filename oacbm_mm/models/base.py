@@ -20,6 +20,7 @@ from oacbm_mm.models.losses.grounding_loss import GroundingLoss
 from oacbm_mm.models.tta import mean_with_mirror
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Grounding, Objects
+from oacbm_mm.structures.vocabulary import joined
 
 
 class ConceptModel(BaseModel):
@@ -84,7 +85,9 @@ class ConceptModel(BaseModel):
         if len(views) == 1:
             return grounding
         objects = objects and Objects(objects.masks.flip(-1), image_index=objects.image_index)
-        return mean_with_mirror(grounding, self.grounder.ground(views[1], tree, objects))
+        background = self.grounder.background(tree)
+        mirrored = self.grounder.ground(views[1], joined(background, tree), objects)
+        return mean_with_mirror(grounding, mirrored, background)
 
     def groundings(
         self, views: Sequence[ImageFeatures], tree: ConceptTree, objects: Objects | None = None

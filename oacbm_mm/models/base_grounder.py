@@ -77,6 +77,10 @@ class BaseGrounder(BaseModule):
             "or add dict(type='VocabularyHook') to custom_hooks."
         )
 
+    def background(self, tree: ConceptTree) -> ConceptTree:
+        """Give the tree whose queries are mapped together when `tree` is asked for."""
+        return tree
+
     def set_vocabulary(self, tree: ConceptTree) -> None:
         self.text.rows(tree)
         self._tree = tree
@@ -89,7 +93,7 @@ class BaseGrounder(BaseModule):
     def start_training(self, tree: ConceptTree) -> None:
         """Size what depends on the vocabulary, and note what training will have seen."""
         self.reader.start_training(tree)
-        self.trained.update(tree, edited=None)
+        self.trained.update(tree, edited=None, background=None)
         self.set_vocabulary(tree)
 
     def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from mmengine.registry import MODELS
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.adapter import FeatureAdapter
+from oacbm_mm.layers.blocks import columns, positions
 from oacbm_mm.models.base_grounder import BaseGrounder, Config
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
@@ -19,12 +21,15 @@ from oacbm_mm.models.readers.joint import JointReader
 from oacbm_mm.registry import register
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Objects, PartMaps
-from oacbm_mm.structures.vocabulary import Vocabulary
+from oacbm_mm.structures.vocabulary import Queries, Vocabulary, joined
 
 
 @register("MODELS")
 class Grounder(BaseGrounder):
     """Grounds a tree's concepts in photos by OA-CBM's method.
+
+    The queries of the tree of training are the background: all are mapped, whichever are asked
+    for. Any other query is new. It competes with the background alone, and moves no other map.
 
     Args:
         backbone: `CLIPBackbone`, or a stock one inside `ProjectedBackbone`.
@@ -41,7 +46,7 @@ class Grounder(BaseGrounder):
         frozen: Train nothing here by gradients.
         prompts: Text templates; see `TextBank`.
         keep_parts: Under a vocabulary of over twice as many parts, and more than training had,
-            predictions map only this many parts a photo. None to map them all.
+            predictions map only this many new parts a photo. None to map them all.
     """
 
     def __init__(
@@ -97,6 +102,14 @@ class Grounder(BaseGrounder):
             module.eval()
         return self
 
+    def background(self, tree: ConceptTree) -> ConceptTree:
+        """Give the tree of training, whose queries are always mapped together.
+
+        Its seen rows are their own background, so that nothing is fitted beside an unseen query.
+        """
+        own = self.trained.background or self.trained.tree
+        return tree if self.training or own is None or tree in (own, own.seen()) else own
+
     def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:
         return self.neck.doubtful(tree) if isinstance(self.neck, ProbeNeck) else ()
 
@@ -117,8 +130,7 @@ class Grounder(BaseGrounder):
     def find_objects(self, features: ImageFeatures, vocabulary: Vocabulary) -> Objects:
         if self.mask_head is None:
             return Objects.whole_photos(features)
-        if not len(vocabulary.objects) and self.trained_tree:
-            vocabulary = self.vocabulary(self.trained_tree)
+        vocabulary = self._embedded(self.background(vocabulary.tree), vocabulary)
         names = vocabulary.objects if len(vocabulary.objects) else vocabulary.parts
         patches = features.adapted if self.adapter else features.frozen
         logits = self.mask_head.segment(patches, names, features.pixels).float()
@@ -132,22 +144,52 @@ class Grounder(BaseGrounder):
         prune: bool = False,
         extra_part_ids: Tensor | None = None,
     ) -> tuple[PartMaps, ConceptScores]:
-        """Run the neck, then the reader.
+        """Run the neck on the background and the new queries, then the reader on those asked for.
 
         Args:
-            prune: For one object: map only its `keep_parts` likeliest parts, and score the rest 0.
+            prune: For one object: map only its `keep_parts` likeliest new parts, and score the
+                other new ones 0.
             extra_part_ids: Parts that pruning keeps as well.
         """
-        queries, trained = self.reader.queries(vocabulary), set(self.trained.value["queries"])
-        names = [one.part for one in vocabulary.tree.concepts] if self._by_part else queries.names
+        asked = self.reader.queries(vocabulary)
+        background = self._embedded(self.background(vocabulary.tree), vocabulary)
+        every = self._embedded(joined(background.tree, vocabulary.tree), background)
+        queries, first = self.reader.queries(every), len(self.reader.queries(background).names)
+        names = [one.part for one in every.tree.concepts] if self._by_part else queries.names
+        trained = set(self.trained.value["queries"])
         known = torch.tensor([name in trained for name in names]).to(objects.masks.device)
-        kept = None
-        if prune:
-            kept = self.neck.likely(features, objects, queries, known, self.keep_parts)
-            kept = kept if extra_part_ids is None else torch.cat([kept, extra_part_ids]).unique()
+        if prune and (new := len(known) - first):
+            kept = self.neck.likely(features, objects, queries, known, new, self.keep_parts)
+            if extra_part_ids is not None:
+                kept += positions(asked.names, queries.names)[extra_part_ids.cpu()].tolist()
+            kept = sorted({*range(first), *kept})
+            queries, known = queries.take(kept), known[kept]
         dropout = self.query_dropout if self.training and not self.frozen else 0.0
-        parts = self.neck.locate(features, objects, queries, known, self.exclusive, dropout, kept)
+        new = len(known) - first
+        parts = self.neck.locate(features, objects, queries, known, self.exclusive, dropout, new)
+        if every is not vocabulary:
+            parts = _maps_of(asked, parts)
         return parts, self.reader(features, vocabulary, parts)
+
+    def _embedded(self, tree: ConceptTree, at_hand: Vocabulary) -> Vocabulary:
+        return at_hand if tree == at_hand.tree else self.vocabulary(tree)
+
+
+def _maps_of(queries: Queries, parts: PartMaps) -> PartMaps:
+    """Keep these queries' maps alone. Those that were pruned share one last, empty map."""
+    index = {name: row for row, name in enumerate(parts.queries.names)}
+    mapped = [name for name in queries.names if name in index]
+    rows, empty = [index[name] for name in mapped], int(len(mapped) < len(queries.names))
+    count, device = len(rows) + empty, parts.maps.device
+    return PartMaps(
+        queries,
+        columns(parts.logits, [*rows, len(index)]),
+        F.pad(columns(parts.log_probs, rows), (0, 0, 0, 0, 0, empty), value=-torch.inf),
+        F.pad(columns(parts.maps, rows), (0, 0, 0, 0, 0, empty)),
+        F.pad(columns(parts.presence, rows), (0, empty)),
+        positions(queries.names, mapped).to(device) % count,
+        torch.arange(count, device=device) < len(rows),
+    )
 
 
 def reader_config(queries: str, config: Config | None) -> Config:

@@ -119,6 +119,9 @@ def _upgrade_state(state: State, prefix: str, node: Node) -> None:
         _unfitted(state, f"{prefix}context.", "mean", "whitening", "prototypes")
     elif kind in ("ZeroShotReader", "AttributeReader"):
         _reader_state(state, prefix)
+    elif kind == "Grounder":  # An edited tree's queries were all mapped together.
+        trained = _read(state, f"{prefix}trained")
+        _write(state, f"{prefix}trained", {**trained, "background": trained.get("edited")})
     elif kind == "ProbeNeck":
         _probe_neck_state(state, prefix)
     elif kind == "ProbeMaskHead":

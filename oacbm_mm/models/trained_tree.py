@@ -13,6 +13,7 @@ class TrainedTree(JsonBuffer):
     """A tree, or None before training, and any other `fields` that a checkpoint must keep.
 
     The field `edited` may hold the records of a second tree: the first, as a user has changed it.
+    The field `background` holds a third only in a checkpoint that 0.1.0 edited.
     """
 
     def __init__(self, **fields: Any) -> None:
@@ -23,9 +24,9 @@ class TrainedTree(JsonBuffer):
 
     def _decode(self) -> None:
         super()._decode()
-        self.tree, self.edited = (
+        self.tree, self.edited, self.background = (
             ConceptTree.from_records(records, "the model's tree") if records else None
-            for records in (self.value["tree"], self.value.get("edited"))
+            for records in map(self.value.get, ("tree", "edited", "background"))
         )
         self._untrained: dict[ConceptTree, Tensor] = {}
 

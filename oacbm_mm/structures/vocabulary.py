@@ -1,15 +1,14 @@
 """A concept tree as embeddings, and the questions that a neck is asked about it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oacbm_mm.concepts.mirror import mirror_concepts, mirror_parts
-from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.concepts.tree import ConceptTree, Row
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,7 @@ class Queries:
         concept_to_query: (K,) the query whose map shows each concept.
         part_of: (Q,) the number of each query's part.
         group_of: (Q,) queries compete for a pixel only within a group.
-        twins: Gives the (Q,) query that each becomes in a mirror, or -1.
+        is_part_only: (Q,) true for a query that is a part's name alone.
     """
 
     names: Sequence[str]
@@ -31,7 +30,19 @@ class Queries:
     concept_to_query: NDArray[np.int64]
     part_of: NDArray[np.int64]
     group_of: NDArray[np.int64]
-    twins: Callable[[], NDArray[np.int64]]
+    is_part_only: NDArray[np.bool_]
+
+    def take(self, rows: list[int]) -> "Queries":
+        """Keep these queries alone. They then show no concept."""
+        return replace(
+            self,
+            names=[self.names[row] for row in rows],
+            embeddings=self.embeddings[rows],
+            concept_to_query=self.concept_to_query[:0],
+            part_of=self.part_of[rows],
+            group_of=self.group_of[rows],
+            is_part_only=self.is_part_only[rows],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +57,24 @@ class Vocabulary:
     def part_queries(self) -> Queries:
         """Ask for one map a part."""
         tree, own = self.tree, np.arange(len(self.tree.parts))
-        twins = partial(mirror_parts, tree)
         groups = np.zeros_like(own)
-        return Queries(tree.parts, self.parts, self.parts, tree.part_of, own, groups, twins)
+        return Queries(tree.parts, self.parts, self.parts, tree.part_of, own, groups, own >= 0)
 
     def concept_queries(self) -> Queries:
         """Ask for one map a concept. Each facet is a group."""
         tree, own = self.tree, np.arange(len(self.tree.concepts))
-        names, twins = [concept.name for concept in tree.concepts], partial(mirror_concepts, tree)
-        return Queries(names, self.concepts, self.parts, own, tree.part_of, tree.facet_of, twins)
+        names, kinds = [concept.name for concept in tree.concepts], tree.is_part_only
+        return Queries(names, self.concepts, self.parts, own, tree.part_of, tree.facet_of, kinds)
+
+
+@lru_cache(maxsize=4)
+def joined(background: ConceptTree, tree: ConceptTree) -> ConceptTree:
+    """Append the tree's other concepts to the background, whose own keep their numbers.
+
+    >>> typed = ConceptTree([Row("", "eye"), Row("", "ear")])
+    >>> joined(ConceptTree([Row("cat", "ear")]), typed).parts
+    ('ear', 'eye')
+    """
+    keys = {concept.key for concept in background.concepts}
+    rows = [Row("", *concept) for concept in tree.concepts if concept.key not in keys]
+    return ConceptTree([*background.rows, *rows], tree.source) if rows else background

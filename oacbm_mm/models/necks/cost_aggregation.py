@@ -8,14 +8,13 @@ import torch
 import torch.nn.functional as F
 from mmengine.model import BaseModule
 from mmengine.registry import MODELS
-from numpy.typing import NDArray
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.blocks import columns, resize
 from oacbm_mm.layers.edges import snap_to_edges
-from oacbm_mm.layers.neck import CostNeck, strongest
+from oacbm_mm.layers.neck import CostNeck, strongest_new
 from oacbm_mm.layers.pooling import softmax_pool
 from oacbm_mm.models.text_encoders.text_bank import TextBank
 from oacbm_mm.models.trained_tree import TrainedTree
@@ -64,12 +63,17 @@ class CostAggregationNeck(CostNeck, BaseModule):
         self.trained = TrainedTree() if concept_encoder else None
 
     def likely(
-        self, features: ImageFeatures, objects: Objects, queries: Queries, known: Tensor, count: int
-    ) -> Tensor:
-        """Return the (count,) strongest queries on one object, by their cost alone."""
+        self,
+        features: ImageFeatures,
+        objects: Objects,
+        queries: Queries,
+        known: Tensor,
+        new: int,
+        count: int,
+    ) -> list[int]:
+        """Return the `count` strongest of the last `new` queries on one object, by their cost."""
         cost = self.cost(features.towers.patches, features.adapted, queries.embeddings, known)
-        (kept,) = strongest(cost.sum(dim=2), objects.masks, count)
-        return kept
+        return strongest_new(cost.sum(dim=2), objects.masks, count, new)[0].tolist()
 
     def locate(
         self,
@@ -79,7 +83,7 @@ class CostAggregationNeck(CostNeck, BaseModule):
         known: Tensor,
         exclusive: bool = True,
         dropout: float = 0.0,
-        kept: Tensor | None = None,
+        new: int = 0,
     ) -> PartMaps:
         """Map the queries on each object.
 
@@ -87,33 +91,29 @@ class CostAggregationNeck(CostNeck, BaseModule):
             known: (Q,) true for the queries of training.
             exclusive: Whether the queries of a group compete for each pixel.
             dropout: How often a query is hidden, and equally how often one is treated as new.
-            kept: The only queries to map. The others share one last, empty map.
+            new: How many of the queries, the last, are not of the background. They move no map
+                but their own.
         """
-        text, rows = self._texts(queries), slice(None) if kept is None else kept
-        query_to_map = torch.arange(len(known), device=text.device)
-        text, known, active = text[:, rows], known[rows], torch.ones_like(known[rows])
+        text, active = self._texts(queries), torch.ones_like(known)
         if dropout:
             draw = torch.rand(len(known), device=text.device)
             draw = draw[queries.part_of] if self.disentangled else draw
             active, known = draw >= dropout, known & (draw >= 2 * dropout)
             text = text * active[:, None]
         patches, pixels = features.towers.patches, features.pixels
-        logits = self._query(patches, features.adapted, text, known, pixels, objects.masks)
+        logits = self._query(patches, features.adapted, text, known, pixels, objects.masks, new)
         if self.sharpen and not self.training:
             logits = snap_to_edges(logits, pixels)
         hidden = F.pad(~active, (0, 1))[:, None, None]
         masked = logits.masked_fill(hidden, -torch.inf) if dropout else logits
         if not exclusive:
             log_probs = F.logsigmoid(masked[:, :-1] - masked[:, -1:])
-        elif queries.group_of.any():
-            log_probs = _log_softmax_by_group(masked, queries.group_of)
+        elif new or queries.group_of.any():
+            log_probs = _log_shares(masked, queries, new)
         else:
             log_probs = masked.log_softmax(dim=1)[:, :-1]
-        if kept is not None:
-            log_probs = F.pad(log_probs, (0, 0, 0, 0, 0, 1), value=-torch.inf)
-            active, own = F.pad(active, (0, 1)), query_to_map[: len(kept)]
-            query_to_map = torch.full_like(query_to_map, len(kept)).scatter(0, kept, own)
         maps = log_probs.exp() * resize(objects.masks, logits.shape[-2:])
+        query_to_map = torch.arange(len(known), device=text.device)
         return PartMaps(queries, logits, log_probs, maps, softmax_pool(maps), query_to_map, active)
 
     def start_training(self, tree: ConceptTree) -> None:
@@ -153,14 +153,36 @@ class CostAggregationNeck(CostNeck, BaseModule):
         known: Tensor,
         pixels: Tensor | None = None,
         mask: Tensor | None = None,
+        new: int = 0,
     ) -> Tensor:
         """The logits of each query and, last, of an empty one that means anything else."""
-        text, known = F.pad(text, (0, 0, 0, 1)), torch.cat([known, known.new_zeros(1)])
-        return super().forward(patches, guidance, text[0], known, pixels, mask, *text[1:]).float()
+        first = len(known) - new  # The empty query is of the background, so it goes in here.
+        text = torch.cat([F.pad(text[:, :first], (0, 0, 0, 1)), text[:, first:]], dim=1)
+        known = torch.cat([known[:first], known.new_zeros(1), known[first:]])
+        attributes = text[1] if self.disentangled else None
+        logits = super().forward(patches, guidance, text[0], known, pixels, mask, attributes, new)
+        if new:
+            logits = columns(logits, np.r_[:first, first + 1 : len(known), first])
+        return logits.float()
 
 
-def _log_softmax_by_group(logits: Tensor, group_of: NDArray[np.int64]) -> Tensor:
-    """(N, Q + 1, H, W) to (N, Q, H, W). The last channel competes in every group."""
-    rivals = [np.append(group_of == group, True) for group in range(group_of.max() + 1)]
-    totals = torch.stack([logits[:, among].logsumexp(dim=1) for among in rivals], dim=1)
-    return logits[:, :-1] - columns(totals, group_of)
+def _log_shares(logits: Tensor, queries: Queries, new: int) -> Tensor:
+    """Turn (N, Q + 1, H, W) logits into the (N, Q, H, W) log of each query's share of a pixel.
+
+    Its rivals are the last channel, and the background's queries of its group. The first group
+    stands in for one that the background lacks, and a new bare part does not compete with its own
+    attributes.
+    """
+    first = len(queries.names) - new
+    groups, parts = queries.group_of[:first], queries.part_of[:first]
+    group_of = np.where(queries.group_of <= groups.max(), queries.group_of, 0)
+    spared = queries.is_part_only & (queries.part_of <= parts.max())
+    spared[:first] = False
+    pairs = np.stack([group_of, np.where(spared, queries.part_of, -1)], axis=1)
+    kinds, kind_of = np.unique(pairs, axis=0, return_inverse=True)
+    rivals = (np.flatnonzero((groups == group) & (parts != part)) for group, part in kinds)
+    totals = [columns(logits, np.append(ids, first + new)).logsumexp(dim=1) for ids in rivals]
+    margins = logits[:, :-1] - columns(torch.stack(totals, dim=1), kind_of.ravel())
+    if not new:
+        return margins
+    return torch.cat([margins[:, :first], F.logsigmoid(margins[:, first:])], dim=1)

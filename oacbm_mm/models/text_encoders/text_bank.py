@@ -51,7 +51,7 @@ class TextBank(Resizable, BaseModule):
 
     def _reset_caches(self, *_: Any) -> None:
         self._rows: dict[ConceptTree, Tensor] = {}
-        self._latest: tuple[Tensor, Vocabulary] | None = None
+        self._latest: list[tuple[Tensor, Vocabulary]] = []
 
     def _ensemble(self, kind: str, **names: str) -> Ensemble:
         try:
@@ -100,13 +100,15 @@ class TextBank(Resizable, BaseModule):
         return self._rows[tree]
 
     def forward(self, tree: ConceptTree) -> Vocabulary:
-        """Embed the tree. The latest is kept unless the encoder learns: a large one is slow."""
+        """Embed the tree. The latest few are kept unless the encoder learns, to save time."""
         rows = self.rows(tree)
-        if self._latest and self._latest[0] is self.embeddings and self._latest[1].tree is tree:
-            return self._latest[1]
+        latest = [pair for pair in self._latest if pair[0] is self.embeddings]
+        for _, vocabulary in latest:
+            if vocabulary.tree is tree:
+                return vocabulary
         text = F.normalize(self.encoder(self.embeddings[rows]), dim=-1)
         sizes = [len(tree.concepts), len(tree.parts), len(tree.objects)]
         vocabulary = Vocabulary(tree, *text.split(sizes))
         if not (self.training or list(self.parameters()) or torch.compiler.is_compiling()):
-            self._latest = self.embeddings, vocabulary
+            self._latest = [*latest[-3:], (self.embeddings, vocabulary)]
         return vocabulary
