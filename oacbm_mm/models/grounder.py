@@ -15,6 +15,7 @@ from oacbm_mm.layers.adapter import FeatureAdapter
 from oacbm_mm.layers.blocks import columns, positions
 from oacbm_mm.models.base_grounder import BaseGrounder, Config
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
+from oacbm_mm.models.necks.new_parts import EVERYDAY, gate_new_parts
 from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.models.readers.attribute import ZeroShotReader
 from oacbm_mm.models.readers.joint import JointReader
@@ -29,7 +30,8 @@ class Grounder(BaseGrounder):
     """Grounds a tree's concepts in photos by OA-CBM's method.
 
     The queries of the tree of training are the background: all are mapped, whichever are asked
-    for. Any other query is new. It competes with the background alone, and moves no other map.
+    for. Any other query is new. It sees the background, and moves no other map. A new part's map
+    closes unless its name fits the photo far better than everyday words do.
 
     Args:
         backbone: `CLIPBackbone`, or a stock one inside `ProjectedBackbone`.
@@ -110,6 +112,11 @@ class Grounder(BaseGrounder):
         own = self.trained.background or self.trained.tree
         return tree if self.training or own is None or tree in (own, own.seen()) else own
 
+    def save_vocabulary(self, tree: ConceptTree) -> None:
+        if set(tree.parts) - set(self.background(tree).parts):
+            self.text.rows(EVERYDAY)  # The checkpoint then needs no language model.
+        super().save_vocabulary(tree)
+
     def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:
         return self.neck.doubtful(tree) if isinstance(self.neck, ProbeNeck) else ()
 
@@ -167,6 +174,9 @@ class Grounder(BaseGrounder):
         dropout = self.query_dropout if self.training and not self.frozen else 0.0
         new = len(known) - first
         parts = self.neck.locate(features, objects, queries, known, self.exclusive, dropout, new)
+        if rows := (queries.part_of >= len(background.tree.parts)).nonzero()[0].tolist():
+            inputs = features.towers.patches, objects.masks, self.vocabulary(EVERYDAY).parts
+            parts = gate_new_parts(parts, rows, *inputs, self.neck.least_evidence)
         if every is not vocabulary:
             parts = _maps_of(asked, parts)
         return parts, self.reader(features, vocabulary, parts)
@@ -181,14 +191,19 @@ def _maps_of(queries: Queries, parts: PartMaps) -> PartMaps:
     mapped = [name for name in queries.names if name in index]
     rows, empty = [index[name] for name in mapped], int(len(mapped) < len(queries.names))
     count, device = len(rows) + empty, parts.maps.device
+
+    def take(maps: Tensor, fill: float = -torch.inf) -> Tensor:
+        return F.pad(columns(maps, rows), (0, 0, 0, 0, 0, empty), value=fill)
+
     return PartMaps(
         queries,
         columns(parts.logits, [*rows, len(index)]),
-        F.pad(columns(parts.log_probs, rows), (0, 0, 0, 0, 0, empty), value=-torch.inf),
-        F.pad(columns(parts.maps, rows), (0, 0, 0, 0, 0, empty)),
+        take(parts.log_probs),
+        take(parts.maps, 0.0),
         F.pad(columns(parts.presence, rows), (0, empty)),
         positions(queries.names, mapped).to(device) % count,
         torch.arange(count, device=device) < len(rows),
+        None if parts.log_shares is None else take(parts.log_shares),
     )
 
 

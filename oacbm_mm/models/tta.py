@@ -30,7 +30,9 @@ def mean_with_mirror(own: Grounding, mirrored: Grounding, background: ConceptTre
     return replace(
         own,
         objects=_mean(own.objects, mirrored.objects, [0], "masks", "mask_logits"),
-        parts=_mean(own.parts, mirrored.parts, queries, "log_probs", "maps", "presence"),
+        parts=_mean(
+            own.parts, mirrored.parts, queries, "log_probs", "maps", "presence", "log_shares"
+        ),
         scores=_mean(
             own.scores, mirrored.scores, concepts, "patch", "cls", "attributes", "visibility"
         ),

@@ -56,6 +56,7 @@ class PartMaps:
         presence: (N, M) each map, pooled.
         query_to_map: (Q,) pruned queries share the last map.
         active: (M,) false for a map that is empty because its query was hidden or pruned.
+        log_shares: (N, M, H, W) what label maps compare, where it is not `log_probs`.
     """
 
     queries: Queries
@@ -65,6 +66,7 @@ class PartMaps:
     presence: Tensor
     query_to_map: Tensor
     active: Tensor
+    log_shares: Tensor | None = None
 
     @property
     def concept_to_map(self) -> Tensor:
@@ -120,7 +122,7 @@ class Grounding:
             self.features[index : index + 1],
             self.vocabulary,
             replace(self.objects[index], image_index=None),
-            _take(self.parts, index, "logits", "log_probs", "maps", "presence"),
+            _take(self.parts, index, "logits", "log_probs", "maps", "presence", "log_shares"),
             self.scores[index : index + 1],
         )
 

@@ -40,6 +40,9 @@ class CostAggregationNeck(CostNeck, BaseModule):
         learned_cost: By default true, except for joint queries that are not disentangled.
     """
 
+    least_evidence = 2.4
+    """What a new part needs to count as there; see `gate_new_parts`."""
+
     def __init__(
         self,
         guidance_channels: int,

@@ -51,6 +51,8 @@ class ProbeNeck(BaseModule):
     """
 
     queries = "factorised"
+    least_evidence = 3.5
+    """What a new part needs. It is high, since the map is drawn where the name fits best."""
 
     def __init__(
         self, guidance_channels: int, text_channels: int, init_cfg: Mapping[str, Any] | None = None
@@ -71,7 +73,7 @@ class ProbeNeck(BaseModule):
     def locate(
         self, features: ImageFeatures, objects: Objects, queries: Queries, *_: Any
     ) -> PartMaps:
-        """Map the queries on each object. Each map peaks at 1, unless its part is not there."""
+        """Map the queries on each object. Each map peaks at 1, unless its own gate closes."""
         patches, guidance = features.frozen.float().split(self.widths, dim=1)
         names, masks = queries.names, resize(objects.masks, self.map_size(guidance))
         values = cosine_maps(patches, queries.embeddings.float())

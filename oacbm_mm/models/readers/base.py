@@ -52,7 +52,9 @@ class BaseReader(BaseModule):
         self, grounding: Grounding, concept_ids: Tensor, scale: float, pooling: float
     ) -> Tensor:
         """Return (N, n, H, W) logits of the (n,) concepts, whose argmax labels a pixel."""
-        return columns(grounding.parts.log_probs, grounding.parts.concept_to_map[concept_ids])
+        parts = grounding.parts
+        shares = parts.log_probs if parts.log_shares is None else parts.log_shares
+        return columns(shares, parts.concept_to_map[concept_ids])
 
     def start_training(self, tree: ConceptTree) -> None:
         """Forget what was fitted."""
