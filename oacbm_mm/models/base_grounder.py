@@ -93,7 +93,7 @@ class BaseGrounder(BaseModule):
     def start_training(self, tree: ConceptTree) -> None:
         """Size what depends on the vocabulary, and note what training will have seen."""
         self.reader.start_training(tree)
-        self.trained.update(tree, edited=None, background=None)
+        self.trained.update(tree, edited=None, background=None, unreadable=[])
         self.set_vocabulary(tree)
 
     def doubtful_parts(self, tree: ConceptTree) -> tuple[str, ...]:
