@@ -178,7 +178,7 @@ class Grounder(BaseGrounder):
             inputs = features.towers.patches, objects.masks, self.vocabulary(EVERYDAY).parts
             parts = gate_new_parts(parts, rows, *inputs, self.neck.least_evidence)
         if every is not vocabulary:
-            parts = _maps_of(asked, parts)
+            parts, vocabulary = _maps_of(asked, parts), replace(vocabulary, background=background)
         return parts, self.reader(features, vocabulary, parts)
 
     def _embedded(self, tree: ConceptTree, at_hand: Vocabulary) -> Vocabulary:

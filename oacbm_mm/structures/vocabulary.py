@@ -47,12 +47,17 @@ class Queries:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """A tree with its (K, D) concept, (R, D) part and (O, D) object embeddings, of unit length."""
+    """A tree with its (K, D) concept, (R, D) part and (O, D) object embeddings, of unit length.
+
+    Attributes:
+        background: For a reader, the vocabulary that this one was mapped against, if it is another.
+    """
 
     tree: ConceptTree
     concepts: Tensor
     parts: Tensor
     objects: Tensor
+    background: "Vocabulary | None" = None
 
     def part_queries(self) -> Queries:
         """Ask for one map a part."""

@@ -12,7 +12,7 @@ from oacbm_mm.layers.pooling import softmax_pool
 from oacbm_mm.models.necks.new_parts import EVERYDAY, gate_new_parts
 from oacbm_mm.models.necks.probe import independent_maps
 from oacbm_mm.models.text_encoders.encoders import ConceptEncoder
-from tests.models.scenes import JOINT, TREE, photos
+from tests.models.scenes import JOINT, TREE, batch, fit_at_once, photos
 
 CLOSE = dict(atol=1e-4, rtol=1e-4)
 SIDED = ConceptTree(
@@ -33,7 +33,16 @@ TEXTS = [
         "left door: red",
         "right door: red",
     ),
-    *("eye", "eye: green", "nose", "left ear", "right ear", "democracy", "left door: round"),
+    *(
+        "eye",
+        "eye: green",
+        "eye: shut",
+        "nose",
+        "left ear",
+        "right ear",
+        "democracy",
+        "left door: round",
+    ),
 ]
 PROBES = {
     "grounder.neck": dict(_delete_=True, type="ProbeNeck"),
@@ -79,6 +88,16 @@ def test_no_typed_word_moves_another(model):
     for count in (1, 1, 2, 3, 5, 8):
         for name, found in read(model, views, typed_tree(draw.sample(TEXTS, count), SIDED)).items():
             assert_close(found, together[name], **CLOSE)
+
+
+def test_nor_does_it_under_a_fitted_reader(build):
+    model = build({"calibrate": True})
+    fit_at_once(model, *batch())
+    model.grounder.neck.least_evidence = -2.0
+    views, texts = model.encode(photos()), ["eye: green", "eye: shut", "sail: torn", "sail: pink"]
+    together = read(model, views, typed_tree(texts))
+    for text in texts:
+        assert_close(read(model, views, typed_tree([text]))[text], together[text], **CLOSE)
 
 
 def test_a_new_class_with_a_new_part_moves_no_other_score(model):

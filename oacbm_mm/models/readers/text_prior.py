@@ -36,13 +36,14 @@ class TextPrior(Fitted):
         tree, concepts = vocabulary.tree, vocabulary.concepts.float().to(parts.features.device)
         if not concepts.shape[1]:  # A student reads no text.
             return torch.zeros_like(parts.presence[:, parts.map_of])
-        neutral, mean = vocabulary.parts.to(concepts), None
+        neutral, mean = vocabulary.parts.to(concepts)[tree.part_of], None
         if self.is_fitted:
             rows = positions(tree.parts, self.meta.value["parts"]).to(concepts.device)
             known = rows[:, None] >= 0
-            neutral = self.centres[rows].where(known, _centres(vocabulary).to(concepts))
+            unfitted = _unfitted_centres(vocabulary).to(concepts)
+            neutral = self.centres[rows[tree.part_of]].where(known[tree.part_of], unfitted)
             mean = self.mean_features[rows].where(known, self.mean_features.mean(dim=0))
-        texts = concepts - neutral[tree.part_of]
+        texts = concepts - neutral
         features = F.normalize(parts.features[..., : texts.shape[1]], dim=-1)
         level = 0 if mean is None else (mean[tree.part_of] * texts).sum(dim=1)
         return ZERO_SHOT_SCALE * (paired_products(features, texts, parts.map_of) - level)
@@ -69,6 +70,14 @@ class TextPrior(Fitted):
         margins = torch.cat([self.margins(parts[n : n + _CHUNK], vocabulary) for n in starts])
         self.store(meta, scales=platt(margins, targets, weights))
         return margins
+
+
+def _unfitted_centres(vocabulary: Vocabulary) -> Tensor:
+    """(K, D) the centre of each concept's part in the background, or with that concept alone."""
+    tree, background = vocabulary.tree, vocabulary.background or vocabulary
+    rows = positions(tree.parts, background.tree.parts)[tree.part_of].to(vocabulary.parts.device)
+    alone = vocabulary.concepts.lerp(vocabulary.parts[tree.part_of], 0.5)
+    return _centres(background)[rows].where(rows[:, None] >= 0, alone)
 
 
 def _centres(vocabulary: Vocabulary) -> Tensor:
