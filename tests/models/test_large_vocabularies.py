@@ -28,8 +28,8 @@ def test_pruning_scores_the_other_parts_zero_and_keeps_each_concept_on_its_own_m
     whole, pruned = (
         model.grounder.ground(features, model.tree, prune=way) for way in (False, True)
     )
-    kept = pruned.parts.concept_to_map < 5
-    assert pruned.parts.maps.shape[1] == 6 and len(set(model.tree.part_of[kept.numpy()])) == 5
+    kept = pruned.parts.concept_to_map < 8  # The three parts of training, and five others.
+    assert pruned.parts.maps.shape[1] == 9 and len(set(model.tree.part_of[kept.numpy()])) == 8
     assert not pruned.scores.patch[:, ~kept].any() and not pruned.parts.maps[:, -1].any()
     # Without aggregation or a softmax, a part's map owes nothing to the other parts.
     assert_close(
@@ -38,6 +38,13 @@ def test_pruning_scores_the_other_parts_zero_and_keeps_each_concept_on_its_own_m
     )
     assert_close(pruned.scores.patch[:, kept], whole.scores.patch[:, kept], atol=1e-4, rtol=0)
     assert whole.parts.presence[0].argmax() in whole.parts.concept_to_map[kept]
+
+
+def test_a_pruned_vocabulary_keeps_the_scores_of_training(tiny_towers):
+    model = grown(tiny_towers)
+    views = model.encode(photos(1))
+    (pruned,), own = model.groundings(views, model.tree), model.ground(views, TREE)
+    assert_close(pruned.scores.patch[:, : len(TREE.concepts)], own.scores.patch)
 
 
 def test_a_pruned_prediction_does_not_depend_on_the_batch(tiny_towers):
