@@ -44,7 +44,7 @@ SYNONYMS = {
 # A lamp's arm is no armrest, and a toilet's bowl no basin.
 OTHER_SENSES = {("lamp", "arm"), ("sconce", "arm"), ("toilet", "bowl")}
 DESCRIBED = ["seat: wooden", "seat: red", "tyre: black", "tyre: muddy"]
-COMPARED = 4  # On this many photos, each text is also typed alone.
+COMPARED, EVERY = 2, 8  # On this many photos, every nth word is also typed alone.
 
 
 def words_by_kind(rows: Sequence[Row], tree: ConceptTree) -> dict[str, list[str]]:
@@ -66,15 +66,19 @@ def words_by_kind(rows: Sequence[Row], tree: ConceptTree) -> dict[str, list[str]
 
 
 def largest_changes(photo: EncodedPhoto, words: list[str]) -> dict[str, float]:
-    """Compare each text's score when it is typed alone with that beside all the others."""
+    """Compare some texts' scores when typed alone with those beside all the others."""
     texts = [*words, *DESCRIBED]
-    alone = np.array([photo.ground([text]).scores[0] for text in texts])
-    changes = np.abs(photo.ground(texts).scores - alone)
-    return {"a part": changes[: len(words)].max(), "an attribute": changes[len(words) :].max()}
+    together = dict(zip(texts, photo.ground(texts).scores, strict=True))
+    return {
+        kind: max(abs(photo.ground([text]).scores[0] - together[text]) for text in alone)
+        for kind, alone in (("a part", words[::-EVERY]), ("an attribute", DESCRIBED))
+    }
 
 
 def main(model: str, count: int | None) -> None:
-    inferencer = ConceptInferencer(model, cache=True, crop=False)
+    typed = [*" ".join(ABSENT.values()).split(), *SYNONYMS.values(), *DESCRIBED]
+    inferencer = ConceptInferencer(model, typed, cache=True, crop=False)
+    inferencer.model.set_vocabulary(inferencer.tree)  # Loads the text tower once, for all words.
     tree, files = read_tree(ROOT / "concepts.csv"), sorted((ROOT / "images/val").iterdir())
     files = [files[n] for n in np.random.default_rng(0).permutation(len(files))[:count]]
     visible, changes = defaultdict(list), defaultdict(list)
