@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
-from oacbm_mm.layers.blocks import positions
+from oacbm_mm.layers.blocks import columns, positions
 from oacbm_mm.layers.platt import platt
 from oacbm_mm.layers.pooling import paired_products
 from oacbm_mm.layers.state import Fitted
@@ -36,7 +36,7 @@ class TextPrior(Fitted):
         tree, concepts = vocabulary.tree, vocabulary.concepts.float().to(parts.features.device)
         if not concepts.shape[1]:  # A student reads no text.
             return torch.zeros_like(parts.presence[:, parts.map_of])
-        neutral, mean = vocabulary.parts.to(concepts)[tree.part_of], None
+        neutral, mean = columns(vocabulary.parts.to(concepts).T, tree.part_of).T, None
         if self.is_fitted:
             rows = positions(tree.parts, self.meta.value["parts"]).to(concepts.device)
             known = rows[:, None] >= 0
