@@ -91,7 +91,7 @@ def test_no_typed_word_moves_another(model):
 
 
 def test_nor_does_it_under_a_fitted_reader(build):
-    model = build({"calibrate": True, "head": dict(_delete_=True, type="CalibratedHead")})
+    model = build({"calibrate": True, "head": dict(_delete_=True, type="ConceptBottleneckHead")})
     fit_at_once(model, *batch())
     model.grounder.neck.least_evidence = -2.0
     views, texts = model.encode(photos()), ["eye: green", "eye: shut", "sail: torn", "sail: pink"]
