@@ -1,6 +1,7 @@
 """From class folders to a model whose reasons are true, and edits of it. The towers are random."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -153,3 +154,36 @@ def test_the_command(run, tmp_path, capsys):
 def test_the_command_s_mistakes(run, words, message, capsys):
     assert main(["edit", str(run / "model.pth"), *words]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_edit_prints_the_accuracy_before_and_after(run, tmp_path, capsys):
+    words = ["edit", str(run / "model.pth"), f"--out={tmp_path / 'new.pth'}"]
+    assert (
+        main([*words, "--add-class", "rose", "--has", "thorn: long", f"--val={run.parent}/val"])
+        == 0
+    )
+    printed = capsys.readouterr().out
+    assert "Top-1 on --val: 100.0% of 3 before, 100.0% of 3 after." in printed
+    assert re.search(r"training photos, at worst: (\S+)% of 36 before, \1% of 36 after", printed)
+
+
+def test_if_no_concept_can_be_read_fit_says_so_first_and_writes_the_model(
+    tmp_path, probe_options, capsys
+):
+    for name in ("poppy", "flax"):  # The same photos under both names.
+        save(tmp_path / "data" / name, ["red"] * 6)
+    save(tmp_path / "val" / "flax", ["blue"], seed=40)
+    write_tree(
+        ConceptTree([Row("poppy", "petal", "rare"), Row("flax", "petal", "wise")]),
+        tmp_path / "t.csv",
+    )
+    options = [f"{key}={value}" for key, value in probe_options.items()]
+    flags = [f"--out={tmp_path}/out", f"--concepts={tmp_path}/t.csv", f"--val={tmp_path}/val"]
+    for photo in (tmp_path / "data" / "flax").iterdir():  # Other bytes, or `check` would refuse.
+        Image.open(photo).save(photo, compress_level=1)
+    assert main(["fit", f"{tmp_path}/data", *flags, "--size=56", "--cfg-options", *options]) == 0
+    printed = capsys.readouterr().out
+    assert 0 < printed.index("No concept can be read") < printed.index("accuracy/top1")
+    (explained,) = ConceptInferencer(tmp_path / "out/model.pth")(flower("red"))
+    assert not explained.readable.any() and not explained.rule.weight.any()
+    assert not explained.reasons()

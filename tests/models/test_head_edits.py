@@ -143,3 +143,41 @@ def test_out_of_fold_logits_expose_a_wrong_label():
     head.start_training(TREE)
     logits = head.fit(replace(examples, labels=examples.labels.index_fill(0, torch.tensor(0), 1)))
     assert torch.equal(logits.argmax(dim=1), examples.labels)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("edit", ["class", "class from photos", "new concept", "old concept"])
+def test_an_edit_takes_no_training_photo_whatever_a_new_concept_scores(seed, edit):
+    shown = photos("abcd", seed=seed)
+    noisy = (shown.scores.patch + 0.3 * torch.randn(120, 6)).clamp(0, 1)
+    head = CalibratedHead()
+    head.start_training(TREE)
+    head.fit(replace(shown, scores=ConceptScores(noisy, noisy)))
+    before, accuracy = (
+        head.rule(TREE).logits(noisy.numpy()).argmax(axis=1),
+        head.kept_accuracy("abcd"),
+    )
+    owner = "a" if edit.endswith("concept") else "e"
+    tree = ConceptTree([*TREE.rows, Row(owner, "body", "r" if edit == "old concept" else "new")])
+    like_a = torch.cat([noisy[:20:4], torch.ones(5, 1)], dim=1)
+    given = Examples(ConceptScores(like_a, like_a), like_a[:, :6], torch.full((5,), 4))
+    head.adopt(tree, given if edit == "class from photos" else None)
+    right = before == shown.labels.numpy()
+    for score in (0.0, 1.0):
+        scores = torch.cat([noisy, torch.full((120, 1), score)], dim=1)[:, : len(tree.concepts)]
+        after = head.rule(tree).logits(scores.numpy()).argmax(axis=1)
+        assert not (right & (after != before) & (after == "abcde".index(owner))).any()
+    assert accuracy == (pytest.approx(100 * right.mean()), 120) and right.mean() < 1
+    assert head.kept_accuracy("abcd")[0] >= accuracy[0] - 2 * (edit == "old concept") - 1e-3
+
+
+def test_an_unreadable_concept_has_no_weight_for_any_class_or_head():
+    head = CalibratedHead()
+    head.start_training(TREE)
+    head.trained.update(unreadable=[["body", "q"]])
+    head.fit(photos("abcd"))
+    head.adopt(tree := ConceptTree([*TREE.rows, *NEW]))
+    for count in (None, 2):
+        head.choose("", concepts_per_class=count)
+        weights = by_name(head, tree)
+        assert not any(weights[name, "q"] for name in "abcde") and weights["a", "p"] > 0

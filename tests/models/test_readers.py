@@ -11,6 +11,7 @@ from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.layers.ridge import Ridge
 from oacbm_mm.models.readers.attribute import AttributeReader, ZeroShotReader
+from oacbm_mm.models.readers.base import at_most_one
 from tests.models.by_hand import directions, features, grounding
 
 ROWS = [Row("lamp", "top", "red"), Row("lamp", "base", "green"), Row("lamp", "base")]
@@ -81,3 +82,17 @@ def test_a_noisy_regression_is_stretched_to_move_as_far_as_its_targets():
     fresh = inputs[2000:] * weight + bias
     for found, wanted in zip((held_out, fresh), targets.split(2000), strict=True):
         assert (found * wanted).sum() / wanted.square().sum() == pytest.approx(1.05, abs=0.08)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_scores_of_an_exclusive_facet_sum_to_one_or_less_and_keep_their_order(seed):
+    torch.manual_seed(seed)
+    rows = [Row("mole", "net", look, "kind", exclusive=True) for look in ("typical", "atypical")]
+    tree, scores = (
+        ConceptTree([*rows, Row("mole", "net", "dark")]),
+        torch.rand(50, 3).round(decimals=1),
+    )
+    found = at_most_one(scores, tree)
+    assert (found[:, :2].sum(dim=1) <= 1).all() and torch.equal(found[:, 2], scores[:, 2])
+    assert torch.equal(found[:, :2].diff().sign(), scores[:, :2].diff().sign())
+    assert (at_most_one(torch.full((1, 3), 0.9), tree)[0, :2] < 0.5).all()
