@@ -4,6 +4,7 @@ import os
 import textwrap
 import uuid
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,15 @@ import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import is_distributed
+from mmengine.optim import BaseOptimWrapper
 from mmengine.registry import DATASETS, DefaultScope
 from mmengine.runner import Runner, set_random_seed
 
+from oacbm_mm.engine.schedules import resume_on_schedule
 from oacbm_mm.errors import UserError
 
 _MISFIT = "The model and loaded state dict do not match exactly"
+_LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
 
 def build_runner(cfg: Config) -> Runner:
@@ -26,6 +30,7 @@ def build_runner(cfg: Config) -> Runner:
     to None.
     """
     _name_run(cfg)
+    _suit_machine(cfg)
     if cfg.get("launcher", "none") != "none":
         _prepare_processes(cfg)
     datasets = _build_datasets(cfg)
@@ -42,6 +47,25 @@ def _name_run(cfg: Config) -> None:
     cfg.experiment_name = f"{cfg.get('experiment_name') or Path(cfg.filename or 'run').stem}_{tag}"
     default = {"type": "Visualizer", "vis_backends": [{"type": "LocalVisBackend"}]}
     cfg.visualizer = {**(cfg.get("visualizer") or default), "name": f"visualizer_{tag}"}
+
+
+def _suit_machine(cfg: Config) -> None:
+    """Drop the settings of workers where there are none, and refuse what needs a missing GPU."""
+    for loader in filter(None, map(cfg.get, _LOADERS)):
+        if not loader.get("num_workers"):
+            for key in (
+                "persistent_workers",
+                "prefetch_factor",
+                "multiprocessing_context",
+                "timeout",
+            ):
+                loader.pop(key, None)
+    kind = (cfg.get("optim_wrapper") or {}).get("type")
+    if kind in ("AmpOptimWrapper", "ApexOptimWrapper") and get_device() == "cpu":
+        raise UserError(
+            f"{cfg.filename or 'The config'}: {kind} needs a GPU, and none was found. Set "
+            "optim_wrapper.type=OptimWrapper without its settings, and add --amp for bfloat16."
+        )
 
 
 def _prepare_processes(cfg: Config) -> None:
@@ -73,7 +97,7 @@ def _build_datasets(cfg: Config) -> dict[str, Any]:
         set_random_seed(seed)
     datasets = {}
     with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
-        for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
+        for key in _LOADERS:
             if cfg.get(key) is None:
                 continue
             datasets[key] = DATASETS.build(cfg[key].dataset)
@@ -83,7 +107,14 @@ def _build_datasets(cfg: Config) -> dict[str, Any]:
 
 
 class _CheckedRunner(Runner):
-    """The standard Runner, but for three checks."""
+    """The standard Runner, but for three checks and how it resumes."""
+
+    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
+        resume = partial(super().resume, filename, *args, **kwargs)
+        if isinstance(self.optim_wrapper, BaseOptimWrapper):  # Only training builds it.
+            resume_on_schedule(self, resume)
+        else:
+            resume()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> Any:
         """Weights that do not fit are an error, unless the config sets `partial_load = True`."""

@@ -4,12 +4,13 @@ import gc
 from functools import partial
 from typing import Any
 
-from mmengine.hooks import Hook
+from mmengine.hooks import Hook, SyncBuffersHook
 from mmengine.model import is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, set_random_seed
 from torch import nn
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.engine.averaging import average_only_trained, averaged_weights
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.fit import MAX_PHOTOS, fit_model
 from oacbm_mm.fitting.targets import labelled_batches
@@ -58,8 +59,13 @@ class VocabularyHook(Hook):
     _fitted_at: int | None = None  # The step of the last fit. None outside training.
 
     def before_train(self, runner: Runner) -> None:
-        if not any(isinstance(module, TextBank) for module in runner.model.modules()):
+        if not _reads_text(runner.model):
             return
+        if runner.distributed and any(isinstance(one, SyncBuffersHook) for one in runner.hooks):
+            raise UserError(
+                "SyncBuffersHook would average the buffers that hold this model's tree, and spoil "
+                "them. Remove it. For batch statistics, set sync_bn='torch'."
+            )
         tree, self._fitted_at = _tree(runner.train_dataloader), -1
         # DDP fixes the sizes of the gradients as it wraps, and the tree changes some of them.
         wrapped = is_model_wrapper(runner.model)
@@ -75,6 +81,7 @@ class VocabularyHook(Hook):
         if wrapped:
             runner.model = runner.wrap_model(runner.cfg.get("model_wrapper_cfg"), runner.model)
             runner._maybe_compile("train_step")
+        average_only_trained(runner)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         if getattr(self, "_validated", False):
@@ -97,15 +104,21 @@ class VocabularyHook(Hook):
         if self._fitted_at not in (None, step):
             self._fitted_at = step
             _use(runner, runner.train_dataloader)
-            _fit_in(runner)
+            with averaged_weights(runner):
+                _fit_in(runner)
 
     def before_val(self, runner: Runner) -> None:
         self._fit(runner, runner.iter)
         self._validated = True
-        _use(runner, runner.val_dataloader)
+        self._before_scoring(runner, runner.val_dataloader)
 
     def before_test(self, runner: Runner) -> None:
-        _use(runner, runner.test_dataloader)
+        self._before_scoring(runner, runner.test_dataloader)
+
+    def _before_scoring(self, runner: Runner, loader: Any) -> None:
+        if _reads_text(runner.model):
+            average_only_trained(runner)
+        _use(runner, loader)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         for grounder in _grounders(runner.model):
@@ -134,6 +147,10 @@ def _fits_head(runner: Runner, model: nn.Module) -> bool:
         return False
     frozen = getattr(model.grounder, "frozen", False)
     return model.fitted_at_once or (frozen and isinstance(runner.train_loop, FittingLoop))
+
+
+def _reads_text(model: nn.Module) -> bool:
+    return any(isinstance(module, TextBank) for module in model.modules())
 
 
 def _grounders(model: nn.Module) -> list[BaseGrounder]:
