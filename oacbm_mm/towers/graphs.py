@@ -30,7 +30,13 @@ def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> onnx.ModelPro
         )
     with torch.no_grad(), quiet():
         program: Any = torch.onnx.export(
-            module, (example,), dynamo=True, opset_version=OPSET, verbose=False, **options
+            module,
+            (example,),
+            dynamo=True,
+            opset_version=OPSET,
+            verbose=False,
+            optimize=True,
+            **options,
         )
         model = program.model_proto
     # Torch masks each attention, and guards it against a fully masked row. Ours need neither.

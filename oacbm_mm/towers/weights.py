@@ -129,7 +129,8 @@ def resolve(name: PathLike, revision: str | None = None) -> Weights:
     Args:
         name: A folder, `owner/name` on the Hugging Face hub, or `open_clip:` followed by
             `ARCHITECTURE/TAG`, `ARCHITECTURE/FILE`, `hf-hub:owner/name` or `local-dir:FOLDER`.
-        revision: A hub commit, tag or branch. By default the cached `main`, else the hub's.
+        revision: A hub commit, tag or branch. By default the cached `main`, else the hub's,
+            else any commit in the cache.
 
     Returns:
         What `load_vision_tower` and `load_text_tower` take.
@@ -181,8 +182,20 @@ def locate(name: str, place: str, revision: str | None, *anchors: str) -> Weight
     with _downloading(place):
         cached = [try_to_load_from_cache(place, anchor, revision=revision) for anchor in anchors]
     found = next((Path(hit) for hit in cached if isinstance(hit, str)), None)
-    snapshot = (found or _download(place, revision, anchors)).parent
+    try:
+        snapshot = (found or _download(place, revision, anchors)).parent
+    except DownloadError:
+        if revision or not (pinned := _cached_snapshot(place, anchors)):
+            raise
+        snapshot = pinned
     return Weights(name, snapshot.name, snapshot, place)
+
+
+def _cached_snapshot(repo: str, anchors: Sequence[str]) -> Path | None:
+    """Find the fullest, latest commit in the cache. One that was pinned leaves no `main` there."""
+    snapshots = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
+    usable = (one for one in snapshots.glob("*") if any((one / name).is_file() for name in anchors))
+    return max(usable, key=lambda one: (len(os.listdir(one)), one.stat().st_mtime), default=None)
 
 
 def _download(repo: str, revision: str | None, choices: Sequence[str]) -> Path:

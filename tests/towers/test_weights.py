@@ -114,6 +114,17 @@ def test_weights_that_cannot_be_had_say_what_to_do(name, advice):
         resolve(name)
 
 
+def test_weights_that_were_downloaded_by_commit_are_found_offline_by_name(hub, folder, tmp_path):
+    hub.repos["a/b"] = folder
+    pinned = resolve("a/b", COMMIT)
+    load_vision_tower(pinned)
+    shutil.rmtree(tmp_path / "hub/models--a--b/refs")  # The hub's client writes none for a commit.
+    hub.repos.clear()
+    assert_same_tower(load_vision_tower(resolve("a/b")), load_vision_tower(pinned))
+    with pytest.raises(UserError, match="not in the cache"):
+        resolve("a/b", "0" * 40)
+
+
 def test_gated_weights_say_how_to_get_access(monkeypatch):
     gated = errors.GatedRepoError("403", response=MagicMock())
     monkeypatch.setattr(module, "hf_hub_download", MagicMock(side_effect=gated))
