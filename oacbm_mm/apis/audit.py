@@ -20,7 +20,7 @@ from oacbm_mm.evaluation.faithfulness import CHECKS, on_colours, on_decisions, o
 from oacbm_mm.evaluation.faithfulness.scenes import Scene, scene_of
 from oacbm_mm.evaluation.faithfulness.subject import ModelSubject, Subject
 from oacbm_mm.experiments.audit_page import write_audit_page
-from oacbm_mm.io.outputs import locked_folder, refuse_foreign
+from oacbm_mm.io.outputs import output_folder
 from oacbm_mm.io.storage import PathLike, write_json
 from oacbm_mm.models.checkpoints import read_checkpoint
 from oacbm_mm.shipped import model_path
@@ -40,12 +40,14 @@ def audit(
     checks: Sequence[str] = _ALL,
     photos: int | None = None,
     seed: int = 0,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Write `audit.json` and `audit.html` in `out`, and return what the former holds.
 
     Args:
         checks: The names of the checks to run. If it is left out, all of `CHECKS` run.
         photos: Edit only a seeded sample of this many test photos. The other checks use all.
+        force: Replace those files even if they were changed, or are not ours.
     """
     checks = CHECKS if checks is _ALL else checks
     if unknown := set(checks) - set(CHECKS):
@@ -54,8 +56,7 @@ def audit(
         raise UserError(f"--photos is {photos}. Give 2 or more.")
     path = model_path(checkpoint)
     cfg = config_for(cfg, read_checkpoint(path), path)
-    with locked_folder(out):
-        refuse_foreign(out, "audit.json", "audit.html")
+    with output_folder(out, "audit", ["audit.json", "audit.html"], force):
         test = _Scenes(cfg, "test_dataloader")
         train = _Scenes(cfg, "train_dataloader") if "sparsity" in checks else []
         attributes = test.attributes() if "within_species" in checks else None

@@ -28,7 +28,7 @@ from oacbm_mm.experiments.benchmark.timing import Job, interleaved, ratio
 from oacbm_mm.explain.inferencer import BATCH_PHOTOS, ConceptInferencer
 from oacbm_mm.explain.inputs import named_sources, read_picture
 from oacbm_mm.io.frames import Size
-from oacbm_mm.io.outputs import locked_folder, refuse_foreign
+from oacbm_mm.io.outputs import output_folder
 from oacbm_mm.io.storage import PathLike, write_json
 from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.base import ConceptModel
@@ -55,6 +55,7 @@ def benchmark(
     rounds: int = 5,
     joint: bool = True,
     fast: bool = True,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Write `benchmark.json` and `benchmark.png` in `out`, and return what the former holds.
 
@@ -62,11 +63,11 @@ def benchmark(
         photos: A folder, of which eight photos are used. By default they are drawn.
         joint: Also time the paper-size neck, which takes most of the time and memory.
         fast: Also time whole explanations with and without the fast path, and a ResNet-50.
+        force: Replace those files even if they were changed, or are not ours.
     """
     if rounds < 1:
         raise UserError(f"--rounds is {rounds}. Give 1 or more.")
-    with locked_folder(out):
-        refuse_foreign(out, "benchmark.json", "benchmark.png")
+    with output_folder(out, "benchmark", ["benchmark.json", "benchmark.png"], force):
         results = _measure(model, photos, rounds, joint, fast)
         write_json(Path(out, "benchmark.json"), results)
         write_cost_plot(results["timings"], Path(out, "benchmark.png"))

@@ -19,12 +19,14 @@ from oacbm_mm.fitting.distil.maps import default_epochs, map_agreement, train_ma
 from oacbm_mm.fitting.distil.teacher import TeacherData, ask_teacher, chosen_photos
 from oacbm_mm.fitting.fit import MAX_CONCEPTS, fit_model
 from oacbm_mm.io import run_dir
-from oacbm_mm.io.storage import PathLike, absolute, digest, is_whole
+from oacbm_mm.io.outputs import Outputs
+from oacbm_mm.io.storage import PathLike, absolute, digest, file_digest
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
 from oacbm_mm.models.distilled import DistilledGrounder
 from oacbm_mm.models.heads.base import BaseHead
 from oacbm_mm.structures.grounding import ConceptScores
+from oacbm_mm.towers import resolve
 
 FORMAT_VERSION = 1
 _HEAD_KEYS = ("type", "readout", "concepts_per_class", "signed")
@@ -49,6 +51,7 @@ def distil(
     seed: int = 0,
     format: str | None = None,
     split: str | None = None,
+    force: bool = False,
 ) -> dict[str, float]:
     """Write `model.pth` in `out`, and return how far it agrees with its teacher on held photos.
 
@@ -61,10 +64,12 @@ def distil(
         tower: The hub name or folder of a DINOv2.
         size: The side of the student's input.
         epochs: Passes over the photos, to learn the maps.
+        force: Replace results in `out` that were changed, or that `distil` did not write.
     """
     recipe.check_bounds(epochs=epochs, size=size, seed=seed)
     folder, path = absolute(out), shipped.model_path(model)
-    with run_dir.occupied(folder, _OUTPUTS):
+    outputs = Outputs(folder, "distil", [_MODEL, _AGREEMENT], force)
+    with run_dir.occupied(outputs, [_TRAINING]):
         teacher = ConceptInferencer(path, concepts, cache=True)
         if isinstance(teacher.model.grounder, DistilledGrounder):
             raise UserError(f"{model} is distilled already. Give the model that taught it.")
@@ -76,10 +81,10 @@ def distil(
         samples = chosen_photos(data, format, split, teacher.tree, seed)
         epochs = epochs or default_epochs(len(samples))
         settings = _settings(read_checkpoint(path)["meta"]["oacbm"], teacher.model, str(tower))
-        files = [(s.name, s.window, s.photo.stat().st_size) for s in samples]
+        files = [(s.name, s.window, file_digest(s.photo)) for s in samples]
         inputs = {"the teacher": digest(path.read_bytes()), "the tree": digest(repr(tree.rows))}
-        inputs |= {"the data": digest(repr(files)), "--tower": str(tower), "--size": str(size)}
-        inputs |= {"--epochs": str(epochs), "--seed": str(seed)}
+        inputs |= {"the data": digest(repr(files)), "--tower": digest(resolve(tower).fingerprint)}
+        inputs |= {"--size": str(size), "--epochs": str(epochs), "--seed": str(seed)}
         text = _CONFIG.format(size=size, model=pformat(settings["model"], sort_dicts=False))
         results = [name for name in _OUTPUTS if (folder / name).exists()]
         run_dir.claim(folder, text, inputs, results)
@@ -97,7 +102,7 @@ def distil(
             save_model(student.state_dict(), meta, folder / _MODEL)
             return {"format_version": FORMAT_VERSION, "photos": len(taught), **agreement}
 
-        saved = run_dir.once(folder / _AGREEMENT, run, lambda _: is_whole(folder / _MODEL))
+        saved = run_dir.once(folder / _AGREEMENT, run, lambda _: outputs.is_current(*outputs.names))
         (folder / _TRAINING).unlink(missing_ok=True)
     return {key: value for key, value in saved.items() if key != "format_version"}
 

@@ -15,7 +15,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.explain.explanation import UNTRAINED
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.vocabularies import Concepts
-from oacbm_mm.io.outputs import locked_file
+from oacbm_mm.io.outputs import output_file
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.io.storage import PathLike, replacing
 from oacbm_mm.layers.blocks import as_inputs
@@ -89,6 +89,7 @@ def export(
     concepts: Concepts | None = None,
     options: Mapping[str, Any] | None = None,
     int8: bool = False,
+    force: bool = False,
 ) -> dict[str, float]:
     """Write the file if it agrees with torch, and return each output's largest difference.
 
@@ -96,10 +97,11 @@ def export(
 
     Args:
         int8: Store and run the towers in int8. The differences are then means.
+        force: Replace `out` even if it was changed, or is not ours.
     """
     if Path(out).is_dir() or Path(out).suffix != ".onnx":
         raise UserError(f"{out} cannot hold the export. Name a file that ends in .onnx.")
-    with locked_file(out), replacing(out) as temporary:
+    with output_file(out, "export", force), replacing(out) as temporary:
         inferencer = ConceptInferencer(checkpoint, concepts, "cpu", options)
         answers, (width, height) = _Answers(inferencer, int8).eval(), inferencer.input_size
         if answers.rule and not answers.rule.trained:

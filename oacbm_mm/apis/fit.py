@@ -21,14 +21,15 @@ from oacbm_mm.datasets.layouts import Source, scoring_split
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
-from oacbm_mm.explain.report import is_written
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.inputs import checked_data, keep_copy
+from oacbm_mm.fitting.proposer_choice import Choice, choose_by_answers, choose_by_training
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
-from oacbm_mm.fitting.run_folder import OUTPUTS, results_in, start_run
+from oacbm_mm.fitting.run_folder import FINISHED, open_run, results_in, start_run
 from oacbm_mm.fitting.scored_report import report_scored
 from oacbm_mm.io import run_dir
-from oacbm_mm.io.storage import PathLike, absolute, is_whole, replacing
+from oacbm_mm.io.outputs import Outputs
+from oacbm_mm.io.storage import PathLike, absolute, replacing
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
 from oacbm_mm.shipped import model_path
 
@@ -51,6 +52,7 @@ def fit(
     format: str | None = None,
     split: str | None = None,
     labels: PathLike | None = None,
+    force: bool = False,
 ) -> dict[str, float]:
     """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
 
@@ -71,6 +73,7 @@ def fit(
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The split of `data` to train on.
         labels: Part labels for some of the photos of `data`, which is then class folders.
+        force: Replace results in `out` that were changed, or that `fit` did not write.
 
     Returns:
         The contents of `metrics.json`: each score in percent, by a key such as "accuracy/top1".
@@ -81,7 +84,7 @@ def fit(
     if labels is not None and (untrained or start_from is not None):
         raise UserError("--labels fits probes afresh. Leave out --untrained and --start-from.")
     folder = absolute(out)
-    with run_dir.occupied(folder, OUTPUTS):
+    with open_run(folder, force) as outputs:
         tree, sources = checked_data(data, val, concepts, folder, llm, format, split, labels)
         start = None if start_from is None else absolute(model_path(start_from))
         datasets = _dataset_settings(sources, tree, folder, seed, labels)
@@ -103,7 +106,7 @@ def fit(
             settings["model"]["background_threshold"] = _threshold(cfg, tuned_on[0], folder)
         cfg = start_run(folder, settings, options, tree, tuned_on)
         keep_copy(tree, folder / "concepts.csv", sources[0])
-        return finish_run(cfg, folder)
+        return finish_run(cfg, outputs)
 
 
 def _dataset_settings(
@@ -141,28 +144,43 @@ def _threshold(cfg: Config, data: Any, out: Path) -> float:
     return tune(build_model(cfg, None), data, {}, recipe.THRESHOLD_PHOTOS)["background_threshold"]
 
 
-def finish_run(cfg: Config, out: Path) -> dict[str, float]:
-    """Do what is left of the run that `start_run` began in `out`, and return its scores."""
+def finish_run(cfg: Config, outputs: Outputs) -> dict[str, float]:
+    """Do what is left of the run that `start_run` began, and return its scores."""
     return run_dir.once(
-        out / "metrics.json",
-        lambda: _train_and_report(cfg, out),
-        is_done=lambda old: (
-            isinstance(old, dict) and is_whole(out / "model.pth") and is_written(out)
-        ),
+        outputs.folder / "metrics.json",
+        lambda: _train_and_report(cfg, outputs),
+        is_done=lambda _: outputs.is_current(*FINISHED),
     )
 
 
-def _train_and_report(cfg: Config, out: Path) -> dict[str, float]:
-    scored = build_quietly(DATASETS, cfg, cfg.test_dataloader.dataset)
+def _train_and_report(cfg: Config, outputs: Outputs) -> dict[str, float]:
+    scored, out = build_quietly(DATASETS, cfg, cfg.test_dataloader.dataset), outputs.folder
     cfg, model, work_dir = copy.deepcopy(cfg), out / "model.pth", out / "training"
     cfg.default_hooks.visualization.interval = -(-len(scored) // OVERLAYS)
+    cache = cfg.model.grounder.backbone.get("cache", False)
     print(f"The logs are in {work_dir}.", flush=True)
     with redirect_stdout(io.StringIO()):  # MMEngine writes the same to its log file.
-        if not is_whole(model):
-            save_model(*_train(cfg, scored.tree, work_dir), model)
-        metrics = _score(runs.with_progress(cfg), model, work_dir, out)
-    report_scored(cfg, model, scored, out)
-    return metrics
+        if not outputs.is_current(model.name):
+            weights, meta = _train(cfg, scored.tree, work_dir)
+            if meta["model"].get("proposer"):
+                choice = _choose_proposer(cfg, weights, meta, scored, cache)
+                meta["proposer_choice"] = str(choice)
+                meta["model"]["proposer"] = meta["model"]["proposer"] if choice.keep else None
+            save_model(weights, meta, model)
+        metrics = _score_maps(runs.with_progress(cfg), model, work_dir, out)
+    note = read_checkpoint(model)["meta"]["oacbm"].get("proposer_choice")
+    return metrics | report_scored(model, scored, out, cache, [note] if note else [])
+
+
+def _choose_proposer(
+    cfg: Config, weights: Any, meta: dict[str, Any], scored: Any, cache: bool
+) -> Choice:
+    with TemporaryDirectory() as folder:
+        save_model(weights, meta, model := Path(folder, "model.pth"))
+        if meta["model"].get("head"):
+            return choose_by_answers(model, scored, cache)
+        training = build_data(cfg, "train_dataloader") if cfg.get("train_dataloader") else []
+        return choose_by_training(model, scored, training, cache)
 
 
 def _train(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[str, Any]]:
@@ -176,8 +194,12 @@ def _train(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[st
     return model.state_dict(), describe(cfg, model.grounder)
 
 
-def _score(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, float]:
-    """Score the model. Overlays are renamed, or a COCO file would take them for its photos."""
+def _score_maps(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, float]:
+    """Measure all but accuracy. Overlays are renamed, or a COCO file would take them for photos."""
+    if isinstance(cfg.test_evaluator, list):
+        cfg.test_evaluator = [one for one in cfg.test_evaluator if one["type"] != "ConceptAccuracy"]
+        if not cfg.test_evaluator:
+            return {}
     with TemporaryDirectory() as folder:
         scores, drawn = Path(folder, "scores"), Path(folder, "overlays")
         show_dir = drawn if cfg.model.type == "OACBMSegmentor" else None

@@ -10,7 +10,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.iou import PROTOCOLS
 from oacbm_mm.experiments.reproduce import tables
 from oacbm_mm.experiments.reproduce.comparison import write_comparison
-from oacbm_mm.io.outputs import locked_folder, refuse_foreign
+from oacbm_mm.io.outputs import output_folder
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.shipped import model_path
 
@@ -41,6 +41,7 @@ def reproduce(
     epochs: int = 2,
     subset: int = 50,
     llama: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    force: bool = False,
 ) -> str:
     """Run what `out` lacks, write `<table>.md`, `.csv` and `.png` there, and return the Markdown.
 
@@ -53,6 +54,7 @@ def reproduce(
         epochs: The ablation's schedule.
         subset: The training photos that SALF-CBM circles.
         llama: The ablation's language model.
+        force: Replace those files even if they were changed, or are not ours.
     """
     if table not in _TABLES:
         raise UserError(f"No table is named {table!r}. Use one of {', '.join(_TABLES)}.")
@@ -68,8 +70,8 @@ def reproduce(
         raise UserError(f"{cfg.filename} trains no model of ours. Give one such as oacbm_cub.py.")
     given = None if checkpoint is None else model_path(checkpoint).resolve()
     folder = Path(out).expanduser()
-    with locked_folder(folder):
-        refuse_foreign(folder, f"{table}.md", f"{table}.csv", f"{table}.png")
+    names = [f"{table}.{suffix}" for suffix in ("md", "csv", "png")]
+    with output_folder(folder, "reproduce", names, force):
         study = tables.Study(
             cfg, folder, only or methods, seeds, epochs, subset, llama, given, train_quietly
         )

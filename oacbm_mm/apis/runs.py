@@ -22,7 +22,7 @@ from oacbm_mm.engine.configs import load_config, plain_errors
 from oacbm_mm.engine.progress_hook import TimeLeftHook
 from oacbm_mm.engine.scored_config import config_for
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.outputs import locked_folder, refuse_foreign
+from oacbm_mm.io.outputs import Outputs, locked_folder
 from oacbm_mm.io.storage import PathLike, write_json
 from oacbm_mm.models.checkpoints import read_saved
 from oacbm_mm.shipped import is_shipped, model_path
@@ -32,6 +32,7 @@ __all__ = ["load_config", "test", "train"]
 _TRAIN = ("train_dataloader", "train_cfg", "optim_wrapper")
 _VAL = ("val_dataloader", "val_cfg", "val_evaluator")
 _TEST = ("test_dataloader", "test_cfg", "test_evaluator")
+_RESULTS = ("metrics.json", "concepts.json", "per_concept.csv")
 _RANK_VARIABLES = {"pytorch": "RANK", "slurm": "SLURM_PROCID", "mpi": "OMPI_COMM_WORLD_RANK"}
 
 
@@ -88,6 +89,7 @@ def test(
     amp: bool = False,
     tta: bool = False,
     launcher: str | None = None,
+    force: bool = False,
 ) -> dict[str, float]:
     """Score a checkpoint on `test_dataloader`, and return the metrics. No other split is read.
 
@@ -96,6 +98,7 @@ def test(
         out: A folder for `metrics.json`, `concepts.json` and the predicted label maps.
         show_dir: A folder for overlays. With `show` they are displayed, each for `wait_time` s.
         tta: Average each prediction with that of the mirrored photo.
+        force: Replace the scores in `out` even if they were changed, or are not ours.
     """
     drops = (*_TRAIN, *_VAL, "param_scheduler")
     cfg = _prepared(cfg, work_dir, launcher, needs=_TEST, drops=drops)
@@ -106,11 +109,12 @@ def test(
         cfg.model.flip_tta = True
     if show or show_dir is not None:
         _draw(cfg, show, show_dir, wait_time)
+    outputs = Outputs(out or ".", "test", () if out is None else _RESULTS, force)
+    outputs.check()
     if out is not None:
-        refuse_foreign(out, "metrics.json", "concepts.json", "per_concept.csv")
         _save_label_maps(cfg.test_evaluator, str(out))
     # Not `work_dir`: scoring adds only a log to it, and may run beside the training.
-    with _locked(cfg, out, show_dir), plain_errors(cfg):
+    with _locked(cfg, out, show_dir), outputs.guard(), plain_errors(cfg):
         runner = build_runner(cfg)
         if checkpoint is None:
             runner.model.init_weights()
@@ -118,6 +122,7 @@ def test(
         barrier()  # As in `train`: MMEngine's last step is to broadcast the metrics.
         if out is not None and is_main_process():
             _write_results(runner, metrics, Path(out))
+            outputs.remove_stale(*_RESULTS)
     return metrics
 
 

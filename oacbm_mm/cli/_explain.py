@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oacbm_mm import __version__
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import print_line
 from oacbm_mm.io.storage import digest
@@ -62,6 +63,7 @@ def add_photo_arguments(parser: argparse.ArgumentParser, model: str) -> None:
     )
     parser.add_argument("--device", help="cpu, cuda:0, ... (default: a GPU if there is one)")
     parser.add_argument("--fast", action="store_true", help="run the towers in int8, on the CPU")
+    add_force_argument(parser)
 
 
 def check_inputs(args: argparse.Namespace) -> list[str]:
@@ -142,7 +144,7 @@ def report(
     from oacbm_mm.explain.report import COCO, Spool
     from oacbm_mm.explain.terminal import photo_summary
 
-    spool = Spool(args.out, _run_id(inferencer.tree, photos, args), args.save_coco)
+    spool = Spool(args.out, _run_id(inferencer.tree, photos, args), args.save_coco, args.force)
     failures, named = list(spool.failures), 0
     if done := spool.count + len(failures):
         print_line(f"Resuming after {done:,} of {len(photos):,} photos.")
@@ -170,7 +172,9 @@ def report(
 
 def _run_id(tree: "ConceptTree", photos: list[str], args: argparse.Namespace) -> str:
     """Name the run by the release, its flags, its tree, and each input file's size and date."""
-    flags = sorted((name, value) for name, value in vars(args).items() if name != "out")
+    flags = sorted(
+        (name, value) for name, value in vars(args).items() if name not in ("out", "force")
+    )
     stamps = []
     for path in filter(None, (model_path(args.model), args.mask, *photos)):
         stat = os.stat(path) if os.path.exists(path) else None

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._runs import add_config_arguments
 from oacbm_mm.memory import keep_freed_memory
 
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--photos", type=int, metavar="N", help="edit only a sample of the test photos")
     add("--seed", type=int, default=0, help="for every random choice (default: 0)")
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
         checks=args.checks or CHECKS,
         photos=args.photos,
         seed=args.seed,
+        force=args.force,
     )
     for name, result in results["checks"].items():
         print("{}: {}. {}".format(*finding(name, result)))

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.memory import keep_freed_memory
 from oacbm_mm.shipped import GROUNDER
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=int, default=5, metavar="N", help="timed runs of each (default: 5)")
     add("--no-joint", action="store_true", help="leave out the paper-size neck")
     add("--no-fast", action="store_true", help="leave out whole explanations and the ResNet-50")
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -31,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
         rounds=args.rounds,
         joint=not args.no_joint,
         fast=not args.no_fast,
+        force=args.force,
     )
     rows = []
     for name, row in results["timings"].items():

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from oacbm_mm.cli._data import add_data_arguments
-from oacbm_mm.io.outputs import locked_folder
+from oacbm_mm.cli._force import add_force_argument
+from oacbm_mm.io.outputs import output_folder
 
 HELP = "Read a data set without training: count it, name its faults, draw a contact sheet."
 
@@ -19,12 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="work_dirs/check",
         help="the folder for contact_sheet.png (default: %(default)s)",
     )
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from oacbm_mm.datasets.checks import check_data
 
-    with locked_folder(out := Path(args.out).expanduser()):
+    out = Path(args.out).expanduser()
+    with output_folder(out, "check", ["contact_sheet.png"], args.force):
         report = check_data(
             args.data, args.val, args.concepts, out, format=args.format, split=args.split
         )

@@ -2,6 +2,7 @@
 
 import argparse
 
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
 
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the folder for the photos and the results (default: %(default)s)",
     )
     add_options_argument(parser)
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -23,5 +25,5 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.fitting.run_folder import summary
 
     keep_freed_memory()
-    print(summary(demo(args.out, args.cfg_options), args.out))
+    print(summary(demo(args.out, args.cfg_options, args.force), args.out))
     return 0

@@ -2,11 +2,13 @@
 
 import argparse
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.outputs import locked_file
+from oacbm_mm.io.outputs import output_file, refuse_locked
 from oacbm_mm.shipped import model_path
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--on", metavar="CONCEPT", help="undo --off", **many)
     add_head_arguments(parser)
     add("--device", help="cpu, cuda:0, ... (default: a GPU if there is one)")
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,7 +48,10 @@ def run(args: argparse.Namespace) -> int:
 
     with ExitStack() as stack:
         for file in filter(None, (args.out, args.save_tree)):
-            stack.enter_context(locked_file(file))
+            refuse_locked(Path(file).parent)
+            # A model that is edited in place is carried over, so nothing of it is lost.
+            in_place = Path(file).resolve() == model_path(args.checkpoint).resolve()
+            stack.enter_context(output_file(file, "edit", args.force or in_place))
         model = ConceptInferencer(args.checkpoint, device=args.device, options=head_options(args))
         before = model.tree
         _edit(model, tree, folders, args)

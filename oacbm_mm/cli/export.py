@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.shipped import model_path
 
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--concepts", metavar="TREE", help="a tree file (default: the model's)")
     add("--int8", action="store_true", help="towers in int8: about a third of the size, and faster")
     add_head_arguments(parser)
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -25,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.apis.export import export
 
     print("Exporting. This takes a minute or two.", flush=True)
-    differences = export(args.checkpoint, out, args.concepts, options, args.int8)
+    differences = export(args.checkpoint, out, args.concepts, options, args.int8, args.force)
     each = ", ".join(f"{name} {value:.1e}" for name, value in differences.items())
     print(f"{'Mean differences' if args.int8 else 'Differences'} from torch: {each}")
     print(f"Written: {out} ({out.stat().st_size / 1e6:,.0f} MB)")

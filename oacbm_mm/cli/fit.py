@@ -3,6 +3,7 @@
 import argparse
 
 from oacbm_mm.cli._data import add_data_arguments
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import add_llm_arguments, llm_from_args, positive
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--untrained", action="store_true", help="train nothing, and score the tower alone")
     add_options_argument(parser)
     add_llm_arguments(parser)
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -57,6 +59,7 @@ def run(args: argparse.Namespace) -> int:
         format=args.format,
         split=args.split,
         labels=args.labels,
+        force=args.force,
     )
     print(summary(metrics, args.out))
     return 0

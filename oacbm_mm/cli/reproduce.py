@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
 
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="the ablation's schedule (default: 2)")
     add("--subset", type=int, metavar="N", help="photos that SALF-CBM circles (default: 50)")
     add("--llama", metavar="MODEL", help="the ablation's Llama (default: SmolLM2-135M-Instruct)")
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,6 +44,6 @@ def run(args: argparse.Namespace) -> int:
     cfg = load_config(args.config or _CONFIGS[args.table], args.cfg_options)
     out = args.out or Path("work_dirs", "reproduce", Path(cfg.filename).stem)
     given = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
-    print(f"\n{reproduce(args.table, cfg, out, **given)}")
+    print(f"\n{reproduce(args.table, cfg, out, force=args.force, **given)}")
     print(f"Written: {Path(out, args.table)}.md, .csv and .png")
     return 0

@@ -4,6 +4,7 @@ import argparse
 from contextlib import suppress
 
 from oacbm_mm.cli._data import add_data_arguments
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import positive
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8610, help="0 takes any free one (default: 8610)")
     add("--size", type=positive, metavar="PIXELS", help="the side of the model's input")
     add_options_argument(parser)
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     settings = dict(size=args.size, options=args.cfg_options, format=args.format, split=args.split)
     with (
         listen(args.port) as listener,
-        open_session(args.data, args.out, args.concepts, **settings) as session,
+        open_session(args.data, args.out, args.concepts, force=args.force, **settings) as session,
     ):
         server, address = make_server(session, listener)
         print(f"Open {address}\nEach answer is kept in {session.file}. Ctrl+C stops.", flush=True)

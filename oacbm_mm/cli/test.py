@@ -2,6 +2,7 @@
 
 import argparse
 
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._runs import add_run_arguments, export_local_rank
 from oacbm_mm.memory import keep_freed_memory
 
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--wait-time", type=float, default=2.0, help="seconds that --show displays each overlay"
     )
     parser.add_argument("--tta", action="store_true", help="average with the mirrored photo")
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
         amp=args.amp,
         tta=args.tta,
         launcher=args.launcher,
+        force=args.force,
     )
     if is_main_process():
         width = max(map(len, metrics), default=0)

@@ -13,7 +13,9 @@ from oacbm_mm.concepts.lint import lint
 from oacbm_mm.concepts.names import distinct_ids
 from oacbm_mm.concepts.tree import WHOLE
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import output_file
 
+from ._force import add_force_argument
 from ._llm import add_llm_arguments, llm_from_args, positive
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     show.add_argument("file", metavar="FILE", help="a tree, a list of phrases, or oacbm_mm::NAME")
     show.add_argument("--json", action="store_true", help="print the rows as JSON")
     show.add_argument("--out", type=Path, help="also save it as this .csv, .yaml or .json file")
+    add_force_argument(show)
     summary = "Ask a language model for the parts and attributes of some objects."
     _add_draft_arguments(actions.add_parser("draft", help=summary, description=summary))
 
@@ -63,7 +66,9 @@ def run(args: argparse.Namespace) -> int:
 def _show(args: argparse.Namespace) -> int:
     tree = read_tree(args.file)
     if args.out:
-        write_tree(tree, args.out)
+        check_writable(args.out)
+        with output_file(args.out, "tree", args.force):
+            write_tree(tree, args.out)
     if args.json:
         rows = ({"object": r.object, "part": r.part, "attribute": r.attribute} for r in tree.rows)
         print("[", ",\n".join(map(json.dumps, rows)), "]", sep="\n")

@@ -19,7 +19,7 @@ from oacbm_mm.datasets.layouts.recognise import Layout
 from oacbm_mm.datasets.layouts.source import Sample, sound_samples
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
-from oacbm_mm.io.outputs import refuse_foreign
+from oacbm_mm.io.outputs import Outputs
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.io.tables import format_table
@@ -85,7 +85,7 @@ def check_data(
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}
     if out is not None:
-        refuse_foreign(Path(out).expanduser(), _SHEET)
+        (outputs := Outputs(Path(out).expanduser(), "check", [_SHEET])).check()
     sources = _read_splits(data, val, tree, format, split, report)
     if labels is not None:
         first = next(iter(sources))
@@ -99,7 +99,8 @@ def check_data(
     _check_copies(sound, report)
     if out is not None and any(sound.values()):
         report.sheet = Path(out).expanduser() / _SHEET
-        draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet)
+        with outputs.guard():
+            draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet)
     return report
 
 

@@ -16,7 +16,7 @@ from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.outlines import Polygon, area, object_regions, part_regions
 from oacbm_mm.explain.page_data import distinct_names
-from oacbm_mm.io.storage import absolute
+from oacbm_mm.io.storage import absolute, relative_path
 
 FORMAT_VERSION = 1
 UNKNOWN = "unknown"
@@ -103,17 +103,20 @@ def coco_text(records: Callable[[], Iterable[Json]], folder: Path) -> Iterator[s
         records: Gives every `photo_record`, each time that it is called.
         folder: Where the file will lie.
     """
-    root, categories = "", dict[str, Json]()
+    parents, categories = set[str](), dict[str, Json]()
     for record in records():
-        parent = os.path.dirname(record["path"])
-        root = os.path.commonpath([root or parent, parent])
+        parents.add(os.path.dirname(record["path"]))
         used = (one["category"] for annotations in record["objects"] for one in annotations)
         for category in (*record["categories"], *used):
             categories.setdefault(category["name"], {"id": len(categories) + 1, **category})
+    try:
+        root = os.path.commonpath(parents)
+    except ValueError:  # No folder holds photos of two drives, so their names stay absolute.
+        root = ""
     info = {
         "description": _DESCRIPTION,
         "format_version": FORMAT_VERSION,
-        "image_root": Path(os.path.relpath(root or folder, folder)).as_posix(),
+        "image_root": relative_path(root or folder, folder),
     }
     yield f'{{"info": {json.dumps(info)},\n"licenses": []'
     yield from _json_list("categories", categories.values())
@@ -133,7 +136,8 @@ def _numbered(records: Iterable[Json]) -> Iterator[tuple[int, Json]]:
 
 def _images(records: Iterable[tuple[int, Json]], root: str) -> Iterator[Json]:
     for number, record in records:
-        name, (width, height) = Path(record["path"]).relative_to(root).as_posix(), record["size"]
+        name = relative_path(record["path"], root) if root else Path(record["path"]).as_posix()
+        width, height = record["size"]
         yield {"id": number, "file_name": name, "width": width, "height": height}
 
 

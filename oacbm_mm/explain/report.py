@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import os
 import pickle
 import re
 import uuid
@@ -21,7 +20,7 @@ from oacbm_mm.explain.coco import coco_text, photo_record
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.page_data import Block, PageData, json_block
 from oacbm_mm.explain.scorecard import Scorecard
-from oacbm_mm.io.outputs import locked_folder, refuse_foreign
+from oacbm_mm.io.outputs import Outputs, locked_folder
 from oacbm_mm.io.storage import PathLike, replacing, write_json
 
 TITLE = "Concept report"
@@ -84,6 +83,7 @@ def write_outputs(
     failures: Sequence[tuple[str, str]] = (),
     title: str = TITLE,
     save_coco: bool = False,
+    force: bool = False,
 ) -> int:
     """Write `report.html` and `explanations.json` in one pass, as `write_report` does.
 
@@ -95,12 +95,13 @@ def write_outputs(
         failures: (photo, reason) pairs. Read last, so a list may grow meanwhile.
         title: The page's heading.
         save_coco: Also write the objects and their parts to `predictions.coco.json`.
+        force: Replace those files even if they were changed, or are not ours.
 
     Returns:
         The number of explanations.
     """
     with locked_folder(out_dir):
-        spool = Spool(out_dir, uuid.uuid4().hex, save_coco=save_coco)
+        spool = Spool(out_dir, uuid.uuid4().hex, save_coco, force)
         try:
             for explanation in explanations:
                 spool.add(explanation)
@@ -111,7 +112,10 @@ def write_outputs(
 
 
 def write_scored(
-    scored: Iterable[tuple[Explanation, int | None]], out_dir: PathLike, scorecard: Scorecard
+    scored: Iterable[tuple[Explanation, int | None]],
+    out_dir: PathLike,
+    scorecard: Scorecard,
+    notes: Sequence[str] = (),
 ) -> None:
     """Write both files with the mistakes first, and fill `scorecard` for the page to show.
 
@@ -119,6 +123,7 @@ def write_scored(
 
     Args:
         scored: Each explanation with its true object's number in the tree, if it has one.
+        notes: Sentences on how the photos were scored, to keep with the scorecard.
     """
     data, vocabularies, places = PageData(MAX_PHOTOS, MAX_PAGE_BYTES), [], []
     with TemporaryFile(dir=out_dir) as waiting:
@@ -138,22 +143,11 @@ def write_scored(
         entries = ("," * bool(n) + f"\n{text}" for n, (text, _) in enumerate(ranked()))
         _write(Path(out_dir, _JSON), chain(["["], entries, ["\n]\n"]))
         card = scorecard.to_json()
-        write_json(Path(out_dir, SCORECARD), card)
+        write_json(Path(out_dir, SCORECARD), card | {"scoring": list(notes)})
         photos = chain.from_iterable(data.admit(blocks) for _, blocks in ranked())
         blocks = chain(vocabularies, [json_block("scorecard", card)], photos)
         _write(Path(out_dir, _PAGE), _page(blocks, data, (), TITLE, card))
-
-
-def is_written(out_dir: PathLike) -> bool:
-    """Whether the report's files are there, and none is cut short."""
-
-    def ends(name: str, ending: bytes) -> bool:
-        with suppress(FileNotFoundError), Path(out_dir, name).open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 16))
-            return file.read().rstrip().endswith(ending)
-        return False
-
-    return ends(SCORECARD, b"\n}") and ends(_JSON, b"\n]") and ends(_PAGE, b"</html>")
+    Outputs(out_dir, "fit", ()).remove_stale(COCO)
 
 
 class Spool:
@@ -165,19 +159,22 @@ class Spool:
     Args:
         run_id: The run's name. What an earlier process left under it in `out_dir` is taken up.
         save_coco: Write the COCO file too. A run's name must differ with this.
+        force: Replace the files even if they were changed, or are not ours.
 
     Attributes:
         failures: (photo, reason) of each photo that failed before the last one that was added.
     """
 
-    def __init__(self, out_dir: PathLike, run_id: str, save_coco: bool = False) -> None:
+    def __init__(
+        self, out_dir: PathLike, run_id: str, save_coco: bool = False, force: bool = False
+    ) -> None:
         self.folder = Path(out_dir, _SPOOL + run_id)
         self._page = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
         self._files = [self.folder / name for name in ("entries", "blocks", "failures")]
         self._files += [self.folder / "coco"] * save_coco
-        self._outputs = [_JSON, _PAGE] + [COCO] * save_coco
+        self._outputs = Outputs(out_dir, "explain", [_JSON, _PAGE] + [COCO] * save_coco, force)
         self._vocabulary: object = None  # The last that the COCO file was told of.
-        for name in self._outputs:
+        for name in self._outputs.names:
             _refuse_folder(Path(out_dir, name))
         with _naming(Path(out_dir)):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -211,14 +208,14 @@ class Spool:
     def add(self, explanation: Explanation, failures: Sequence[tuple[str, str]] = ()) -> None:
         """Record one photo, and those that failed since the one before."""
         if not self.count:  # Before the work, and again before the files are replaced.
-            refuse_foreign(self.folder.parent, *self._outputs)
+            self._outputs.check()
         entry = _json_text(explanation.to_json())
         texts = [
             "," * bool(self.count) + f"\n{entry}",
             "".join(f"{kind} {text}\n" for kind, text in self._page.blocks(explanation)),
             "".join(f"{json.dumps(failure)}\n" for failure in failures),
         ]
-        if COCO in self._outputs:
+        if COCO in self._outputs.names:
             last, self._vocabulary = self._vocabulary, (explanation.tree, explanation.rule)
             texts.append(json.dumps(photo_record(explanation, last != self._vocabulary)) + "\n")
         for path, text in zip(self._files, texts, strict=True):
@@ -230,13 +227,15 @@ class Spool:
     def publish(self, failures: Sequence[tuple[str, str]], title: str = TITLE) -> None:
         """Write the files. The spool is then of no use, nor are those of earlier runs."""
         out_dir = self.folder.parent
-        refuse_foreign(out_dir, *self._outputs)
-        with _open(self.folder / "entries") as entries, _open(self.folder / "blocks") as lines:
-            _write(out_dir / _JSON, chain(["["], entries, ["\n]\n"]))
-            blocks = (Block(*line.rstrip("\n").split(" ", 1)) for line in lines)
-            _write(out_dir / _PAGE, _page(blocks, self._page, failures, title))
-        if COCO in self._outputs:
-            _write(out_dir / COCO, coco_text(self._coco_records, out_dir))
+        self._outputs.check()
+        with self._outputs.guard():
+            with _open(self.folder / "entries") as entries, _open(self.folder / "blocks") as lines:
+                _write(out_dir / _JSON, chain(["["], entries, ["\n]\n"]))
+                blocks = (Block(*line.rstrip("\n").split(" ", 1)) for line in lines)
+                _write(out_dir / _PAGE, _page(blocks, self._page, failures, title))
+            if COCO in self._outputs.names:
+                _write(out_dir / COCO, coco_text(self._coco_records, out_dir))
+        self._outputs.remove_stale(COCO)
         for unfinished in out_dir.glob(f"{_SPOOL}*"):
             _remove_spool(unfinished)
 

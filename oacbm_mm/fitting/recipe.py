@@ -199,7 +199,8 @@ def _loader(plan: Plan, side: int, training: bool) -> Settings:
     elif by_gradients:
         resize["label_size"] = (4 * (side // _GUIDANCE_PATCH),) * 2
     pipeline = [
-        dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE)),
+        # Scored photos are decoded in full, as `explain` decodes them.
+        dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE) if training else None),
         dict(type="LoadConceptAnnotations"),
         resize,
         *([dict(type="FlipPhoto", prob=0.5)] if by_gradients and plan.sided else []),

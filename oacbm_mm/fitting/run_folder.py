@@ -1,6 +1,8 @@
 """The folder of `oacbm fit` and `oacbm demo`: which run it holds, and what that left."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from pprint import saferepr
 from typing import Any
@@ -19,18 +21,24 @@ from oacbm_mm.fitting.recipe import Options, Settings
 from oacbm_mm.fitting.scored_report import scorecard_lines
 from oacbm_mm.io import run_dir
 from oacbm_mm.io.cache import tensor_key
+from oacbm_mm.io.outputs import Outputs
 from oacbm_mm.io.storage import PathLike, digest
 from oacbm_mm.models.checkpoints import read_checkpoint
 
-OUTPUTS = (
-    *("model.pth", "metrics.json", "report.html", "explanations.json", "per_class.json"),
-    *("per_concept.csv", "overlays/**/*.overlay.jpg"),
-    *("training/config.py", "training/last_checkpoint", "training/*.pth"),
-)
-"""What a run writes in its folder once it has claimed it."""
+FINISHED = ("model.pth", "metrics.json", "report.html", "explanations.json", "per_class.json")
+"""What every finished run leaves in its folder."""
 
+_SOMETIMES = ("per_concept.csv", "contact_sheet.png")
+_WORKING = ("training/config.py", "training/last_checkpoint", "training/*.pth")
+_OVERLAYS = "overlays/**/*.overlay.jpg"
 _RESULTS = ("model.pth", "metrics.json", "report.html", "training/last_checkpoint")
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+
+
+def open_run(out: Path, force: bool) -> AbstractContextManager[Outputs]:
+    """Lock the folder, and keep what a person put or changed there."""
+    outputs = Outputs(out, "fit", FINISHED + _SOMETIMES, force, [_OVERLAYS.replace("**/", "")])
+    return run_dir.occupied(outputs, (*_WORKING, _OVERLAYS))
 
 
 def results_in(out: Path) -> list[str]:
@@ -66,7 +74,8 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", saferepr(value)  # It sorts the keys of dicts in a list.
+            text = saferepr(value)  # It sorts the keys of dicts in a list.
+            yield f"{prefix}{key}", digest(text) if os.sep in text else text  # Paths are private.
 
 
 def _starting_weights(cfg: Config) -> dict[str, Any]:

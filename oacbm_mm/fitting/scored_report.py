@@ -1,63 +1,108 @@
-"""The report of `fit` and `demo`: the scored photos beside their true classes, mistakes first."""
+"""The accuracy and the report of `fit` and `demo`, from the answers that `oacbm explain` gives."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mmengine.config import Config
-
 from oacbm_mm.datasets.base import Record
-from oacbm_mm.datasets.geometry import window_size
-from oacbm_mm.datasets.transforms import LoadPhoto
+from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.explain.explanation import THUMBNAIL_SIDE, Explanation
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.report import SCORECARD, write_scored
 from oacbm_mm.explain.scorecard import Scorecard, summary_lines
 from oacbm_mm.io.photos import read_frame, read_photo, read_window
-from oacbm_mm.io.storage import PathLike
+from oacbm_mm.io.storage import PathLike, absolute, relative_path
 
 PHOTOS_WITHOUT_A_HEAD = 12
 """A model with no classes makes no mistakes to show, so its report takes an even sample."""
 
-
-def report_scored(cfg: Config, model: Path, scored: Any, out: Path) -> None:
-    """Explain the photos of the data set `scored`, from the features that scoring cached."""
-    cache = cfg.model.grounder.backbone.get("cache", False)
-    inferencer = ConceptInferencer(model, cache=cache, crop=False)
-    head = inferencer.model.head
-    count = len(scored) if head else min(PHOTOS_WITHOUT_A_HEAD, len(scored))
-    records = [scored.get_data_info(n * len(scored) // count) for n in range(count)]
-    records.sort(key=scored.is_unseen)
-    what = "objects" if any("window" in record for record in records) else "photos"
-    print(f"Explaining {count} of the {len(scored)} scored {what}.", flush=True)
-    loaders = (step for step in scored.pipeline.transforms if isinstance(step, LoadPhoto))
-    max_side = next((step.max_side for step in loaders), None)
-    explanations = _explain(inferencer, records, max_side, classify=head is not None)
-    truths = (record.get("gt_label") for record in records)
-    scorecard = Scorecard(getattr(head, "findings", []))
-    write_scored(zip(explanations, truths, strict=True), out, scorecard)
+ScoredPhoto = list[Record]
+"""The records of one photo: one for each of its labelled objects, or else just one."""
 
 
-def _explain(
-    inferencer: ConceptInferencer, records: list[Record], max_side: int | None, classify: bool
-) -> Iterator[Explanation]:
-    """Decode each photo as the test pipeline did: the cache knows a photo by its exact pixels."""
-    images = (read_window(one["img_path"], one.get("window"), max_side).image for one in records)
-    for record, one in zip(records, inferencer.stream(images, classify=classify), strict=True):
-        path = record["img_path"]
-        frame = read_frame(path)
-        one = replace(one, image=path, size=window_size(record, frame.size))
-        if "window" in record:
-            thumbnail = read_photo(path, THUMBNAIL_SIDE).image
-            one = one.placed(
-                record["window"], frame.size, thumbnail, record["sample"].upright_box(frame)
-            )
-        yield one
+def scored_photos(scored: Any) -> list[ScoredPhoto]:
+    records = map(scored.get_data_info, range(len(scored)))
+    return list(group_by((record["sample"].photo_name, record) for record in records).values())
+
+
+def report_scored(
+    model: Path, scored: Any, out: Path, cache: bool, notes: Sequence[str] = ()
+) -> dict[str, float]:
+    """Explain the photos of the data set `scored`, and write the report of those explanations.
+
+    Args:
+        cache: Use the feature cache.
+        notes: Sentences on how the model was scored, for the summary.
+
+    Returns:
+        `accuracy/top1` and `accuracy/answered`, or nothing where no photo has a seen class.
+    """
+    inferencer, photos = ConceptInferencer(model, cache=cache), scored_photos(scored)
+    head, total = inferencer.model.head, len(photos)
+    count = total if head else min(PHOTOS_WITHOUT_A_HEAD, total)
+    photos = [photos[n * total // count] for n in range(count)]
+    print(f"Explaining {count} of the {total} scored photos.", flush=True)
+    whole = [photo[0] for photo in photos if len(photo) == 1]
+    crops = [record for photo in photos if len(photo) > 1 for record in photo]
+    if crops:
+        notes = [
+            *notes,
+            f"Photos with several labelled objects ({count - len(whole):,} of {count:,}) were "
+            f"scored in the true crops of their {len(crops):,} objects. `oacbm explain` must find "
+            "those itself, and may do worse.",
+        ]
+
+    def explained() -> Iterator[tuple[Record, Explanation]]:
+        files = [record["img_path"] for record in whole]
+        yield from zip(whole, inferencer.stream(files, classify=bool(head)), strict=True)
+        if crops and inferencer.model.proposer:
+            yield from _in_crops(ConceptInferencer(model, cache=cache, crop=False), crops)
+        else:
+            yield from _in_crops(inferencer, crops)
+
+    outcomes: list[tuple[bool, bool]] = []  # Whether the nearest class is right, and the answer.
+
+    def counted() -> Iterable[tuple[Explanation, int | None]]:
+        for record, one in explained():
+            if one.rule is not None and (truth := record.get("gt_label")) in one.rule.labels:
+                right = one.rule.labels[one.label] == truth
+                outcomes.append((right, right and not one.unknown))
+            yield replace(one, image=_public_name(record, scored.root)), record.get("gt_label")
+
+    write_scored(counted(), out, Scorecard(getattr(head, "findings", [])), notes)
+    keys, columns = ("accuracy/top1", "accuracy/answered"), zip(*outcomes, strict=True)
+    return {key: 100 * sum(column) / len(column) for key, column in zip(keys, columns)}  # noqa: B905
+
+
+def _in_crops(
+    inferencer: ConceptInferencer, records: list[Record]
+) -> Iterator[tuple[Record, Explanation]]:
+    """Explain each labelled object in its crop, and place that in the whole photo."""
+    images = (read_window(record["img_path"], record["window"]).image for record in records)
+    explanations = inferencer.stream(images, classify=bool(inferencer.model.head))
+    for record, one in zip(records, explanations, strict=True):
+        frame = read_frame(path := record["img_path"])
+        thumbnail, box = read_photo(path, THUMBNAIL_SIDE).image, record["sample"].upright_box(frame)
+        yield record, one.placed(record["window"], frame.size, thumbnail, box)
+
+
+def _public_name(record: Record, data: Path) -> str:
+    """Name a photo from the data's folder, unless the way there would spell out a home folder."""
+    photo, root = absolute(record["img_path"]), absolute(data if data.is_dir() else data.parent)
+    with suppress(ValueError):  # They are on two drives.
+        shared = Path(os.path.commonpath([photo, root]))
+        if shared == root or len(shared.parts) > 2:
+            return relative_path(photo, root)
+    return photo.name
 
 
 def scorecard_lines(out: PathLike) -> list[str]:
     """Format the scorecard that a run left in `out`."""
-    file = Path(out, SCORECARD).expanduser()
-    return summary_lines(json.loads(file.read_bytes())) if file.exists() else []
+    if not (file := Path(out, SCORECARD).expanduser()).exists():
+        return []
+    card = json.loads(file.read_bytes())
+    return [*summary_lines(card), *(f"\n{note}" for note in card["scoring"])]

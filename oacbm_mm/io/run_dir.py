@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from oacbm_mm.errors import UserError, listed
-from oacbm_mm.io.outputs import locked_folder
+from oacbm_mm.io.outputs import Outputs, locked_folder
 from oacbm_mm.io.storage import digest, write_json, write_text
 
 FORMAT_VERSION = 3
@@ -27,13 +27,22 @@ def run_id(*inputs: Any, weights: bytes = b"") -> str:
 
 
 @contextmanager
-def occupied(folder: Path, outputs: Sequence[str]) -> Iterator[None]:
-    """Lock `folder` for a run. Until one has claimed it, no file may match the globs `outputs`."""
-    with locked_folder(folder):
-        found = (file for pattern in ("config.py", *outputs) for file in folder.glob(pattern))
-        if not recorded_inputs(folder) and (taken := [f.relative_to(folder) for f in found]):
-            raise UserError(f"{folder} already holds {listed(taken)}. Choose another --out.")
-        yield
+def occupied(outputs: Outputs, working: Sequence[str]) -> Iterator[Outputs]:
+    """Lock a run's folder, and guard its outputs, of which the first is its model.
+
+    Args:
+        working: Globs of the files that the run resumes from. None may be there before its claim.
+    """
+    with locked_folder(folder := outputs.folder), outputs.guard():
+        if recorded_inputs(folder):  # The rest are checked when written, which mends a cut one.
+            outputs.check(outputs.names[0])
+        else:
+            found = (file for pattern in ("config.py", *working) for file in folder.glob(pattern))
+            ours = filter(outputs.is_current, outputs.names)  # Of a run whose record is gone.
+            if taken := [*(file.relative_to(folder) for file in found), *ours]:
+                raise UserError(f"{folder} already holds {listed(taken)}. Choose another --out.")
+            outputs.check()
+        yield outputs
 
 
 def claim(folder: Path, config: str, inputs: dict[str, str], results: Sequence[str]) -> Path:

@@ -9,11 +9,27 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Protocol
 
-from oacbm_mm.errors import NO_ROOM, UserError
+from oacbm_mm.errors import NO_ROOM, UserError, causes
 
 PathLike = str | os.PathLike[str]
+
+
+class Guard(Protocol):
+    """What `replacing` needs of `outputs.Outputs`."""
+
+    force: bool
+
+    def name_of(self, file: Path) -> str | None: ...
+
+    def admit(self, name: str, new: Path) -> None: ...
+
+
+GUARDS: ContextVar[tuple[Guard, ...]] = ContextVar("guards", default=())
+"""The outputs whose `guard` is open, the innermost first."""
 
 
 def absolute(path: PathLike) -> Path:
@@ -21,26 +37,42 @@ def absolute(path: PathLike) -> Path:
     return Path(os.path.abspath(Path(path).expanduser()))
 
 
+def relative_path(path: PathLike, start: PathLike) -> str:
+    """Give the way from `start` to `path`, with slashes. To another drive, it is absolute."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return absolute(path).as_posix()
+
+
 @contextmanager
 def naming(path: PathLike) -> Iterator[None]:
     """Say where a full disk stopped a write. Python names a file only when opening it fails."""
     try:
         yield
-    except OSError as error:
-        if error.errno in NO_ROOM and error.filename is None:
-            error.filename = os.fspath(path)
+    except Exception as error:
+        for cause in causes(error):  # Torch raises an error of its own after the system's.
+            if isinstance(cause, OSError) and cause.errno in NO_ROOM and cause.filename is None:
+                cause.filename = os.fspath(path)
         raise
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a hidden temporary path, with the same suffix, that becomes `path` on success."""
+    """Yield a hidden temporary path, with the same suffix, that becomes `path` on success.
+
+    Inside the `guard` of some `Outputs`, their files are checked and recorded first.
+    """
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp{target.suffix}")
     try:
         with naming(target):
             yield temporary
+        for outputs in GUARDS.get():
+            if name := outputs.name_of(target):
+                outputs.admit(name, temporary)
+                break
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -84,6 +116,14 @@ def digest(*parts: bytes | str) -> str:
         data = part.encode() if isinstance(part, str) else part
         hasher.update(len(data).to_bytes(8, "little"))
         hasher.update(data)
+    return hasher.hexdigest()[:32]
+
+
+def file_digest(path: PathLike) -> str:
+    hasher = hashlib.sha256()
+    with open(path, "rb") as stream:
+        while block := stream.read(1 << 20):
+            hasher.update(block)
     return hasher.hexdigest()[:32]
 
 

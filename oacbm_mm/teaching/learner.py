@@ -150,6 +150,7 @@ class Learner:
         return held
 
     def save(self, path: Path) -> None:
-        """Write the model as the last finished `fit` left it."""
+        """Write the model as the last finished `fit` left it. It was scored on whole photos."""
         meta = describe(self._config(self.model.tree), self.model.grounder)
+        meta["model"]["proposer"] = None
         save_model(self.model.state_dict(), meta, path)

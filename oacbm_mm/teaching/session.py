@@ -1,5 +1,6 @@
 """A person's answers: opened, changed, undone and kept on disk."""
 
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,8 +22,8 @@ from oacbm_mm.datasets.layouts.source import raise_errors
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.recipe import Options, check_bounds
-from oacbm_mm.io.outputs import locked_folder
-from oacbm_mm.io.storage import PathLike, absolute
+from oacbm_mm.io.outputs import Outputs, locked_folder
+from oacbm_mm.io.storage import PathLike, absolute, file_digest
 from oacbm_mm.teaching.edits import Context, Edit
 from oacbm_mm.teaching.learner import Learner
 from oacbm_mm.teaching.maps import LiveMaps
@@ -36,13 +37,16 @@ _MOST_UNDONE = 500
 class Session:
     """The one state that every tab shows. Hold `lock` to read or change it."""
 
-    def __init__(self, learner: Learner, answers: Answers) -> None:
+    def __init__(self, learner: Learner, answers: Answers, force: bool = False) -> None:
         self.photos, self.file = learner.photos, learner.path
         self.maps, self.lock = LiveMaps(learner), threading.Lock()
-        self.worker = Worker(learner, answers, self.file.with_name(MODEL))
+        self.worker = Worker(learner, answers, self.file.with_name(MODEL), force)
         self.earlier: list[Answers] = []
         self.changes = 0
+        # The file has just been read. Only from now on would a change to it be lost.
+        self._outputs = Outputs(self.file.parent, "teach", [self.file.name], force=True)
         self._take(answers)
+        self._outputs.force = force
 
     def edit(self, edit: Edit) -> None:
         before = self.now.answers
@@ -67,7 +71,8 @@ class Session:
             keys = dict(zip(match_objects(names, tree), names, strict=True))
             pairs = zip(tree.object_ids, tree.objects, strict=True)
             classes = {keys.get(key, key): name for key, name in pairs}
-        write_answers(answers, self.file, photo_root(source))
+        with self._outputs.guard():
+            write_answers(answers, self.file, photo_root(source))
         self.now, self.changes = Context(answers, self.photos, tree, classes), self.changes + 1
         self.worker.learn(answers)
         self.worker.prefer(self.maps.marked(answers))
@@ -88,8 +93,13 @@ def open_session(
     options: Options = None,
     format: str | None = None,
     split: str | None = None,
+    force: bool = False,
 ) -> Iterator[Session]:
-    """Go on with the answers in `out`, or begin. The model learns until the block is left."""
+    """Go on with the answers in `out`, or begin. The model learns until the block is left.
+
+    Args:
+        force: Let a save replace a model that was changed, or that `teach` did not write.
+    """
     check_bounds(size=size)
     folder = absolute(out)
     source = all_photos(
@@ -106,8 +116,8 @@ def open_session(
     for note in source.notes:
         print(f"note: {note}")
     with locked_folder(folder):
-        answers = _first_answers(folder, source, concepts)
-        session = Session(Learner(source, folder / LABELS, size, options), answers)
+        answers = _first_answers(folder, source, concepts, force)
+        session = Session(Learner(source, folder / LABELS, size, options), answers, force)
         session.worker.start()
         try:
             yield session
@@ -116,19 +126,22 @@ def open_session(
 
 
 def _first_answers(
-    folder: Path, source: Source, concepts: PathLike | ConceptTree | None
+    folder: Path, source: Source, concepts: PathLike | ConceptTree | None, force: bool
 ) -> Answers:
     answers, file = Answers(), folder / LABELS
+    outputs = Outputs(folder, "teach", [LABELS, MODEL], force)
     if file.exists() and holds_answers(content := read_json(file)):
         keys = photo_keys(source)
         answers = follow_moves(parse_answers(content, file), keys)
         if answers.photos and not answers.photos.keys() & keys:
             raise UserError(f"{file} is of other photos than {source.path}. Choose another --out.")
-    elif taken := [name for name in (LABELS, MODEL) if (folder / name).exists()]:
-        raise UserError(
-            f"{folder / taken[0]} was not written by oacbm teach, and would be replaced. "
-            "Move it, or choose another --out."
-        )
+        if outputs.is_changed(
+            LABELS
+        ):  # It may hold more than answers, and is about to be rewritten.
+            copy = shutil.copyfile(file, file.with_suffix(f".{file_digest(file)[:8]}.bak"))
+            print(f"note: {file} was edited. Its answers are used, and a copy is kept as {copy}.")
+    else:
+        outputs.check()
     if concepts is None:
         return answers
     tree = concepts if isinstance(concepts, ConceptTree) else read_tree(concepts)

@@ -9,6 +9,7 @@ from time import monotonic
 
 from oacbm_mm.datasets.layouts.answers import Answers
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import Outputs
 from oacbm_mm.teaching.learner import Learner, Snapshot
 
 PAUSE = 1.5
@@ -30,9 +31,12 @@ class Worker(threading.Thread):
         saved: The answers of the model that was last saved.
     """
 
-    def __init__(self, learner: Learner, answers: Answers, model_file: Path) -> None:
+    def __init__(
+        self, learner: Learner, answers: Answers, model_file: Path, force: bool = False
+    ) -> None:
         super().__init__(daemon=True)
         self.learner, self.photos, self.model_file = learner, learner.photos, model_file
+        self._outputs = Outputs(model_file.parent, "teach", [model_file.name], force)
         self.snapshots: tuple[Snapshot | None, Snapshot | None] = None, None
         self.saved: Answers | None = None
         self.answers, self.fits, self.problem, self.saving = answers, 0, "", False
@@ -124,8 +128,11 @@ class Worker(threading.Thread):
         current = self.answers, len(self.photos.encoded)
         if snapshot and (snapshot.answers, len(snapshot.numbers)) == current == self._tried:
             try:
-                self.learner.save(self.model_file)
+                with self._outputs.guard():
+                    self.learner.save(self.model_file)
                 self.saved, self.problem = current[0], ""
+            except UserError as error:
+                self.problem = str(error)
             except OSError as error:
                 self.problem = f"{self.model_file} was not saved: {error.strerror}."
         elif self.behind:  # An answer came just now.

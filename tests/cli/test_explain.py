@@ -227,6 +227,18 @@ def test_a_full_disk_is_one_line_and_the_run_goes_on_afterwards(capsys):
     assert "Resuming after 1" in printed and not errors
 
 
+def test_a_coco_file_finds_photos_on_another_drive(monkeypatch):
+    def relpath(path, start=".", real=os.path.relpath):
+        if Path(start).name == "out":
+            raise ValueError("path is on mount 'D:', start on mount 'C:'")
+        return real(path, start)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "relpath", relpath)
+        assert oacbm("explain", "a.jpg", "--save-coco", "--box", "40", "0", "80", "24") == 0
+    assert main(["check", "out/predictions.coco.json", "--out", "checked"]) == 0
+
+
 @pytest.mark.parametrize("command", ["explain", "ground"])
 def test_a_coco_file_is_written_only_on_request(command, capsys):
     assert oacbm(command, "a.jpg") == 0 and not Path("out/predictions.coco.json").exists()

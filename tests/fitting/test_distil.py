@@ -25,6 +25,7 @@ from oacbm_mm.models.checkpoints import read_checkpoint, save_model
 from oacbm_mm.structures.examples import Targets
 from oacbm_mm.structures.grounding import ConceptScores
 from oacbm_mm.towers import graphs
+from tests.damage import room_for
 from tests.models.scenes import weights
 
 PHOTOS = list(graphs.synthetic_images(3, (70, 56)))
@@ -112,6 +113,26 @@ def test_explaining_imports_only_what_a_classifier_needs(student, loose, tmp_pat
     loaded = set(subprocess.check_output([sys.executable, "-c", code, *words], text=True).split())
     assert "oacbm_mm.explain.report" in loaded
     assert not loaded & {"mmseg.models", "timm", "sklearn", "matplotlib", "onnx", "openvino"}
+
+
+def test_another_photo_of_the_same_name_and_size_is_other_data(
+    student, classifier_checkpoint, loose, small, tmp_path
+):
+    photos, out = shutil.copytree(loose, tmp_path / "in"), tmp_path / "out"
+    shutil.copytree(student.parent, out)
+    assert distil(classifier_checkpoint, photos, out, **small)
+    changed = bytearray((photos / "0.jpg").read_bytes())
+    changed[-10] ^= 1
+    (photos / "0.jpg").write_bytes(changed)
+    with pytest.raises(UserError, match="differs in the data"):
+        distil(classifier_checkpoint, photos, out, **small)
+
+
+def test_a_full_disk_is_named(student, classifier_checkpoint, loose, small, tmp_path, capsys):
+    words = ["distil", str(classifier_checkpoint), str(loose), "--out", str(tmp_path)]
+    with room_for(20_000):
+        assert main([*words, *(f"--{key}={value}" for key, value in small.items())]) == 2
+    assert f"Cannot write {tmp_path / 'training.pth'}" in capsys.readouterr().err
 
 
 def test_a_killed_run_resumes_to_the_same_student(

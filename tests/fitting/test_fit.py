@@ -78,6 +78,8 @@ def cars(tmp_path_factory, guided):
 def test_masks_give_a_model_scores_a_report_and_a_config_that_runs(cars, tmp_path):
     out = cars["out"]
     assert runs.load_config(out / "config.py").model.proposer == {"type": "DetectorProposer"}
+    assert load_model(out / "model.pth")[0].proposer is None
+    assert "was trained on whole photos" in run_folder.summary({}, out)
     metrics = load(out / "metrics.json")
     assert "pred_all/seen" in metrics and "accuracy/top1" not in metrics
     assert read_tree(out / "concepts.csv").parts == ("left door", "right door")
@@ -135,15 +137,12 @@ def test_someone_elses_record_is_kept(cars, tmp_path):
     assert (tmp_path / "run.json").read_text() == "mine"
 
 
-@pytest.mark.parametrize(
-    "name", ["model.pth", "metrics.json", "report.html", "explanations.json", "per_class.json"]
-)
-def test_a_run_with_a_cut_result_is_not_finished(cars, tmp_path, monkeypatch, name):
-    out = shutil.copytree(cars["out"], tmp_path / "copy")
-    monkeypatch.setattr(fitting, "_train_and_report", lambda *_: {"again": 1})
-    assert "again" not in fitting.finish_run(None, out)
-    cut(out / name)
-    assert "again" in fitting.finish_run(None, out)
+@pytest.mark.parametrize("name", ["metrics.json", "report.html"])
+def test_a_cut_result_is_written_again(cars, name):
+    whole = (file := cars["out"] / name).read_bytes()
+    cut(file)
+    fit(**cars)
+    assert file.read_bytes() == whole
 
 
 def test_damaged_files_are_written_again(cars):
@@ -206,9 +205,7 @@ def test_class_folders_get_a_template_and_then_a_classifier(tmp_path, guided, ca
     assert [len(one["concepts"]) for one in load(out / "explanations.json")] == [2, 2]
 
 
-def test_the_report_shows_every_scored_photo_without_running_the_towers_again(
-    tmp_path, guided, monkeypatch, quick_runner
-):
+def test_the_report_shows_every_scored_photo(tmp_path, guided, monkeypatch, quick_runner):
     data, val, out = write_folders(tmp_path / "food"), tmp_path / "val", tmp_path / "out"
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 1300, 3), np.uint8))
     exif = Image.Exif()
@@ -219,16 +216,15 @@ def test_the_report_shows_every_scored_photo_without_running_the_towers_again(
     tree = ConceptTree([Row("apple pie", "crust", "brown"), Row("waffles", "crust", "square")])
     report = fitting.report_scored
 
-    def report_from_the_cache(*args):
-        monkeypatch.setattr(PretrainedTower, "run", None)
+    def report_a_finding(*args):
         monkeypatch.setattr(BaseHead, "findings", ["No crust."], raising=False)
-        report(*args)
+        return report(*args)
 
-    monkeypatch.setattr(fitting, "report_scored", report_from_the_cache)
+    monkeypatch.setattr(fitting, "report_scored", report_a_finding)
     metrics = fit(data, out, tree, val, epochs=1, size=64, options=guided)
     wrong, right = load(out / "explanations.json")
     assert wrong["true_class"] != wrong["prediction"] == right["true_class"]
-    assert wrong["image"] == str(val / wrong["true_class"].replace(" ", "_") / "large.jpg")
+    assert wrong["image"] == wrong["true_class"].replace(" ", "_") + "/large.jpg"
     assert (wrong["width"], wrong["height"], metrics["accuracy/top1"]) == (60, 1300, 50)
     printed = run_folder.summary(metrics, out)
     assert f"{wrong['true_class']} taken for {wrong['prediction']}: 1 of 1" in printed
@@ -254,7 +250,7 @@ def test_a_start_that_does_not_fit_is_refused(cars, tmp_path, change):
 
 def test_keypoints_with_boxes_report_pointing_on_the_layouts_own_split(birds, tmp_path, guided):
     metrics = fit(birds, tmp_path, val=birds, epochs=1, size=56, options=guided)
-    assert metrics.keys() == {"pointing", "accuracy/top1"}
+    assert metrics.keys() == {"pointing", "accuracy/top1", "accuracy/answered"}
     assert runs.load_config(tmp_path / "config.py").test_dataloader.dataset.split == "test"
 
 
@@ -323,7 +319,7 @@ def test_each_object_of_a_scene_is_scored_and_shown_in_its_crop(tmp_path, guided
 
     def report_from_the_cache(*args):
         monkeypatch.setattr(PretrainedTower, "run", None)
-        report(*args)
+        return report(*args)
 
     monkeypatch.setattr(fitting, "report_scored", report_from_the_cache)
     assert {"pred_all/seen", "accuracy/top1"} <= {
@@ -339,6 +335,7 @@ def test_each_object_of_a_scene_is_scored_and_shown_in_its_crop(tmp_path, guided
     small_van = next(one for one in entries if one["box"][0] == 15)
     assert all(14 <= concept["x"] < 21 for concept in small_van["concepts"])
     assert len(list(out.glob("overlays/*"))) == 3
+    assert "true crops of their 3 objects" in run_folder.summary({}, out)
 
 
 def test_without_calibration_the_same_maps_get_the_paper_s_head(tmp_path, guided):

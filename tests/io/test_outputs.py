@@ -6,10 +6,10 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
-from PIL import Image
 
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.outputs import locked_file, locked_folder, refuse_foreign
+from oacbm_mm.io.outputs import RECORD, Outputs, locked_file, locked_folder, output_file
+from oacbm_mm.io.storage import write_text
 
 HOLDER = """
 import sys
@@ -46,13 +46,44 @@ def test_a_file_system_without_locks_is_still_written(tmp_path, monkeypatch):
     assert [file.name for file in tmp_path.iterdir()] == ["result"]
 
 
-@pytest.mark.parametrize("content", [b"", bytes(900), b'{\n "pred_all/h', b'{\n "mIoU": 1.5\n}\n'])
-def test_our_file_may_be_replaced_even_if_it_is_damaged(tmp_path, content):
-    (tmp_path / "metrics.json").write_bytes(content)
-    assert refuse_foreign(tmp_path, "metrics.json") is None
+def write(file, text, command="test", force=False):
+    with output_file(file, command, force):
+        write_text(file, text)
 
 
-def test_a_real_picture_of_the_same_name_is_not_ours(tmp_path):
-    Image.new("RGB", (8, 8)).save(tmp_path / "contact_sheet.png")
-    with pytest.raises(UserError, match="not written by oacbm"):
-        refuse_foreign(tmp_path, "contact_sheet.png")
+@pytest.mark.parametrize("content", [None, b"", bytes(900)])
+def test_our_file_is_replaced_also_after_a_power_cut_or_a_move(tmp_path, content):
+    write(tmp_path / "a/metrics.json", "{}")
+    file = (tmp_path / "a").rename(tmp_path / "b") / "metrics.json"
+    if content is not None:
+        file.write_bytes(content)
+    write(file, "[]")
+    assert file.read_text() == "[]"
+
+
+@pytest.mark.parametrize("record", [None, "[1]", '{"tree.csv": 1}'])
+def test_only_force_replaces_a_changed_file(tmp_path, record):
+    write(file := tmp_path / "tree.csv", "a\nb\n")
+    file.write_text("a\n")
+    if record:
+        (tmp_path / RECORD).write_text(record)
+    with pytest.raises(UserError, match=r"tree\.csv was .*--force"):
+        write(file, "a\nb\n")
+    assert file.read_text() == "a\n"
+    write(file, "c", force=True)
+    write(file, "d")
+
+
+def test_a_change_during_the_work_is_kept_too(tmp_path):
+    write(file := tmp_path / "tree.csv", "a")
+    with pytest.raises(UserError, match="was changed"), output_file(file, "test"):
+        file.write_text("mine")
+        write_text(file, "b")
+    assert file.read_text() == "mine" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_kill_between_the_record_and_the_rename_leaves_the_file_ours(tmp_path):
+    write(file := tmp_path / "tree.csv", "a")
+    (new := tmp_path / "new").write_text("b")
+    Outputs(tmp_path, "test", [file.name]).admit(file.name, new)
+    write(file, "c")

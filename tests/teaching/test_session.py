@@ -1,7 +1,9 @@
 """What clicks and answers teach, and that the file of them gives the same model."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from pydantic import TypeAdapter
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.apis.export import export
 from oacbm_mm.apis.fit import fit
+from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.checkpoints import read_checkpoint
 from oacbm_mm.teaching import views
@@ -74,6 +77,39 @@ def test_fit_gives_the_saved_model_from_the_labels_alone(begin, photos, settings
     (one,) = ConceptInferencer(tmp_path / "out/model.pth")(photos / "poppy/poppy4.png")
     stem = one.peaks[one.tree.parts.index("stem") == one.tree.part_of][0]
     assert stem / SIZE == pytest.approx(stem_of(4), abs=0.13) and "stem" not in one.doubtful_parts
+
+
+def test_a_save_has_no_proposer_and_undoes_no_edit(begin, settings, tmp_path):
+    settings["options"] = {k: v for k, v in settings["options"].items() if k != "model.proposer"}
+    session, model = begin(), tmp_path / "out/model.pth"
+    session.worker.save()
+    settle(session)
+    assert ConceptInferencer(model).model.proposer is None
+    assert main(["edit", str(model), "--rename", "flax", "linen", "--out", str(model)]) == 2
+    (edited := ConceptInferencer(model)).rename("flax", "linen")
+    edited.save(model)
+    session.worker.save()
+    settle(session)
+    assert "model.pth was changed" in session.worker.problem
+    assert "linen" in ConceptInferencer(model).tree.objects
+
+
+def test_labels_that_were_changed_by_hand_are_kept(begin):
+    session = begin()
+    session.file.write_text(mine := session.file.read_text() + " ")
+    with pytest.raises(UserError, match=r"labels\.json was changed"):
+        say(session, "class", photo=3, object="poppy")
+    assert [file.read_text() for file in begin().file.parent.glob("*.bak")] == [mine]
+
+
+def test_photos_on_another_drive_are_named_in_full(begin, photos, monkeypatch):
+    def relpath(path, start, real=os.path.relpath):
+        if not Path(start).is_relative_to(photos):
+            raise ValueError("path is on mount 'D:', start on mount 'C:'")
+        return real(path, start)
+
+    monkeypatch.setattr(os.path, "relpath", relpath)
+    assert json.loads(begin().file.read_bytes())["info"]["image_root"] == photos.as_posix()
 
 
 @pytest.mark.slow
@@ -177,6 +213,6 @@ def test_a_click_is_kept_in_the_upright_photo(begin, photos):
 def test_another_program_s_file_is_not_replaced(begin, tmp_path, name):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / name).write_text("{}")
-    with pytest.raises(UserError, match=f"{name} was not written by oacbm teach"):
+    with pytest.raises(UserError, match=f"{name} was not written by oacbm"):
         begin()
     assert (tmp_path / "out" / name).read_text() == "{}"

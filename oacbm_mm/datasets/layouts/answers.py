@@ -1,6 +1,5 @@
 """What a person has said of their photos in `oacbm teach`, and the COCO file that keeps it."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import zip_longest
@@ -15,7 +14,7 @@ from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.files import Label, Schema, parse
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
-from oacbm_mm.io.storage import write_json
+from oacbm_mm.io.storage import relative_path, write_json
 
 FORMAT_VERSION = 1
 
@@ -146,7 +145,7 @@ def write_answers(answers: Answers, path: Path, root: Path) -> None:
     own = dict(format_version=FORMAT_VERSION, parts=answers.parts, classes=answers.classes)
     content = dict(
         oacbm=dict(**own, tree=[asdict(row) for row in answers.rows]),
-        info=dict(image_root=Path(os.path.relpath(root, path.parent)).as_posix()),
+        info=dict(image_root=relative_path(root, path.parent)),
         images=[
             dict(id=number, file_name=name, width=one.size[0], height=one.size[1])
             for number, (name, one) in enumerate(photos, 1)

@@ -1,6 +1,5 @@
 """Class folders joined with labels that cover only some of their photos and parts."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from oacbm_mm.datasets.layouts.recognise import open_layout
 from oacbm_mm.datasets.layouts.source import UNSORTED, Sample, Source
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError, listed
-from oacbm_mm.io.storage import PathLike, absolute
+from oacbm_mm.io.storage import PathLike, absolute, relative_path
 
 
 def all_photos(source: Source) -> Source:
@@ -86,7 +85,7 @@ def photo_root(source: Source) -> Path:
 def photo_keys(source: Source) -> list[str]:
     """Name the photos as a file of answers does: by their paths from `photo_root`."""
     root = photo_root(source)
-    return [os.path.relpath(one.photo, root).replace(os.sep, "/") for one in source.samples]
+    return [relative_path(one.photo, root) for one in source.samples]
 
 
 def add_answers(source: Source, answers: Answers, path: Path) -> Source:
