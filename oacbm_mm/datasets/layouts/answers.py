@@ -1,7 +1,7 @@
 """What a person has said of their photos in `oacbm teach`, and the COCO file that keeps it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -144,7 +144,7 @@ def write_answers(answers: Answers, path: Path, root: Path) -> None:
             annotations.append(dict(id=len(annotations) + 1, **shared, **entry))
     own = dict(format_version=FORMAT_VERSION, parts=answers.parts, classes=answers.classes)
     content = dict(
-        oacbm=dict(**own, tree=[asdict(row) for row in answers.rows]),
+        oacbm=dict(**own, tree=[row.to_record() for row in answers.rows]),
         info=dict(image_root=relative_path(root, path.parent)),
         images=[
             dict(id=number, file_name=name, width=one.size[0], height=one.size[1])
