@@ -84,9 +84,14 @@ class Weights:
             if (self.folder / choice).is_file():
                 return self.folder / choice
         if self.repo:
-            if choices[0].endswith((".safetensors", ".bin")) and not constants.HF_HUB_OFFLINE:
+            tensors = choices[0].endswith((".safetensors", ".bin"))
+            if tensors and not constants.HF_HUB_OFFLINE:
                 print(f"Downloading the weights of {self.repo}, once.", file=sys.stderr)
-            return _download(self.repo, self.revision, choices)
+            path = _download(self.repo, self.revision, choices)
+            if tensors:  # A stored vocabulary needs no tokenizer, but the next one may, offline.
+                with suppress(UserError):
+                    self.tokenizer_folder()
+            return path
         raise _missing_file_error(self.name, choices)
 
     def read_json(self, filename: str) -> dict[str, Any]:
