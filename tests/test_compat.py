@@ -161,8 +161,11 @@ def test_a_checkpoint_with_one_wrong_bit_is_refused(tmp_path, monkeypatch, sourc
 
 def test_a_checkpoint_with_no_checksums_loads(tmp_path):
     torch.save([1], tmp_path / "old.pth", _use_new_zipfile_serialization=False)
-    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+    torch.serialization.set_crc32_options(False)
+    try:
         torch.save([1], tmp_path / "quick.pth")
+    finally:
+        torch.serialization.set_crc32_options(True)
     assert load(tmp_path / "old.pth") == load(tmp_path / "quick.pth") == [1]
 
 

@@ -29,7 +29,7 @@ class Choice(NamedTuple):
         if self.keep:
             return f"The model finds a photo's objects and reads them in crops: {self.reason}."
         return (
-            f"The model reads each photo whole, with no proposer: {self.reason}. "
+            f"The model has no proposer, and reads photos whole: {self.reason}. "
             "--crop and --all-objects add one."
         )
 
@@ -59,14 +59,14 @@ def choose_by_answers(model: Path, scored: Any, cache: bool) -> Choice:
     hits, misses = (
         [p for p, r in zip(photos, right, strict=True) if r is x] for x in (True, False)
     )
-    whole = f"read whole, {len(hits)} of {len(photos)} scored photos were answered rightly"
+    whole = f"{len(hits)} of {len(photos)} scored photos were answered rightly when read whole"
     if not _is_clear(len(misses), 0):
         return Choice(False, f"{whole}, so no gain could be told from chance")
     try:
         cropping = ConceptInferencer(model, cache=cache, crop=True)
         gained = sum(_right(cropping, misses))
         if not _is_clear(gained, 0):
-            return Choice(False, f"{whole}, and a proposer mended only {gained} of the others")
+            return Choice(False, f"{whole}, and a proposer mended {gained} of the others")
         lost = len(hits) - sum(_right(cropping, hits))
     except DownloadError:
         return _NO_WEIGHTS

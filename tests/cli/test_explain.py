@@ -13,6 +13,7 @@ from oacbm_mm import shipped
 from oacbm_mm.cli.main import main
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.report import Spool
+from oacbm_mm.io.outputs import RECORD
 from tests.damage import room_for
 from tests.datasets.miniatures import save
 
@@ -185,7 +186,7 @@ def test_a_stopped_folder_goes_on_and_ends_as_an_unbroken_one(stop, monkeypatch,
     )
     page = Path("out/report.html").read_text()
     assert (page.count('class="photo"'), page.count('class="vocabulary"')) == (6, 1)
-    assert sorted(os.listdir("out")) == ["explanations.json", "report.html"]
+    assert sorted(os.listdir("out")) == [RECORD, "explanations.json", "report.html"]
 
 
 @pytest.mark.parametrize("change", ["flag", "photo", "release"])
@@ -198,7 +199,7 @@ def test_a_changed_run_starts_afresh(change, monkeypatch, capsys):
     if change == "photo":
         save(Path("a.jpg"), RGB[:30])
     assert oacbm("explain", "a.jpg", *["--readout", "cls"] * (change == "flag")) == 0
-    assert "Resuming" not in capsys.readouterr().out and len(os.listdir("out")) == 2
+    assert "Resuming" not in capsys.readouterr().out and len(os.listdir("out")) == 3
     (entry,) = written()
     assert (entry["readout"] == "cls", entry["height"] == 30) == (
         change == "flag",

@@ -164,6 +164,6 @@ def test_a_resumed_run_writes_the_same_file(scene):
 
 def test_a_file_that_someone_corrected_is_not_replaced(scene):
     FILE.write_text(text := json.dumps(saved(scene()).dataset, indent=2))
-    with pytest.raises(UserError, match=r"predictions\.coco\.json was not written by oacbm"):
+    with pytest.raises(UserError, match=r"predictions\.coco\.json was changed after oacbm"):
         saved(scene())
     assert FILE.read_text() == text

@@ -12,6 +12,7 @@ from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.apis import export as exporting
 from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import RECORD
 from oacbm_mm.towers import graphs
 
 DOC = Path(__file__).parents[2] / "docs" / "speed.md"
@@ -62,7 +63,7 @@ def test_another_vocabulary_and_a_graph_that_disagrees(grounder_checkpoint, tmp_
     monkeypatch.setattr(exporting, "_graph", lambda *_: onnx.load(out))
     with pytest.raises(UserError, match="differ from torch's"):
         exporting.export(grounder_checkpoint, out, ["handle: black", "handle: red", "wheel"])
-    assert out.read_bytes() == written and list(tmp_path.iterdir()) == [out]
+    assert out.read_bytes() == written and {*tmp_path.iterdir()} == {out, tmp_path / RECORD}
 
 
 def test_the_checkpoint_is_not_a_place_to_write(grounder_checkpoint):

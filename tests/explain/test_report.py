@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import re
 import weakref
 from dataclasses import replace
@@ -9,6 +10,7 @@ import pytest
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain import report
 from oacbm_mm.explain.report import write_outputs, write_report
+from oacbm_mm.io.outputs import RECORD
 
 
 def read(folder):
@@ -33,7 +35,7 @@ def test_one_pass_writes_both_files_and_keeps_no_photo(many, tmp_path):
     assert entries == expected
     assert page.count('class="photo"') == 8
     assert "<dt>late.jpg</dt><dd>It is empty.</dd>" in page
-    assert sorted(path.name for path in folder.iterdir()) == ["explanations.json", "report.html"]
+    assert sorted(os.listdir(folder)) == [RECORD, "explanations.json", "report.html"]
 
 
 def test_equal_rules_are_stored_once(small, tmp_path):
@@ -71,7 +73,7 @@ def test_an_interrupted_run_leaves_the_earlier_files(small, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         write_outputs(interrupted(), tmp_path)
-    assert read(tmp_path) == before and len(list(tmp_path.iterdir())) == 2
+    assert read(tmp_path) == before and len(list(tmp_path.iterdir())) == 3
 
 
 def test_a_file_name_that_is_not_utf8_survives(small, tmp_path):

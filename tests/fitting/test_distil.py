@@ -152,7 +152,7 @@ def test_a_killed_run_resumes_to_the_same_student(
     assert [main(words) for _ in range(3)] == [130, 0, 0] and len(losses) == 5
     assert "same class" in capsys.readouterr().out
     torch.testing.assert_close(weights(tmp_path / "model.pth"), weights(student))
-    names = {file.name for file in tmp_path.iterdir()}
+    names = {file.name for file in tmp_path.glob("[!.]*")}
     assert names == {"model.pth", "agreement.json", "config.py", "run.json"}
     assert main([*words, "--seed", "1"]) == 2 and "another run" in capsys.readouterr().err
 

@@ -259,7 +259,7 @@ def test_faults_of_the_data_stop_it_before_any_model(tmp_path):
     (data.parent / "JPEGImages" / "3.jpg").write_bytes(b"")
     with pytest.raises(UserError, match=r"3\.jpg"):
         fit(data, tmp_path / "out")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["contact_sheet.png"]
+    assert [path.name for path in (tmp_path / "out").glob("[!.]*")] == ["contact_sheet.png"]
 
 
 @pytest.mark.parametrize(

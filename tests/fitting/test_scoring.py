@@ -65,7 +65,7 @@ def answers(monkeypatch, data):
     ("whole", "cropped", "kept", "reason"),
     [
         (range(6), range(12), True, "6 of 12 scored photos .* with a proposer 12"),
-        (range(6), range(6), False, "mended only 0"),
+        (range(6), range(6), False, "mended 0"),
         (range(4), range(2, 10), False, "with a proposer 8, a gain within chance"),
         (range(10), range(12), False, "no gain could be told from chance"),
         (range(3), None, False, "weights could not be downloaded"),
