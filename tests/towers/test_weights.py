@@ -120,7 +120,7 @@ def test_weights_that_were_downloaded_by_commit_are_found_offline_by_name(hub, f
     load_vision_tower(pinned)
     shutil.rmtree(tmp_path / "hub/models--a--b/refs")  # The hub's client writes none for a commit.
     hub.repos.clear()
-    assert_same_tower(load_vision_tower(resolve("a/b")), load_vision_tower(pinned))
+    assert_same_tower(resolve("a/b"), pinned)
     assert load_text_tower(resolve("a/b")).encode(["wing"]).any()
     with pytest.raises(UserError, match="not in the cache"):
         resolve("a/b", "0" * 40)
