@@ -99,6 +99,8 @@ def distil(
             train_maps(student.grounder, taught, rows, epochs, seed, folder / _TRAINING)
             agreement = _fit_student(student.cpu(), teacher.head, taught, held)
             meta = describe(cfg, student.grounder) | {"preprocessing": {"size": [size, size]}}
+            if teacher.value_range:
+                meta["preprocessing"]["value_range"] = list(teacher.value_range)
             save_model(student.state_dict(), meta, folder / _MODEL)
             return {"format_version": FORMAT_VERSION, "photos": len(taught), **agreement}
 
@@ -127,7 +129,7 @@ def _fit_student(
         head.trained.update(unreadable=student.grounder.trained.value["unreadable"])
     fit = fit_model(student, partial(taught.batches, student.grounder), fit_head=refit)
     if head is not None and not refit and (counts > 0).sum() > 1:
-        head.remember(fit.examples)
+        head.remember(fit.examples, fit.examples.labels)
     agreement = map_agreement(student.grounder, taught[held])
     errors = (fit.held_out.patch - taught.scores.patch)[held].abs()
     agreement["score_difference"] = errors.mean().item()

@@ -101,6 +101,11 @@ def export(
     """
     if Path(out).is_dir() or Path(out).suffix != ".onnx":
         raise UserError(f"{out} cannot hold the export. Name a file that ends in .onnx.")
+    if torch.__version__ < "2.7":  # It compares as a version.
+        raise UserError(
+            f"torch {torch.__version__} cannot export a model for any batch size. "
+            "Upgrade it: pip install --upgrade torch torchvision."
+        )
     with output_file(out, "export", force), replacing(out) as temporary:
         inferencer = ConceptInferencer(checkpoint, concepts, "cpu", options)
         answers, (width, height) = _Answers(inferencer, int8).eval(), inferencer.input_size

@@ -1,8 +1,7 @@
 """Reading a data set from end to end, without training, to report what is in it and wrong."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,15 +11,17 @@ from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.contact_sheet import draw_contact_sheet
 from oacbm_mm.datasets.grouping import group_by
-from oacbm_mm.datasets.layouts import Source, open_layout, scoring_split
+from oacbm_mm.datasets.layouts import NO_COLUMNS, Columns, Source, open_layout, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.partial import add_labels
-from oacbm_mm.datasets.layouts.recognise import Layout
-from oacbm_mm.datasets.layouts.source import Sample, sound_samples
+from oacbm_mm.datasets.layouts.recognise import Layout, open_scored
+from oacbm_mm.datasets.layouts.source import Sample, noted, sound_samples
+from oacbm_mm.datasets.layouts.unread import is_document, unread_files
+from oacbm_mm.datasets.leaks import check_copies, check_groups
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
 from oacbm_mm.io.outputs import Outputs
-from oacbm_mm.io.progress import progress
+from oacbm_mm.io.photos import has_more_pages
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.io.tables import format_table
 
@@ -67,6 +68,7 @@ def check_data(
     format: str | None = None,
     split: str | None = None,
     labels: PathLike | None = None,
+    columns: Columns = NO_COLUMNS,
 ) -> CheckReport:
     """Check every split of `data`, or else one of them and perhaps `val`.
 
@@ -78,6 +80,8 @@ def check_data(
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
         labels: As `UserDataset` takes them, for the first split.
+        columns: The headings of a table's photos, classes and groups. By default the first two are
+            recognised.
 
     Returns:
         The findings. A fault of single files is listed there; one of the whole raises `UserError`.
@@ -86,7 +90,8 @@ def check_data(
     report, sound = CheckReport(), {}
     if out is not None:
         (outputs := Outputs(Path(out).expanduser(), "check", [_SHEET])).check()
-    sources = _read_splits(data, val, tree, format, split, report)
+    sources, layouts = _read_splits(data, val, tree, format, split, columns, report)
+    given = [labels, out, tree and tree.source]
     if labels is not None:
         first = next(iter(sources))
         sources[first] = add_labels(sources[first], labels, tree)
@@ -95,12 +100,20 @@ def check_data(
         _check_parts(sources, report)
     for name, source in sources.items():
         sound[name] = _check_split(name, source, tree, report)
+    if value_range := next(iter(sources.values())).value_range:
+        report.summaries.append(
+            "Photos of over 8 bits: {} is black, and {} white.".format(*value_range)
+        )
+    _name_unread(sources, layouts, given, report)
     _check_classes(sources, tree, report)
-    _check_copies(sound, report)
+    check_copies(sound, report.warnings, report.errors)
+    check_groups(sources, report.warnings, report.summaries)
     if out is not None and any(sound.values()):
         report.sheet = Path(out).expanduser() / _SHEET
         with outputs.guard():
-            draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet)
+            draw_contact_sheet(
+                {s: (sources[s], sound[s]) for s in sound}, report.sheet, value_range
+            )
     return report
 
 
@@ -121,12 +134,15 @@ def _read_splits(
     tree: ConceptTree | None,
     format: str | None,
     split: str | None,
+    columns: Columns,
     report: CheckReport,
-) -> dict[str, Source]:
+) -> tuple[dict[str, Source], list[Layout]]:
+    """Give the sources by split, and the layout of each."""
+
     def read(layout: Layout, name: str | None, tree: ConceptTree | None) -> Source:
         return crop_objects(layout.read(name, tree))
 
-    layout = open_layout(data, format, split)
+    layout = open_layout(data, format, split, columns=columns)
     report.summaries.append(layout.describe())
     whole = val is None and split is None
     first = read(layout, next(iter(layout.splits), None) if whole else split, tree)
@@ -135,11 +151,36 @@ def _read_splits(
     tree = tree or (ConceptTree(named) if named else first.default_tree())
     if val is None:
         others = {name: read(layout, name, tree) for name in layout.splits[1:] if whole}
-        return {first.split or "all": first, **others}
+        return {first.split or "all": first, **others}, [layout] * (1 + len(others))
+    scored = layout
     if Path(val) != Path(data):
-        layout = open_layout(val, format)
-        report.summaries.append(layout.describe())
-    return {"train": first, "val": read(layout, scoring_split(layout.splits), tree)}
+        scored = open_scored(val, format, columns)
+        report.summaries.append(scored.describe())
+    return {"train": first, "val": read(scored, scoring_split(scored.splits), tree)}, [
+        layout,
+        scored,
+    ]
+
+
+def _name_unread(
+    sources: Mapping[str, Source],
+    layouts: Sequence[Layout],
+    given: Sequence[PathLike | None],
+    report: CheckReport,
+) -> None:
+    """Name the files that nothing has read or named, and the pages after a file's first."""
+    for pairs in group_by(
+        (id(one), (one, s)) for one, s in zip(layouts, sources.values(), strict=True)
+    ).values():
+        files = unread_files(pairs[0][0], [source for _, source in pairs], filter(None, given))
+        kinds = group_by((is_document(file), file) for file in files)
+        report.summaries += noted("Not read", kinds[True])
+        report.warnings += noted("Files that were not read", kinds[False], 10)
+    for split, source in sources.items():
+        named = {file for one in source.samples for file in (one.photo, one.origin) if file}
+        stacks = sorted(filter(has_more_pages, named))
+        text = f"{split}: only the first page or frame is read. Save each as a file to use them all"
+        report.warnings += noted(text, stacks)
 
 
 def _check_parts(sources: Mapping[str, Source], report: CheckReport) -> None:
@@ -196,27 +237,6 @@ def _check_classes(
         pairs = zip(tree.objects, tree.object_ids, strict=True)
         if absent := [name for name, key in pairs if key not in found]:
             report.warnings.append(f"Objects of {tree.source} with no photo: {listed(absent, 20)}.")
-
-
-def _check_copies(splits: Mapping[str, Iterable[Sample]], report: CheckReport) -> None:
-    """Report files with the same bytes, whatever their names. Only those of equal size are read."""
-    photos = [
-        (split, photo)
-        for split, samples in splits.items()
-        for photo in {sample.photo_name: sample.photo for sample in samples}.values()
-    ]
-    by_size = group_by((photo.stat().st_size, (split, photo)) for split, photo in photos)
-    suspects = [pair for group in by_size.values() if len(group) > 1 for pair in group]
-    copies = group_by(
-        (hashlib.sha256(photo.read_bytes()).digest(), (split, photo))
-        for split, photo in progress(suspects, "Comparing")
-    )
-    for group in copies.values():
-        files = ", ".join(f"{photo} ({split})" for split, photo in group)
-        if len({split for split, _ in group}) > 1:
-            report.errors.append(f"One photo is shared between splits: {files}. Keep it in one.")
-        elif len(group) > 1:
-            report.warnings.append(f"Duplicates of one photo: {files}.")
 
 
 def _table(title: str, counts: Mapping[str, Counter[str]]) -> str:

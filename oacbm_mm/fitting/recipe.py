@@ -198,9 +198,12 @@ def _loader(plan: Plan, side: int, training: bool) -> Settings:
         resize["annotations"] = False
     elif by_gradients:
         resize["label_size"] = (4 * (side // _GUIDANCE_PATCH),) * 2
+    # Scored photos are decoded in full, as `explain` decodes them.
+    load: Settings = dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE) if training else None)
+    if value_range := plan.source.value_range:
+        load["value_range"] = value_range
     pipeline = [
-        # Scored photos are decoded in full, as `explain` decodes them.
-        dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE) if training else None),
+        load,
         dict(type="LoadConceptAnnotations"),
         resize,
         *([dict(type="FlipPhoto", prob=0.5)] if by_gradients and plan.sided else []),

@@ -82,11 +82,15 @@ def _in_crops(
     inferencer: ConceptInferencer, records: list[Record]
 ) -> Iterator[tuple[Record, Explanation]]:
     """Explain each labelled object in its crop, and place that in the whole photo."""
-    images = (read_window(record["img_path"], record["window"]).image for record in records)
+    value_range = inferencer.value_range
+    images = (
+        read_window(one["img_path"], one["window"], None, value_range).image for one in records
+    )
     explanations = inferencer.stream(images, classify=bool(inferencer.model.head))
     for record, one in zip(records, explanations, strict=True):
         frame = read_frame(path := record["img_path"])
-        thumbnail, box = read_photo(path, THUMBNAIL_SIDE).image, record["sample"].upright_box(frame)
+        thumbnail = read_photo(path, THUMBNAIL_SIDE, value_range).image
+        box = record["sample"].upright_box(frame)
         yield record, one.placed(record["window"], frame.size, thumbnail, box)
 
 

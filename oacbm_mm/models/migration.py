@@ -23,7 +23,7 @@ _DEFAULTS: dict[str, Node] = {
     | dict(unseen_offset=0.0, object_scale=400.0, background_threshold=0.5, context_scale=0.0),
     "Grounder": dict(mask_head=None, adapter=None, attributes=None, exclusive=True)
     | dict(query_dropout=0.0, frozen=False, prompts=None, keep_parts=48),
-    "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True),
+    "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True, ramp=0.0),
     "GuidanceBackbone": dict(guidance_revision=None, cache=False, fast=False),
     "CLIPBackbone": dict(guidance=None, revision=None, guidance_revision=None, size=None)
     | dict(tuned_blocks=0, cache=False, fast=False),
@@ -34,7 +34,7 @@ _DEFAULTS: dict[str, Node] = {
     "DetectorProposer": dict(pretrained="facebook/detr-resnet-50", revision=None, size=512)
     | dict(glance=288, min_score=0.3, min_side=0.05, max_objects=10, margin=0.2, cache=False),
     "HCMaskHead": dict(width=64, clusters=[8, 4, 1], edge_aware=True, single=False)
-    | dict(background=0, channels=None, num_classes=2, sharpen=False),
+    | dict(background=0, channels=None, num_classes=2, sharpen=False, ramp=0.0),
     "CostAggregationNeck": dict(queries="factorised", concept_encoder=None, sharpen=False)
     | dict(learned_cost=None, width=32, depth=1, window=4, heads=1, mlp_ratio=2, keep=None)
     | dict(decoder_widths=[], edge_aware=True, disentangled=False, sampled=None, with_cp=False),
@@ -55,6 +55,7 @@ _PROMPTS = {
         "a cropped photo of a {object} in the scene.",
     ],
 }
+_FAR, _FEW = 0.3, 20
 _BIAS_GAIN, _COLOUR_WEIGHTS = 10.0, 3985
 
 
@@ -151,7 +152,26 @@ def _head_state(state: State, prefix: str) -> None:
     if labels := _read(state, f"{prefix}kept.meta"):  # Each photo is a group of its own.
         _write(state, f"{prefix}kept.meta", [[label, n] for n, label in enumerate(labels)])
     _unfitted(state, f"{prefix}kept.", "patch", "cls")
-    _unfitted(state, f"{prefix}familiarity.", "centre", "whitening", "means", "distances")
+    _familiarity_state(state, f"{prefix}familiarity.", len(labels or ()))
+
+
+def _familiarity_state(state: State, prefix: str, photos: int) -> None:
+    """Add the Euclidean distance, which the stored means give nearly, and correct the threshold."""
+    _unfitted(state, prefix, "centre", "whitening", "means", "distances")
+    anchors = radii = torch.empty(0)
+    if meta := _read(state, f"{prefix}meta"):
+        concepts, means = len(meta["concepts"]), state[f"{prefix}means"].float()
+        centre, directions = (
+            state[f"{prefix}centre"][concepts:].float(),
+            means[:, concepts:] * 2**0.5,
+        )
+        variance = (1 - centre.square().sum()).clamp(min=1e-4)  # The features had unit length.
+        anchors = (centre + variance.sqrt() * directions) * means.any(dim=1, keepdim=True)
+        radii = variance * (1 - directions.square().sum(dim=1)).median().expand(len(means))
+        # The threshold came from the photos that had been whitened, and few of those lie too close.
+        threshold = meta["threshold"] * (1 + photos) / (1 + photos + concepts / 2 + _FEW)
+        _write(state, f"{prefix}meta", meta | {"threshold": threshold, "far": _FAR})
+    state |= {f"{prefix}anchors": anchors, f"{prefix}radii": radii.clone()}
 
 
 def _reader_state(state: State, prefix: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 from oacbm_mm.apis import ConceptInferencer
@@ -69,3 +70,9 @@ def test_another_vocabulary_and_a_graph_that_disagrees(grounder_checkpoint, tmp_
 def test_the_checkpoint_is_not_a_place_to_write(grounder_checkpoint):
     with pytest.raises(UserError, match=r"ends in \.onnx"):
         exporting.export(grounder_checkpoint, grounder_checkpoint)
+
+
+def test_a_torch_that_would_fix_the_batch_size_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
+    with pytest.raises(UserError, match=r"torch 2\.6\.0.*Upgrade"):
+        exporting.export("model.pth", tmp_path / "model.onnx")
