@@ -3,6 +3,7 @@
 import argparse
 
 from oacbm_mm.cli._data import add_column_arguments, add_data_arguments
+from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import add_llm_arguments, llm_from_args, positive
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--untrained", action="store_true", help="train nothing, and score the tower alone")
     add_options_argument(parser)
     add_llm_arguments(parser)
+    add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -61,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
         image_column=args.image_column,
         label_column=args.label_column,
         group_column=args.group_column,
+        force=args.force,
     )
     print(summary(metrics, args.out))
     return 0

@@ -20,7 +20,7 @@ from oacbm_mm.datasets.layouts.unread import is_document, unread_files
 from oacbm_mm.datasets.leaks import check_copies, check_groups
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import listed
-from oacbm_mm.io.outputs import refuse_foreign
+from oacbm_mm.io.outputs import Outputs
 from oacbm_mm.io.photos import has_more_pages
 from oacbm_mm.io.storage import PathLike
 from oacbm_mm.io.tables import format_table
@@ -89,7 +89,7 @@ def check_data(
     tree = tree if tree is None or isinstance(tree, ConceptTree) else read_tree(tree)
     report, sound = CheckReport(), {}
     if out is not None:
-        refuse_foreign(Path(out).expanduser(), _SHEET)
+        (outputs := Outputs(Path(out).expanduser(), "check", [_SHEET])).check()
     sources, layouts = _read_splits(data, val, tree, format, split, columns, report)
     given = [labels, out, tree and tree.source]
     if labels is not None:
@@ -110,7 +110,10 @@ def check_data(
     check_groups(sources, report.warnings, report.summaries)
     if out is not None and any(sound.values()):
         report.sheet = Path(out).expanduser() / _SHEET
-        draw_contact_sheet({s: (sources[s], sound[s]) for s in sound}, report.sheet, value_range)
+        with outputs.guard():
+            draw_contact_sheet(
+                {s: (sources[s], sound[s]) for s in sound}, report.sheet, value_range
+            )
     return report
 
 

@@ -198,7 +198,8 @@ def _loader(plan: Plan, side: int, training: bool) -> Settings:
         resize["annotations"] = False
     elif by_gradients:
         resize["label_size"] = (4 * (side // _GUIDANCE_PATCH),) * 2
-    load: Settings = dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE))
+    # Scored photos are decoded in full, as `explain` decodes them.
+    load: Settings = dict(type="LoadPhoto", max_side=max(side, _DECODED_SIDE) if training else None)
     if value_range := plan.source.value_range:
         load["value_range"] = value_range
     pipeline = [

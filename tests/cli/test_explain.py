@@ -13,6 +13,7 @@ from oacbm_mm import shipped
 from oacbm_mm.cli.main import main
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.report import Spool
+from oacbm_mm.io.outputs import RECORD
 from tests.damage import room_for
 from tests.datasets.miniatures import save
 
@@ -192,7 +193,7 @@ def test_a_stopped_folder_goes_on_and_ends_as_an_unbroken_one(stop, monkeypatch,
     )
     page = Path("out/report.html").read_text()
     assert (page.count('class="photo"'), page.count('class="vocabulary"')) == (6, 1)
-    assert sorted(os.listdir("out")) == ["explanations.json", "report.html"]
+    assert sorted(os.listdir("out")) == [RECORD, "explanations.json", "report.html"]
 
 
 @pytest.mark.parametrize("change", ["flag", "photo", "release"])
@@ -205,7 +206,7 @@ def test_a_changed_run_starts_afresh(change, monkeypatch, capsys):
     if change == "photo":
         save(Path("a.jpg"), RGB[:30])
     assert oacbm("explain", "a.jpg", *["--readout", "cls"] * (change == "flag")) == 0
-    assert "Resuming" not in capsys.readouterr().out and len(os.listdir("out")) == 2
+    assert "Resuming" not in capsys.readouterr().out and len(os.listdir("out")) == 3
     (entry,) = written()
     assert (entry["readout"] == "cls", entry["height"] == 30) == (
         change == "flag",
@@ -232,6 +233,18 @@ def test_a_full_disk_is_one_line_and_the_run_goes_on_afterwards(capsys):
     assert oacbm("explain", "a.jpg") == 0
     printed, errors = capsys.readouterr()
     assert "Resuming after 1" in printed and not errors
+
+
+def test_a_coco_file_finds_photos_on_another_drive(monkeypatch):
+    def relpath(path, start=".", real=os.path.relpath):
+        if Path(start).name == "out":
+            raise ValueError("path is on mount 'D:', start on mount 'C:'")
+        return real(path, start)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "relpath", relpath)
+        assert oacbm("explain", "a.jpg", "--save-coco", "--box", "40", "0", "80", "24") == 0
+    assert main(["check", "out/predictions.coco.json", "--out", "checked"]) == 0
 
 
 @pytest.mark.parametrize("command", ["explain", "ground"])

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.apis import export as exporting
 from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
+from oacbm_mm.io.outputs import RECORD
 from oacbm_mm.towers import graphs
 
 DOC = Path(__file__).parents[2] / "docs" / "speed.md"
@@ -62,9 +64,15 @@ def test_another_vocabulary_and_a_graph_that_disagrees(grounder_checkpoint, tmp_
     monkeypatch.setattr(exporting, "_graph", lambda *_: onnx.load(out))
     with pytest.raises(UserError, match="differ from torch's"):
         exporting.export(grounder_checkpoint, out, ["handle: black", "handle: red", "wheel"])
-    assert out.read_bytes() == written and list(tmp_path.iterdir()) == [out]
+    assert out.read_bytes() == written and {*tmp_path.iterdir()} == {out, tmp_path / RECORD}
 
 
 def test_the_checkpoint_is_not_a_place_to_write(grounder_checkpoint):
     with pytest.raises(UserError, match=r"ends in \.onnx"):
         exporting.export(grounder_checkpoint, grounder_checkpoint)
+
+
+def test_a_torch_that_would_fix_the_batch_size_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
+    with pytest.raises(UserError, match=r"torch 2\.6\.0.*Upgrade"):
+        exporting.export("model.pth", tmp_path / "model.onnx")
