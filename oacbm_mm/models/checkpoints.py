@@ -20,6 +20,7 @@ from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
 from oacbm_mm.models.migration import FORMAT_VERSION
 from oacbm_mm.registry import MODEL_MODULES
+from oacbm_mm.shipped import is_shipped, model_path
 
 # All that a file may have built. A registry imports a dotted name or an unknown scope, and some
 # stock models run code from a hub.
@@ -119,6 +120,7 @@ def check_fit(checkpoint: Any, grounder: BaseGrounder, name: PathLike) -> None:
 
 def read_saved(path: PathLike) -> Any:
     """Any checkpoint's contents, read without running any code from it."""
+    path = model_path(path) if is_shipped(path) else path
     if "://" not in str(path) and not Path(path).expanduser().is_file():
         raise UserError(f"No checkpoint file is at {path}. Give a .pth file that training wrote.")
     try:
