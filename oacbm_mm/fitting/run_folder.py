@@ -1,5 +1,6 @@
 """The folder of `oacbm fit` and `oacbm demo`: which run it holds, and what that left."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -16,9 +17,10 @@ from oacbm_mm.engine.building import build_data, build_quietly
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.evaluation.tables import summary_table
+from oacbm_mm.explain.report import SCORECARD
+from oacbm_mm.explain.scorecard import summary_lines, unreadable_lines
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.recipe import Options, Settings
-from oacbm_mm.fitting.scored_report import scorecard_lines
 from oacbm_mm.io import run_dir
 from oacbm_mm.io.cache import tensor_key
 from oacbm_mm.io.outputs import Outputs
@@ -96,9 +98,12 @@ def _starting_weights(cfg: Config) -> dict[str, Any]:
 
 
 def summary(metrics: Mapping[str, float], out: PathLike) -> str:
-    """Format the scores, the commonest confusions, the findings, and where the results are."""
+    """Format the unreadable concepts, the scores, what went wrong, and where the results are."""
     nothing = "Nothing was scored: that takes masks, two classes, or keypoints with boxes."
     names = ("report.html", "overlays", "metrics.json", "model.pth", "config.py")
     paths = {name: Path(out, name).expanduser() for name in names}
     lines = [f"{Path(n).stem.title() + ':':9} {path}" for n, path in paths.items() if path.exists()]
-    return "\n".join(["", summary_table(metrics) or nothing, *scorecard_lines(out), "", *lines])
+    card = json.loads(Path(out, SCORECARD).expanduser().read_bytes())
+    details = [*summary_lines(card), *(f"\n{note}" for note in card["scoring"])]
+    table = summary_table(metrics) or nothing
+    return "\n".join(["", *unreadable_lines(card), table, *details, "", *lines])

@@ -1,6 +1,5 @@
 """The accuracy and the report of `fit` and `demo`, from the answers that `oacbm explain` gives."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,10 +11,10 @@ from oacbm_mm.datasets.base import Record
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.explain.explanation import THUMBNAIL_SIDE, Explanation
 from oacbm_mm.explain.inferencer import ConceptInferencer
-from oacbm_mm.explain.report import SCORECARD, write_scored
-from oacbm_mm.explain.scorecard import Scorecard, summary_lines
+from oacbm_mm.explain.report import write_scored
+from oacbm_mm.explain.scorecard import Scorecard
 from oacbm_mm.io.photos import read_frame, read_photo, read_window
-from oacbm_mm.io.storage import PathLike, absolute, relative_path
+from oacbm_mm.io.storage import absolute, relative_path
 
 PHOTOS_WITHOUT_A_HEAD = 12
 """A model with no classes makes no mistakes to show, so its report takes an even sample."""
@@ -102,11 +101,3 @@ def _public_name(record: Record, data: Path) -> str:
         if shared == root or len(shared.parts) > 2:
             return relative_path(photo, root)
     return photo.name
-
-
-def scorecard_lines(out: PathLike) -> list[str]:
-    """Format the scorecard that a run left in `out`."""
-    if not (file := Path(out, SCORECARD).expanduser()).exists():
-        return []
-    card = json.loads(file.read_bytes())
-    return [*summary_lines(card), *(f"\n{note}" for note in card["scoring"])]
