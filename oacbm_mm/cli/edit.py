@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._heads import add_head_arguments, head_options
-from oacbm_mm.errors import UserError, listed
+from oacbm_mm.cli._operating_point import add_point_arguments, sensitivities
+from oacbm_mm.errors import UserError
 from oacbm_mm.io.outputs import output_file, refuse_locked
 from oacbm_mm.shipped import model_path
+from oacbm_mm.structures.operating_point import checked_reject
 
 if TYPE_CHECKING:
     from oacbm_mm.concepts.tree import ConceptTree
     from oacbm_mm.explain.inferencer import ConceptInferencer
 
-HELP = "Add, remove, rename or switch off a model's classes and concepts, with no training."
+HELP = "Change a model's classes, concepts or operating point, with no training."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--remove", metavar="NAME", help="remove a class or a concept", **many)
     add("--off", metavar="CONCEPT", help="let no class use this concept", **many)
     add("--on", metavar="CONCEPT", help="undo --off", **many)
+    add_point_arguments(parser)
     add("--val", metavar="DATA", help="labelled photos to score before and after the edit")
     add_head_arguments(parser)
     add("--device", help="cpu, cuda:0, ... (default: a GPU if there is one)")
@@ -45,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
     _check(args)
     tree, folders = args.concepts and read_tree(args.concepts), _folders(args.add_folders)
 
+    from oacbm_mm.cli._costs import comparison, labelled, measure
     from oacbm_mm.explain.inferencer import ConceptInferencer
 
     with ExitStack() as stack:
@@ -56,13 +60,13 @@ def run(args: argparse.Namespace) -> int:
         model = ConceptInferencer(
             args.checkpoint, device=args.device, options=head_options(args), cache=bool(args.val)
         )
-        before, samples = model.tree, _labelled(args.val)
-        scores = _scores(model, before, samples)
+        before, samples = model.tree, labelled(args.val)
+        scores = measure(model, before, samples, rates=bool(args.sensitivity))
         _edit(model, tree, folders, args)
         print(_changes(before, model.tree))
         if args.out:
-            print(_comparison(scores, _scores(model, before, samples)))
-        if args.out:
+            after = measure(model, before, samples, rates=bool(scores.rates))
+            print(comparison(scores, after, rejection=args.reject is not None))
             model.save(args.out)
             print(f"Written: {args.out}")
         if args.save_tree:
@@ -76,7 +80,9 @@ def _check(args: argparse.Namespace) -> None:
 
     model_path(args.checkpoint)
     edits = args.concepts, args.add_folders, args.add_class, args.rename, args.remove
-    if not args.out and (any([*edits, args.off, args.on]) or not args.save_tree):
+    point = sensitivities(args), args.reject
+    checked_reject(args.reject)
+    if not args.out and (any([*edits, args.off, args.on, *point]) or not args.save_tree):
         raise UserError("Give --out FILE for the edited model, or only --save-tree for its tree.")
     if args.out and not args.out.lower().endswith(".pth"):
         raise UserError(f"{args.out} cannot hold a model. Name a file that ends in .pth.")
@@ -128,52 +134,10 @@ def _edit(
         model.switch_off(name)
     for name in args.on:
         model.switch_on(name)
-
-
-def _labelled(data: str | None) -> list[tuple[str, str]]:
-    """Read the class and file of each photo that `--val` gives."""
-    from oacbm_mm.datasets.layouts import open_layout, scoring_split
-
-    if data is None:
-        return []
-    layout = open_layout(data, None)
-    source = layout.read(scoring_split(layout.splits), None)
-    return [(sample.object, str(sample.photo)) for sample in source.samples]
-
-
-def _scores(
-    model: "ConceptInferencer", classes: "ConceptTree", samples: list[tuple[str, str]]
-) -> dict[str, tuple[float, int]]:
-    """Give top-1 and the number of photos, by what was scored. `classes` is the unedited tree."""
-    from oacbm_mm.datasets.matching import match_objects
-
-    scores = {}
-    if kept := model.kept_accuracy(classes):
-        scores["the training photos, at worst"] = kept
-    if not samples:
-        return scores
-    names = [name for name, _ in samples]
-    old, now = (match_objects(names, tree) for tree in (classes, model.tree))
-    if not any(old):
-        raise UserError(f"--val has none of the model's classes. It has {listed([*{*names}])}.")
-    for title, wanted in (("--val", True), ("--val's new classes", False)):
-        rows = [n for n in range(len(names)) if now[n] and bool(old[n]) == wanted]
-        answers = zip(rows, model([samples[n][1] for n in rows]) if rows else [], strict=True)
-        right = [
-            model.tree.object_ids[x.rule.labels[x.label]] == now[n] for n, x in answers if x.rule
-        ]
-        if right:
-            scores[title] = 100 * sum(right) / len(right), len(right)
-    return scores
-
-
-def _comparison(*both: dict[str, tuple[float, int]]) -> str:
-    lines = []
-    for title in both[1]:
-        pairs = zip(both, ("before", "after"), strict=True)
-        words = (f"{x[title][0]:.1f}% of {x[title][1]:,} {when}" for x, when in pairs if title in x)
-        lines.append(f"Top-1 on {title}: {', '.join(words)}.")
-    return "\n".join(lines) or "The model keeps no training photos to score. Give --val DATA."
+    if args.sensitivity:
+        model.set_sensitivity(sensitivities(args))
+    if args.reject is not None:
+        model.set_reject(args.reject)
 
 
 def _changes(before: "ConceptTree", after: "ConceptTree") -> str:

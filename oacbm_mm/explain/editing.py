@@ -1,4 +1,4 @@
-"""Changing a trained model's classes and concepts, and saving it. The grounder is not trained."""
+"""Changing a trained model's classes, concepts and operating point, and saving it."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -18,8 +18,10 @@ from oacbm_mm.models.arguments import resolved
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.checkpoints import save_model
 from oacbm_mm.models.heads.base import BaseHead, layer_settings
+from oacbm_mm.models.heads.operating import NOT_CALIBRATED, OperatingHead
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import ConceptScores, Grounding
+from oacbm_mm.structures.operating_point import OperatingPoint, Percent, Rates, checked_reject
 from oacbm_mm.structures.rule import DecisionRule, find_class, find_concept
 
 
@@ -100,6 +102,48 @@ class Editing:
     def switch_on(self, name: str) -> None:
         """Undo `switch_off`."""
         self._switch(name, on=True)
+
+    def set_sensitivity(self, sensitivity: Mapping[str, Percent | None]) -> None:
+        """Move these classes' biases, so that this share of their photos gets them as top-1.
+
+        The shifts are chosen out of fold, such that fresh photos reach the share in expectation,
+        and are chosen again after any other edit. Classes that are not named keep their own.
+
+        Args:
+            sensitivity: Percentages by class name or id, like `{"melanoma": 95}`. None removes one.
+        """
+        if not isinstance(self.head, OperatingHead):
+            raise UserError(NOT_CALIBRATED)
+        self.head.set_sensitivity(sensitivity)
+        self._rules = {}
+
+    def set_reject(self, percent: Percent | None) -> None:
+        """Move the threshold of familiarity under which a photo is "None of these".
+
+        Args:
+            percent: The share of known photos that may be rejected. 0 turns rejection off, and
+                None restores the default.
+        """
+        self.head.familiarity.set_reject(checked_reject(percent))
+        self._rules = {}
+
+    def operating_point(self) -> OperatingPoint:
+        """Describe the sensitivities and the share to reject, and what they reach out of fold.
+
+        Returns:
+            Plain data, with the methods `to_json` and `sentences`. It is empty if the model is not
+            calibrated.
+        """
+        head = self.head
+        return head.operating_point() if isinstance(head, OperatingHead) else OperatingPoint()
+
+    def kept_rates(self) -> dict[str, Rates]:
+        """Give each class's sensitivity and specificity, out of fold on the kept training photos.
+
+        Returns:
+            The rates by class id. It is empty if no photo is kept.
+        """
+        return self.head.kept_rates() if isinstance(self.head, OperatingHead) else {}
 
     def kept_accuracy(self, classes: ConceptTree | None = None) -> tuple[float, int] | None:
         """Score the training photos that a calibrated model keeps, without reading them again.

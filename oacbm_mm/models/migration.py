@@ -44,6 +44,7 @@ _DEFAULTS: dict[str, Node] = {
 }
 _ADAPTER = dict(width=128, depth=2, dropout=0.25, mirror=0.0)
 _HEAD = dict(type="ConceptBottleneckHead", readout="patch", concepts_per_class=None)
+_CALIBRATED_HEAD = dict(signed=True, sensitivity=None, reject=None)
 _LINEAR_HEAD = dict(joint=True, loss_weight=1.0, label_smoothing=0.0, num_concepts=1, num_classes=1)
 _PROMPTS = {
     "concept": ["{part}: {attribute}", "{attribute} {part}", "{attribute}"],
@@ -101,7 +102,7 @@ def _fill_arguments(node: Node) -> None:
         node["loss"] = {"type": "GroundingLoss", **(node["loss"] or {})}
         node["calibrate"] |= node["grounder"]["type"] == "DistilledGrounder"
         if head := node["head"]:
-            kept = _HEAD | ({"signed": True} if node["calibrate"] else _LINEAR_HEAD)
+            kept = _HEAD | (_CALIBRATED_HEAD if node["calibrate"] else _LINEAR_HEAD)
             node["head"] = {key: head.get(key, default) for key, default in kept.items()}
             node["head"] |= {} if node["calibrate"] else {"joint": bool(node["head"]["joint"])}
     if kind in ("Grounder", "DistilledGrounder") and node["adapter"] is not None:
@@ -155,6 +156,7 @@ def _head_state(state: State, prefix: str) -> None:
     if labels := _read(state, f"{prefix}kept.meta"):  # Each photo is a group of its own.
         _write(state, f"{prefix}kept.meta", [[label, n] for n, label in enumerate(labels)])
     _unfitted(state, f"{prefix}kept.", "patch", "cls")
+    _unfitted(state, f"{prefix}sensitivities.")
     _familiarity_state(state, f"{prefix}familiarity.", len(labels or ()))
 
 
@@ -173,7 +175,9 @@ def _familiarity_state(state: State, prefix: str, photos: int) -> None:
         radii = variance * (1 - directions.square().sum(dim=1)).median().expand(len(means))
         # The threshold came from the photos that had been whitened, and few of those lie too close.
         threshold = meta["threshold"] * (1 + photos) / (1 + photos + concepts / 2 + _FEW)
-        _write(state, f"{prefix}meta", meta | {"threshold": threshold, "far": _FAR})
+        meta |= {"threshold": threshold, "far": _FAR, "reject": None, "groups": 0}
+        _write(state, f"{prefix}meta", meta)
+    state[f"{prefix}held_out"] = torch.empty(0)
     state |= {f"{prefix}anchors": anchors, f"{prefix}radii": radii.clone()}
 
 

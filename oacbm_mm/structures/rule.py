@@ -28,6 +28,7 @@ class DecisionRule:
         ordinary: (K,) the scores of an ordinary photo: their mean in training. By default 0.
         shared: (K,) the weight that all classes have in common, so tells none apart. By default 0.
         threshold: A photo of lower familiarity is none of the classes. None if no photo is.
+        shift: (C,) the part of `bias` that sensitivities put there. By default 0.
     """
 
     classes: tuple[str, ...]
@@ -38,6 +39,7 @@ class DecisionRule:
     ordinary: NDArray[np.float64] = field(default_factory=lambda: np.zeros(()))
     shared: NDArray[np.float64] = field(default_factory=lambda: np.zeros(()))
     threshold: float | None = None
+    shift: NDArray[np.float64] = field(default_factory=lambda: np.zeros(()))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(self.classes))
@@ -48,6 +50,7 @@ class DecisionRule:
         check_array("bias", self.bias, (len(self.classes),))
         for name in ("ordinary", "shared"):
             object.__setattr__(self, name, np.zeros(self.weight.shape[1]) + getattr(self, name))
+        object.__setattr__(self, "shift", np.zeros(len(self.classes)) + self.shift)
 
     def logits(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """(C,) from one object's (K,) scores, or (N, C) from (N, K)."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from oacbm_mm.apis import ConceptInferencer
@@ -149,6 +150,10 @@ def test_the_command(run, tmp_path, capsys):
         (["--off", "petal: red"], "Give --out"),
         (["--out", "new.csv"], "ends in .pth"),
         (["--out", "new.pth", "--add-class", "rose"], "goes with --has"),
+        (["--save-tree", "new.csv", "--reject", "0"], "Give --out"),
+        (["--out", "new.pth", "--sensitivity", "95"], "Give CLASS=PERCENT"),
+        (["--out", "new.pth", "--sensitivity=flax=9", "--sensitivity=flax=8"], "twice"),
+        (["--out", "new.pth", "--reject", "0.05"], "Write 5 for 5%"),
     ],
 )
 def test_the_command_s_mistakes(run, words, message, capsys):
@@ -165,6 +170,32 @@ def test_an_edit_prints_the_accuracy_before_and_after(run, tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "Top-1 on --val: 100.0% of 3 before, 100.0% of 3 after." in printed
     assert re.search(r"training photos, at worst: (\S+)% of 36 before, \1% of 36 after", printed)
+
+
+def test_the_command_sets_an_operating_point_and_prints_its_cost(run, tmp_path, capsys):
+    out = str(tmp_path / "new.pth")
+    flags = ["--sensitivity", "flax=90", "--reject", "20%", f"--val={run.parent}/val"]
+    assert main(["edit", str(run / "model.pth"), "--out", out, *flags]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"Sensitivity for flax out of fold: \S+ of 12 before, 100.0% of 12", printed)
+    assert "Specificity for flax on --val: 100.0% of 2 before" in printed
+    assert re.search(r"Rejected out of fold: 0.0% of 36 before, 1\d.\d% of 36 after", printed)
+    point = ConceptInferencer(out).operating_point()
+    assert (point.classes[0].asked, point.rejection.asked) == (90, 20)
+    assert main(["edit", out, "--out", out, "--sensitivity=flax=off", "--reject=0"]) == 0
+    model = ConceptInferencer(out)
+    assert not model.operating_point().classes and not model(flower("yellow"))[0].unknown
+
+
+def test_a_sensitivity_wins_photos_with_exact_sums_and_the_same_familiarity(model, monkeypatch):
+    monkeypatch.setattr(model.head, "shifts", lambda: torch.tensor([0.0, 50, 0]))
+    (shifted,) = model(flower("red"))
+    monkeypatch.undo()
+    model.set_sensitivity({})
+    (plain,) = model(flower("red"))
+    assert (plain.prediction, shifted.prediction) == ("poppy", "flax")
+    assert shifted.familiarity == plain.familiarity
+    assert shifted.contributions().sum() + shifted.bias == shifted.logit
 
 
 def test_if_no_concept_can_be_read_fit_says_so_first_and_writes_the_model(

@@ -88,6 +88,20 @@ def test_a_config_and_its_checkpoint_give_their_metrics(release, model, then, en
     assert {key: now[key] for key in then["metrics"]} == pytest.approx(then["metrics"], abs=0.1)
 
 
+def test_an_older_checkpoint_gets_the_operating_point_that_needs_no_photos(enter):
+    enter(SECOND)
+    model = ConceptInferencer("models/probes.pth")
+    model.set_sensitivity({model.tree.objects[0]: 60})
+    assert model.operating_point().classes[0].reached.sensitivity >= 60
+    with pytest.raises(UserError, match="Fit it again"):
+        model.set_reject(5)
+    assert model.head.rule(model.tree).threshold
+    model.set_reject(0)
+    assert model.head.rule(model.tree).threshold is None
+    with pytest.raises(UserError, match="Fit it again"):
+        ConceptInferencer("models/paper.pth").set_sensitivity({"car": 60})
+
+
 def test_our_head_in_a_stock_classifier_gives_its_probabilities(enter):
     enter(SECOND)
     now = answers.probabilities("models/stock.py", "models/stock.pth")

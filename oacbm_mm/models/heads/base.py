@@ -18,6 +18,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import tensor_key
 from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.pooling import softmax_pool
+from oacbm_mm.layers.state import Fitted
 from oacbm_mm.models.heads.familiarity import Familiarity
 from oacbm_mm.models.heads.kept_scores import KeptScores
 from oacbm_mm.models.heads.linear import ConceptLinear
@@ -54,7 +55,7 @@ class BaseHead(BaseModule):
         self.chosen = layer_name(readout, concepts_per_class)
         self.layers: Any = nn.ModuleDict({self.chosen: ConceptLinear()})
         self.trained = TrainedTree(off=[], unreadable=[], findings=[])
-        self.kept, self.familiarity = KeptScores(), Familiarity()
+        self.kept, self.familiarity, self.sensitivities = KeptScores(), Familiarity(), Fitted()
         self._latest: tuple[Any, Weights] | None = None
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -138,6 +139,10 @@ class BaseHead(BaseModule):
         unreadable = set(map(tuple, self.trained.value["unreadable"]))
         return torch.tensor([concept.key not in unreadable for concept in tree.concepts])
 
+    def shifts(self) -> Tensor:
+        """(C,) what sensitivities add to the trained classes' biases. See `OperatingHead`."""
+        return torch.zeros(len(self.layer.bias))
+
     def _match(self, tree: ConceptTree) -> TreeMatch | None:
         """None if the weights have nothing to say of this tree."""
         trained = self.trained.tree
@@ -177,21 +182,27 @@ class BaseHead(BaseModule):
             self._latest = key, self._weights(self.chosen, match)
         weights = self._latest[1]
         weight, owned = weights.weight * used, tree.ownership[match.labels]
+        shift = _array(self.shifts()[match.rows] * (match.rows >= 0))
         return DecisionRule(
             tuple(tree.objects[label] for label in match.labels),
             _array(weight),
-            _array(weights.bias - weight @ weights.mean),
+            _array(weights.bias - weight @ weights.mean) + shift,
             labels=match.labels,
             ordinary=_array(weights.mean),
             shared=shared_weight(_array(weight), owned),
             threshold=self.familiarity.threshold(tree),
+            shift=shift,
         )
 
     def familiarity_of(self, grounding: Grounding, rule: DecisionRule) -> Tensor | None:
-        """(N,) each object's familiarity as the class that `rule` gives it, if measured."""
+        """(N,) each object's familiarity as the class that `rule` gives it, if measured.
+
+        That is its class with no bias shifted, or what a sensitivity wins would be rejected.
+        """
         if rule.threshold is None or (match := self._match(grounding.vocabulary.tree)) is None:
             return None
-        predicted = rule.logits(_array(head_inputs(grounding, self.readout))).argmax(axis=1)
+        logits = rule.logits(_array(head_inputs(grounding, self.readout)))
+        predicted = (logits - rule.shift).argmax(axis=1)
         data = grounding.scores.patch.float().cpu(), self.familiarity.features(grounding)
         return self.familiarity(*data, match.rows[predicted], grounding.vocabulary.tree)
 
@@ -210,7 +221,8 @@ class BaseHead(BaseModule):
         wanted = (positions(tree.object_ids, classes) >= 0)[labels]
         if not wanted.any():
             return None
-        weights = replace(weights, weight=weights.weight * self.allowed(tree) * self.readable(tree))
+        weight = weights.weight * self.allowed(tree) * self.readable(tree)
+        weights = replace(weights, weight=weight, bias=weights.bias + self.shifts())
         margins = worst_margins(weights, scores[wanted], labels[wanted])
         return 100 * (margins.amin(dim=1) > 0).float().mean().item(), len(margins)
 

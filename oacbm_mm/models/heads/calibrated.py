@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from oacbm_mm.concepts.edits import only_classes
-from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.layers.discriminant import calibrated_head
-from oacbm_mm.models.heads.base import BaseHead, layer_settings, stored_layers
+from oacbm_mm.models.heads.base import layer_settings, stored_layers
 from oacbm_mm.models.heads.linear import ConceptLinear
+from oacbm_mm.models.heads.operating import OperatingHead
 from oacbm_mm.models.heads.transfer import TreeMatch, Weights, edited_weights
 from oacbm_mm.structures.examples import Examples
+from oacbm_mm.structures.operating_point import Percent
 
 
-class CalibratedHead(BaseHead):
+class CalibratedHead(OperatingHead):
     """Gives class probabilities that are as high as they are often right.
 
     It keeps the training photos' scores, from which it fits any other readout or sparse layer when
@@ -24,6 +25,10 @@ class CalibratedHead(BaseHead):
 
     Args:
         signed: Weights are ≥ 0 for a class's own concepts, and ≤ 0 for the others.
+        sensitivity: Percentages by class name, such as `dict(melanoma=95)`, that fitting moves
+            those classes' biases to reach.
+        reject: The percentage of known photos that may be called unknown; 0 for none. By default
+            at most 3. Both are read only in fitting: a checkpoint brings its own.
     """
 
     def __init__(
@@ -31,10 +36,13 @@ class CalibratedHead(BaseHead):
         readout: str = "patch",
         concepts_per_class: int | None = None,
         signed: bool = True,
+        sensitivity: Mapping[str, Percent | None] | None = None,
+        reject: Percent | None = None,
         init_cfg: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(readout, concepts_per_class, init_cfg)
         self.signed = signed
+        self.ask_at_fitting(sensitivity, reject)
         self.requires_grad_(False)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -42,11 +50,6 @@ class CalibratedHead(BaseHead):
             for name in set(self.layers) - set(stored):
                 del self.layers[name]
         super()._load_from_state_dict(state_dict, prefix, *rest)
-
-    @property
-    def _seen(self) -> ConceptTree:
-        assert self.trained.tree is not None
-        return self.trained.tree.seen()
 
     def fit(self, examples: Examples) -> Tensor:
         self._keep_only_chosen()
@@ -59,6 +62,7 @@ class CalibratedHead(BaseHead):
         """Fit all but the weights: the kept scores, and what is familiar as (n,) `predicted`."""
         self.kept.fit(examples)
         self.familiarity.fit(examples, predicted, self._seen)
+        self.choose_after_fitting()
 
     def _new_layer(self, name: str) -> ConceptLinear | None:
         kept = self.kept.examples

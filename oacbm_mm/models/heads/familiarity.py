@@ -7,16 +7,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.errors import UserError
 from oacbm_mm.layers.blocks import positions
 from oacbm_mm.layers.classifiers import folds
 from oacbm_mm.layers.discriminant import class_means, covariance
 from oacbm_mm.layers.pooling import pool_features
 from oacbm_mm.layers.state import Fitted
+from oacbm_mm.models.heads.conformal import conformal_rank, promised
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import Grounding
+from oacbm_mm.structures.operating_point import Rejection
 
 REJECTED = 0.03
-"""At most this share of the training photos, out of fold, lies under the threshold."""
+"""At most this share of the training photos, out of fold, lies under the default threshold."""
 _FAR, _FAR_MARGIN = 0.01, 0.75  # The quantile of the Euclidean ratios, and the share of it.
 _FOLDS, _PRIOR_PHOTOS = 8, 3
 _MAX_WIDTH = 256  # More concepts are projected to this many, so that size grows only with K.
@@ -75,7 +78,8 @@ class Familiarity(Fitted):
     and all results are on the CPU.
 
     `meta` holds the "concepts", the two ratios' "threshold" and "far" limit, the "usual" cosine
-    distance, and that "between" a photo and the next class.
+    distance, and that "between" a photo and the next class. A percentage under "reject" replaces
+    that threshold by one of `held_out`, whose photos are of so many "groups".
     """
 
     centre: Tensor
@@ -84,9 +88,10 @@ class Familiarity(Fitted):
     anchors: Tensor
     distances: Tensor  # (C,) each class's usual cosine distance.
     radii: Tensor  # (C,) its usual squared distance.
+    held_out: Tensor  # (n,) the training photos' out-of-fold familiarity, in rising order.
 
     def __init__(self) -> None:
-        super().__init__(*_Space._fields, "distances", "radii")
+        super().__init__(*_Space._fields, "distances", "radii", "held_out")
         self._latest: tuple[ConceptTree, Any, Tensor] | None = None
 
     @property
@@ -105,10 +110,48 @@ class Familiarity(Fitted):
         return scores[:, columns].where(columns >= 0, self.centre[: len(columns)].cpu())
 
     def threshold(self, tree: ConceptTree) -> float | None:
-        """None before fitting, and for a tree that lacks half of the concepts that it knows."""
+        """None before fitting, with rejection off, and for a tree that lacks half its concepts."""
         if not self.is_fitted or (self._columns(tree) >= 0).float().mean() < 0.5:
             return None
-        return self.meta.value["threshold"]
+        return self._threshold()
+
+    def _threshold(self) -> float | None:
+        meta, photos = self.meta.value, len(self.held_out)
+        if not meta["reject"]:
+            return meta["threshold"] if meta["reject"] is None else None
+        passing = conformal_rank(100 - meta["reject"], photos, meta["groups"])
+        if passing > photos:  # Too few to promise it, so it stays well under them all.
+            return min(meta["threshold"], self.held_out[0].item())
+        return self.held_out[photos - passing].item()
+
+    def can_reject(self, percent: float | None) -> bool:
+        """Tell whether `set_reject` has what it needs for this percentage."""
+        return not percent or len(self.held_out) > 0
+
+    def set_reject(self, percent: float | None) -> None:
+        """Let this share of known photos lie under the threshold. None is the default."""
+        if not self.can_reject(percent):
+            raise UserError(
+                "This model keeps no out-of-fold familiarity to choose a share on. Fit it again "
+                "with `oacbm fit`, or give 0 to turn rejection off."
+            )
+        if self.is_fitted:
+            self.store(self.meta.value | {"reject": percent})
+
+    def rejection(self) -> Rejection | None:
+        """Describe the threshold, once it is fitted."""
+        if not self.is_fitted:
+            return None
+        asked, groups, photos = (
+            self.meta.value["reject"],
+            self.meta.value["groups"],
+            len(self.held_out),
+        )
+        threshold, most = self._threshold(), asked
+        if asked and (passing := promised(100 - asked, groups)) < 100 - asked:
+            most = 100 - passing
+        reached = 100 * int((self.held_out < (threshold or 0)).sum()) / photos if photos else None
+        return Rejection(asked, most, threshold, reached, photos, groups)
 
     def features(self, grounding: Grounding) -> Tensor:
         """(N, D) the mean of the features under the maps of the concepts that it knows."""
@@ -129,7 +172,9 @@ class Familiarity(Fitted):
             rows: (N,) each object's class here, or -1 for one that was never shown.
         """
         distances = self._space.distances(self._known_scores(scores, tree), features)
-        near, far = self._ratios(distances, rows)
+        return self._worse(*self._ratios(distances, rows))
+
+    def _worse(self, near: Tensor, far: Tensor) -> Tensor:
         return near.minimum(far * self.meta.value["threshold"] / self.meta.value["far"])
 
     def _ratios(self, distances: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -162,6 +207,9 @@ class Familiarity(Fitted):
         margin = 1 - (len(labels) if groups is None else len(groups.unique())) ** -0.5
         meta["threshold"] = margin * _low_quantile(near, REJECTED)
         self.store(meta | {"far": margin * _FAR_MARGIN * _low_quantile(far, _FAR)})
+        distinct = len(near) if groups is None else len(groups[held_out].unique())
+        meta = self.meta.value | {"reject": None, "groups": distinct}
+        self.store(meta, held_out=self._worse(near, far).sort()[0])
 
     def adopt(self, rows: Tensor, photos: Examples | None, tree: ConceptTree) -> None:
         """Keep the classes of these rows, where -1 is a new one, and learn those of `photos`."""
