@@ -69,10 +69,11 @@ def measure(
 def _measure_samples(
     found: Measures, model: ConceptInferencer, classes: ConceptTree, samples: list[tuple[str, str]]
 ) -> None:
-    names = [name for name, _ in samples]
-    old, now = (match_objects(names, tree) for tree in (classes, model.tree))
+    names, number = np.unique([name for name, _ in samples], return_inverse=True)
+    matches = (match_objects(names.tolist(), tree) for tree in (classes, model.tree))
+    old, now = ([keys[n] for n in number] for keys in matches)
     if not any(old):
-        raise UserError(f"--val has none of the model's classes. It has {listed([*{*names}])}.")
+        raise UserError(f"--val has none of the model's classes. It has {listed([*names])}.")
     if not (rows := [n for n, key in enumerate(now) if key]):
         return
     answers = [

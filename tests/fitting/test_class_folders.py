@@ -174,10 +174,12 @@ def test_an_edit_prints_the_accuracy_before_and_after(run, tmp_path, capsys):
 
 def test_the_command_sets_an_operating_point_and_prints_its_cost(run, tmp_path, capsys):
     out = str(tmp_path / "new.pth")
-    flags = ["--sensitivity", "flax=90", "--reject", "20%", f"--val={run.parent}/val"]
+    save(tmp_path / "val/poppy", ["red"] * 2), save(tmp_path / "val/flax", ["blue"] * 3)
+    flags = ["--sensitivity", "flax=90", "--reject", "20%", f"--val={tmp_path}/val"]
     assert main(["edit", str(run / "model.pth"), "--out", out, *flags]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"Sensitivity for flax out of fold: \S+ of 12 before, 100.0% of 12", printed)
+    assert "Sensitivity for flax on --val: 100.0% of 3 before, 100.0% of 3 after." in printed
     assert "Specificity for flax on --val: 100.0% of 2 before" in printed
     assert re.search(r"Rejected out of fold: 0.0% of 36 before, 1\d.\d% of 36 after", printed)
     point = ConceptInferencer(out).operating_point()

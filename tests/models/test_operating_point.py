@@ -58,9 +58,9 @@ def head():
 
 
 @pytest.mark.parametrize("copies", [1, 4])
-@pytest.mark.parametrize("asked", [{0: 90}, {0: 90, 1: 75}, {0: 60}])
+@pytest.mark.parametrize("asked", [{0: 90}, {0: 90, 1: 60}, {0: 60}])
 def test_fresh_logits_reach_the_sensitivity_in_expectation(asked, copies):
-    """With 19 photos, a plain quantile would give 2.5 or 5 points less."""
+    """With 19 photos, an interpolated quantile would give about 86% for 90."""
     random, reached = np.random.default_rng(0), []
 
     def draw(count):
@@ -73,7 +73,7 @@ def test_fresh_logits_reach_the_sensitivity_in_expectation(asked, copies):
             logits, labels = draw(200)
             right = (logits + shifts).argmax(axis=1) == labels
             reached.append([100 * right[labels == label].mean() for label in asked])
-    assert len(reached) > 130
+    assert len(reached) > 180
     for mean, percent in zip(np.mean(reached, axis=0), asked.values(), strict=True):
         # Under the plain 82%, a bias is lowered only while that spares other photos.
         assert percent - 1.2 < mean < max(percent + 5, 76)
