@@ -88,7 +88,9 @@ def _outline(tree: ConceptTree) -> Iterator[str]:
         yield _noted(first.object or "(no object)", first.id, split)
         for row in rows:
             weight = "" if row.weight == 1 else f"weight {row.weight:g}"
-            yield "  " + _noted(row.concept.name, row.facet, weight)
+            facet = f"{row.facet} = {row.value}" if row.value else row.facet
+            if row.part or len(rows) == 1:
+                yield "  " + _noted(row.concept.name or "(none of the parts)", facet, weight)
 
 
 def _noted(text: str, *notes: str) -> str:

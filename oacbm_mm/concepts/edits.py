@@ -67,9 +67,10 @@ def respelled(tree: ConceptTree, known: ConceptTree) -> ConceptTree:
 
 
 def with_class(tree: ConceptTree, name: str, concepts: Iterable[Concept]) -> ConceptTree:
-    """Add a class that owns these concepts."""
+    """Add a class that owns these concepts. With none, it is defined by their absence."""
     check_class_name(tree, name)
-    return ConceptTree([*tree.rows, *(Row(name.strip(), *one) for one in concepts)], tree.source)
+    rows = [Row(name.strip(), *one) for one in concepts] or [Row(name.strip(), "")]
+    return ConceptTree([*tree.rows, *rows], tree.source)
 
 
 def without_class(tree: ConceptTree, label: int) -> ConceptTree:
@@ -114,13 +115,16 @@ def with_class_renamed(tree: ConceptTree, label: int, name: str) -> ConceptTree:
 
 
 def with_concept_renamed(tree: ConceptTree, old: Concept, new: Concept) -> ConceptTree:
+    """Rename a concept. It keeps its value, so that a table's column of its facet still fits."""
     if new.key != old.key and any(one.key == new.key for one in tree.concepts):
         raise UserError(f"There is already a concept {new.name!r}. Choose another name.")
-    rows = (
-        replace(row, part=new.part, attribute=new.attribute) if row.concept == old else row
+    kept = old.attribute if old.facet and new.attribute != old.attribute else ""
+    renamed = {
+        row: replace(row, part=new.part, attribute=new.attribute, value=row.value or kept)
         for row in tree.rows
-    )
-    return ConceptTree(rows, tree.source)
+        if row.concept == old
+    }
+    return ConceptTree((renamed.get(row, row) for row in tree.rows), tree.source)
 
 
 def check_class_name(tree: ConceptTree, name: str, own: int = -1) -> None:

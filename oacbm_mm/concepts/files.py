@@ -92,7 +92,7 @@ def write_template(
     rows = []
     for name, key in zip(objects, distinct_ids(objects, ids), strict=True):
         known = (parts.get(key) or parts.get(name)) if isinstance(parts, Mapping) else parts
-        rows += [Row(name, part, UNFILLED, id=key) for part in known or [UNFILLED]]
+        rows += [Row(name, part, part and UNFILLED, id=key) for part in known or [UNFILLED]]
     text = _format(rows, path)
     if Path(path).exists() and Path(path).read_bytes() != text.encode():
         raise UserError(f"{path} exists and is not this blank template. Use it, or remove it.")

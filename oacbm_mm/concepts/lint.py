@@ -26,6 +26,7 @@ def lint(tree: ConceptTree) -> list[str]:
         "groups of near-duplicates": _near_duplicates(tree),
         "attributes that name a class": _named_classes(tree),
         "repeated rows": _repeated(tree),
+        "rows that say nothing": _idle(tree),
     }
     warnings: list[str] = []
     for kind, findings in checks.items():
@@ -33,7 +34,9 @@ def lint(tree: ConceptTree) -> list[str]:
         if more := sum(1 for _ in findings):
             warnings.append(f"There are {more:,} more {kind}.")
     owned = {row.concept for row in tree.rows if row.object}
-    if owned and (free := [concept.name for concept in tree.concepts if concept not in owned]):
+    if tree.objects and (
+        free := [concept.name for concept in tree.concepts if concept not in owned]
+    ):
         warnings.append(
             f"No object has {_listed(free)}. An empty object cell does not repeat the one above."
         )
@@ -42,8 +45,8 @@ def lint(tree: ConceptTree) -> list[str]:
 
 def _inseparable(tree: ConceptTree) -> Iterator[str]:
     owned: dict[str, set[Concept]] = {key: set() for key in tree.object_ids}
-    for row in tree.rows:
-        if row.object and row.split != "unused":
+    for row in tree.concept_rows:
+        if row.object:
             owned[row.object_id].add(row.concept)
     names = zip(tree.object_ids, tree.objects, strict=True)
     for group in _groups(
@@ -96,10 +99,19 @@ def _named_classes(tree: ConceptTree) -> Iterator[str]:
 
 
 def _repeated(tree: ConceptTree) -> Iterator[str]:
-    counts = Counter((row.object_id, row.concept) for row in tree.rows)
+    counts = Counter((row.object_id, row.concept) for row in tree.rows if row.part)
     for (owner, concept), count in counts.items():
         if count > 1:
             yield f"{owner or 'The tree'!r} has {concept.name!r} in {count} rows. Keep one."
+
+
+def _idle(tree: ConceptTree) -> Iterator[str]:
+    described = {row.object_id for row in tree.rows if row.part}
+    for row in tree.rows:
+        if not row.part and row.object_id in described:
+            yield f"{row.object!r} has parts, and a row with none. Fill that in, or delete it."
+        if row.value and not row.facet:
+            yield f"{row.concept.name!r} has a value and no facet. Name its table's column there."
 
 
 def _groups(pairs: Iterable[tuple[Hashable, str]]) -> list[list[str]]:

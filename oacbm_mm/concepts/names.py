@@ -11,6 +11,8 @@ Id = TypeVar("Id")
 
 UNNAMED = "object"
 """The name of the one object of data that names none."""
+FOREGROUND = "foreground"
+"""The name of the one part of masks that name none."""
 
 
 def name_key(text: str) -> str:

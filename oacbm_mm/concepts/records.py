@@ -16,7 +16,7 @@ from .tree import SPLITS, Row, exclusive_scope
 
 FORMAT_VERSION = 1
 VERSION = "format_version"
-COLUMNS = ("object", "part", "attribute", "facet", "split", "id", "weight", "exclusive")
+COLUMNS = ("object", "part", "attribute", "facet", "value", "split", "id", "weight", "exclusive")
 UNFILLED = "<fill in>"
 
 RawRow = tuple[str, dict[str, str]]
@@ -84,13 +84,14 @@ def to_rows(raw_rows: Iterable[RawRow], source: str) -> list[Row]:
     for where, cells in _clean_cells(raw_rows):
         row = Row(
             object=spellings.object(cells.get("object", ""), cells.get("id", ""), where),
-            part=spellings.first("part", cells["part"], where),
+            part=spellings.first("part", cells.get("part", ""), where),
             attribute=spellings.first("attribute", cells.get("attribute", ""), where),
             facet=spellings.first("facet", cells.get("facet", ""), where),
             split=_parse_split(cells.get("split", ""), where),
             id=cells.get("id", ""),
             weight=_parse_weight(cells.get("weight", "1"), where),
             exclusive=_parse_exclusive(cells.get("exclusive", ""), where),
+            value=spellings.first("value", cells.get("value", ""), where),
         )
         stated = row.attribute and "exclusive" in cells
         if stated and exclusive.setdefault(exclusive_scope(row), row.exclusive) != row.exclusive:
@@ -99,7 +100,7 @@ def to_rows(raw_rows: Iterable[RawRow], source: str) -> list[Row]:
                 "rows and not in others. Give them all one answer, or use two facets."
             )
         rows.append(row)
-        concepts.add((row.part, row.attribute))
+        concepts.update([row.concept.key] if row.part else [])
         check_size(len(rows), len(concepts), source)
     _check_ids(rows, source)
     spellings.report()
@@ -133,7 +134,9 @@ def _clean_cells(raw_rows: Iterable[RawRow]) -> Iterator[RawRow]:
                 f"{UNFILLED}. A part is something visible (wheel) and an attribute is how it "
                 "looks (black with a silver hub). Add a row for each further part."
             )
-        if "part" not in cells:
+        if "part" not in cells and (
+            "object" not in cells or cells.keys() & {"attribute", "facet", "value"}
+        ):
             first = next(iter(cells.values()))
             raise UserError(f"{where}: {first!r} has no part. Name one, or delete the row.")
         yield where, cells
@@ -142,7 +145,7 @@ def _clean_cells(raw_rows: Iterable[RawRow]) -> Iterator[RawRow]:
 class _Spellings:
     """Reads a name as an earlier one that differs only in case, letter width or a full stop.
 
-    Outside attributes, `_` and `-` also count as spaces, as they do when data is matched to a tree.
+    Outside attributes and values, `_` and `-` also count as spaces, as when data meets a tree.
     """
 
     def __init__(self) -> None:
@@ -151,7 +154,7 @@ class _Spellings:
 
     def first(self, column: str, name: str, where: str) -> str:
         plain = unicodedata.normalize("NFKC", name).removesuffix(".")
-        key = (plain.casefold() if column == "attribute" else name_key(plain)) or name
+        key = (plain.casefold() if column in ("attribute", "value") else name_key(plain)) or name
         first = self._first.setdefault((column, key), name)
         if first != name:
             self._changes.setdefault(name, f"{where}: {name!r} is read as the {column} {first!r}.")

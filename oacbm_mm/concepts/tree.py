@@ -44,13 +44,15 @@ class Row:
 
     Attributes:
         object: The class name. Empty for a concept that no object owns.
-        part: The part, or `WHOLE`.
+        part: The part, or `WHOLE`. Empty for a class that is defined by showing none of the parts.
         attribute: How the part looks. Empty where the part itself is the concept.
         facet: The kind of attribute, such as colour. Each facet is one label map.
         split: `seen`, `unseen`, or `unused` for an object outside the benchmark.
         id: Tells apart two objects of one name, and links an object to its files (a synset).
         weight: How typical the attribute is. Of several in one facet, pixels take the highest.
         exclusive: Whether a photo has at most one of the attributes of this part's facet.
+        value: The concept is true of a photo whose table has this in the column named by `facet`.
+            One row speaks for the concept. By default it is the attribute.
     """
 
     object: str
@@ -61,6 +63,7 @@ class Row:
     id: str = ""
     weight: float = 1.0
     exclusive: bool = False
+    value: str = ""
 
     @property
     def object_id(self) -> str:
@@ -71,8 +74,8 @@ class Row:
         return Concept(self.part, self.attribute, self.facet)
 
     def to_record(self) -> dict[str, Any]:
-        """The row as plain data. `exclusive` is there only if it is true."""
-        return {key: one for key, one in asdict(self).items() if key != "exclusive" or one}
+        """The row as plain data. `exclusive` and `value` are there only if they are set."""
+        return {k: one for k, one in asdict(self).items() if one or k not in ("exclusive", "value")}
 
 
 def exclusive_scope(row: Row) -> tuple[str, str, str]:
@@ -90,12 +93,20 @@ def _spread_exclusive(rows: tuple[Row, ...]) -> tuple[Row, ...]:
     )
 
 
+def _spread_values(rows: tuple[Row, ...]) -> tuple[Row, ...]:
+    """Give all rows of a concept its value, so that removing one of them does not lose it."""
+    if not (values := {row.concept: row.value for row in rows if row.value}):
+        return rows
+    return tuple(replace(row, value=row.value or values.get(row.concept, "")) for row in rows)
+
+
 class ConceptTree:
     """An immutable list of rows, and the vocabulary that follows from it.
 
     Concepts, parts, facets and objects are numbered in order of first appearance.
     Rows whose split is `unused` stay in `rows` and add nothing to the vocabulary.
     One `exclusive` row makes all rows of its part's facet so.
+    A row with no part adds its class, and no concept.
 
     Args:
         rows: The statements. A contradiction among them raises `UserError`.
@@ -106,6 +117,7 @@ class ConceptTree:
         parts: The R part names.
         facets: The F facet names.
         objects: The O class names, which may repeat, and `object_ids` their distinct ids.
+        concept_rows: The rows in use that have a part, and so state one of `concepts`.
 
     >>> tree = ConceptTree([Row("van", "wheel", "black"), Row("car", "wheel", "black")])
     >>> [concept.name for concept in tree.concepts], tree.objects
@@ -113,13 +125,14 @@ class ConceptTree:
     """
 
     def __init__(self, rows: Iterable[Row], source: str = "the concept tree") -> None:
-        self.rows = _spread_exclusive(tuple(rows))
+        self.rows = _spread_values(_spread_exclusive(tuple(rows)))
         self.source = source
         self._check()
         self._used = [row for row in self.rows if row.split != "unused"]
-        if not self._used:
+        self.concept_rows = tuple(row for row in self._used if row.part)
+        if not self.concept_rows:
             raise UserError(f"{source} has no concept in use. Add a row with a part.")
-        self.concepts = tuple(dict.fromkeys(row.concept for row in self._used))
+        self.concepts = tuple(dict.fromkeys(row.concept for row in self.concept_rows))
         self.parts = tuple(dict.fromkeys(concept.part for concept in self.concepts))
         self.facets = tuple(dict.fromkeys(concept.facet for concept in self.concepts))
         names = {row.object_id: row.object for row in self._used if row.object}
@@ -129,8 +142,9 @@ class ConceptTree:
     def _check(self) -> None:
         splits: dict[str, str] = {}
         facets: dict[tuple[str, str], str] = {}
+        values: dict[Concept, str] = {}
         for row in self.rows:
-            if not row.part:
+            if not row.part and (not row.object or row.attribute or row.facet or row.value):
                 raise UserError(f"{self.source}: a row of {row.object!r} has no part. Name one.")
             if row.split not in SPLITS:
                 raise UserError(
@@ -147,6 +161,11 @@ class ConceptTree:
                 raise UserError(
                     f"{self.source}: {row.concept.name!r} is in the facets {first!r} and "
                     f"{row.facet!r}. Keep it in one, or word the two apart."
+                )
+            if row.value and values.setdefault(row.concept, row.value) != row.value:
+                raise UserError(
+                    f"{self.source}: {row.concept.name!r} has the values {values[row.concept]!r} "
+                    f"and {row.value!r}. Keep one, or word the two apart."
                 )
 
     def __eq__(self, other: object) -> bool:
@@ -199,7 +218,16 @@ class ConceptTree:
     def unowned_row(self, concept: Concept) -> Row:
         """A row that keeps one of the tree's concepts in a tree, for no object."""
         group = self.exclusive_groups[self.concept_index[concept]]
-        return Row("", *concept, exclusive=bool(group >= 0))
+        return Row("", *concept, exclusive=bool(group >= 0), value=self._values.get(concept, ""))
+
+    @cached_property
+    def _values(self) -> dict[Concept, str]:
+        return {row.concept: row.value for row in self.concept_rows if row.value}
+
+    @cached_property
+    def values(self) -> tuple[str, ...]:
+        """For each concept, the cell that makes it true in a table's column of its facet."""
+        return tuple(self._values.get(one, one.attribute) for one in self.concepts)
 
     @cached_property
     def is_part_only(self) -> NDArray[np.bool_]:
@@ -222,15 +250,20 @@ class ConceptTree:
     def ownership(self) -> NDArray[np.bool_]:
         """(O, K) true where the object has the concept."""
         owned = np.zeros((len(self.objects), len(self.concepts)), dtype=bool)
-        for row in self._used:
+        for row in self.concept_rows:
             if row.object:
                 owned[self.object_index[row.object_id], self.concept_index[row.concept]] = True
         return owned
 
     @cached_property
+    def by_absence(self) -> NDArray[np.bool_]:
+        """(O,) true for a class with no concept, which is defined by showing none of the parts."""
+        return np.logical_not(self.ownership.any(axis=1))
+
+    @cached_property
     def _alignment(self) -> dict[tuple[str, str], dict[str, int]]:
         table: dict[tuple[str, str], dict[str, int]] = {}
-        for row in sorted(self._used, key=lambda row: -row.weight):
+        for row in sorted(self.concept_rows, key=lambda row: -row.weight):
             facets = table.setdefault((row.object_id, row.part), {})
             facets.setdefault(row.facet, self.concept_index[row.concept])
         return table

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oacbm_mm.concepts.names import UNNAMED, name_key
+from oacbm_mm.concepts.names import FOREGROUND, UNNAMED, name_key
 from oacbm_mm.concepts.tree import Concept, ConceptTree
 from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNSORTED, Sample, Source
 from oacbm_mm.datasets.matching import match_objects, unmatched_object
@@ -23,6 +23,7 @@ class Alignment:
         self.errors: list[str] = []
         self.notes: list[str] = []
         self._has_masks, self._has_points = source.has_masks, source.has_points
+        self._is_unnamed = source.parts == (FOREGROUND,)
         self._has_regions = any(sample.regions for sample in source.samples)
         parts = {name_key(part): number for number, part in enumerate(tree.parts)}
         self._parts = np.array([parts.get(name_key(p), -1) for p in source.parts], dtype=np.int64)
@@ -51,7 +52,9 @@ class Alignment:
         size, parts, whole, points, box = sample.labels(frame)
         if self._has_regions:
             if parts is None:
-                parts = np.full(size[::-1], IGNORE, dtype=np.int32)
+                label = self.label(sample)
+                shows_none = label is not None and self.tree.by_absence[label]
+                parts = np.full(size[::-1], BACKGROUND if shows_none else IGNORE, dtype=np.int32)
             if self._has_masks:
                 fields["gt_sem_seg"] = self._table(sample.object).take(parts, axis=1)
             if whole is None:
@@ -95,10 +98,12 @@ class Alignment:
         return ids
 
     def _lookup(self, name: str, part: int) -> dict[str, int]:
-        if self._parts[part] < 0:
-            return {}
-        tree_part = self.tree.parts[self._parts[part]]
-        return dict(self.tree.lookup(self._ids[name], tree_part))
+        """Find the class's concepts of a part. Masks that name none show the class's only part."""
+        owner, parts = self._ids[name], self.tree.parts
+        if self._parts[part] >= 0:
+            return dict(self.tree.lookup(owner, parts[self._parts[part]]))
+        own = [one for one in parts if self._is_unnamed and self.tree.lookup(owner, one)]
+        return dict(self.tree.lookup(owner, own[0])) if len(own) == 1 else {}
 
     def _table(self, name: str) -> NDArray[np.int32]:
         """Tabulate the concept of each of the source's parts for one class, as (F, parts + 2)."""

@@ -86,6 +86,15 @@ def test_draft_writes_a_tree_keeps_it_and_replays_it(server, capsys):
     assert (read_tree("new.yaml"), server.requests) == (tree, [])
 
 
+@pytest.mark.parametrize("how", [[], ["--template"]])
+def test_a_class_of_no_parts_is_shown_and_drafted_as_such(server, tmp_path, capsys, how):
+    (tmp_path / "tree.csv").write_text("object,part\ngood\nbad,dent\n")
+    assert main(["tree", "show", "tree.csv"]) == 0
+    assert "good\n  (none of the parts)\nbad\n  dent\n" in capsys.readouterr().out
+    assert draft(server, "--tree", "tree.csv", *how) == 0
+    assert "- object: good\n  part: ''\n  attribute: ''\n" in (tmp_path / "new.yaml").read_text()
+
+
 def test_draft_lists_what_is_left_over(server, capsys):
     server.plan = [completion("I cannot say.")] * 3
     assert draft(server, "--tree", "tree.csv") == 1

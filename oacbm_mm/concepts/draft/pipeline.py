@@ -43,6 +43,7 @@ def draft_tree(
         objects: The class names.
         llm: The model to ask.
         parts: A data set's labelled parts, by object id or name. The model names the others'.
+            The sole part "" is that of a class which shows none.
         ids: An id for each object. Objects of one name get one if they have none.
         splits: A split for each object.
         descriptions: What the model is told of each object, such as its synonyms.
@@ -89,7 +90,8 @@ def leftovers(tree: ConceptTree) -> list[tuple[str, str]]:
         Each (object, part) that has no attribute.
     """
     described = {(row.object_id, row.part) for row in tree.rows if row.attribute}
-    return [(r.object, r.part) for r in tree.rows if (r.object_id, r.part) not in described]
+    rows = (row for row in tree.rows if row.part)
+    return [(row.object, row.part) for row in rows if (row.object_id, row.part) not in described]
 
 
 def _clean_names(objects: Sequence[str]) -> list[str]:
@@ -126,8 +128,9 @@ def _collect(
 ) -> Table:
     table: Table = {}
     owners, asked = [], []
-    for n, parts in enumerate(_decompose(names, descriptions, labelled, asker)):
-        table.update({(n, part): [] for part in parts or [WHOLE]})
+    for n, listed in enumerate(_decompose(names, descriptions, labelled, asker)):
+        table.update({(n, part): [] for part in listed or [WHOLE]})
+        parts = list(filter(None, listed))
         # Class lists such as ImageNet's keep look-alikes next to each other.
         rivals = [name for name in names[max(0, n - 4) : n + 5] if name != names[n]]
         for start in range(0, len(parts), questions.MAX_PARTS):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from oacbm_mm.concepts.names import name_key
+from oacbm_mm.concepts.names import FOREGROUND, name_key
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.legends import Legend
 from oacbm_mm.datasets.layouts.regions import BinaryMasks, IdMap, IdMasks
@@ -90,7 +90,7 @@ def _table(legend: Legend | None, maps: Sequence[IdMap], masks: Masks) -> NDArra
             "The masks' values seem to number instances, so all are read as one part. If they are "
             "parts, list their names in a class_names.txt, from 0."
         )
-        table = np.full(white + 1, masks.number(parts[0] if parts else "foreground"), np.int32)
+        table = np.full(white + 1, masks.number(parts[0] if parts else FOREGROUND), np.int32)
         table[0] = BACKGROUND
         if not any(white - 1 in ids.counts for ids in maps):
             table[white] = IGNORE
@@ -99,7 +99,7 @@ def _table(legend: Legend | None, maps: Sequence[IdMap], masks: Masks) -> NDArra
     if (values == {0, white} or smooth) and len(parts) < 2 and white not in names:
         if smooth:
             masks.notes.append("The masks have soft edges, and were read as black and white.")
-        table = np.full(white + 1, masks.number(parts[0] if parts else "foreground"), np.int32)
+        table = np.full(white + 1, masks.number(parts[0] if parts else FOREGROUND), np.int32)
         table[: white // 2 + 1] = BACKGROUND
         return table
     if not legend:

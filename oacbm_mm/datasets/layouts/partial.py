@@ -141,7 +141,7 @@ def whole_tree(answers: Answers, folders: Iterable[str], path: Path) -> ConceptT
     new = [Row(text, "", id=name * (name != text)) for name, text in words.items()]
     known = {name_key(part): part for part in (written.parts if written else ())}
     bare = {name_key(part): part for part in answers.parts if name_key(part) not in known}
-    old = {Row(r.object, "", split=r.split, id=r.id): None for r in rows if r.object}
+    old = {Row(r.object, "", split=r.split, id=r.id): None for r in rows if r.object and r.part}
     owners = [*old, *new] or [Row("", "")]
     rows += [replace(owner, part=part) for owner in new for part in known.values()]
     rows += [replace(owner, part=part) for owner in owners for part in bare.values()]

@@ -229,8 +229,9 @@ class Source:
             return None
         labelled = {name for name, _ in pairs}
         used = {part for _, part in pairs}
-        # An object with no part label of its own is still a class, and may have any part.
-        pairs.update(product({sample.object for sample in self.samples} - labelled, used))
+        # A class with no part label may have any part, unless blank masks say that it has none.
+        others = {sample.object for sample in self.samples} - labelled
+        pairs.update(product(others, [""] if self.kind == "masks" else used))
         rows = [Row(name.replace("_", " "), part.replace("_", " ")) for name, part in sorted(pairs)]
         return ConceptTree(rows, f"the part names of {self.path}")
 
