@@ -55,6 +55,7 @@ def fit(
     image_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    concept_columns: Sequence[str] | None = None,
     force: bool = False,
 ) -> dict[str, float]:
     """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
@@ -64,7 +65,8 @@ def fit(
     Args:
         data: A folder of photos and their labels, or a file of labels.
         out: The folder for the model and its results.
-        concepts: The tree or its file. By default the data's own, or the names of its parts.
+        concepts: The tree or its file. By default the data's own, or one that is made of the
+            names of its parts and its table's columns of concepts.
         val: The data to score on.
         epochs: By default the recipe's, or more for few photos.
         size: The side of the model's input, in pixels.
@@ -79,6 +81,8 @@ def fit(
         image_column: The heading of the photos in the data's table. By default it is recognised.
         label_column: That of the classes. By default it is recognised.
         group_column: That of groups, such as patients, which no holdout or fold divides.
+        concept_columns: Those of concept labels, beside the columns that the tree names. With
+            neither, they are recognised.
         force: Replace results in `out` that were changed, or that `fit` did not write.
 
     Returns:
@@ -89,7 +93,8 @@ def fit(
         raise UserError("--untrained trains nothing. Leave out --epochs and --start-from.")
     if labels is not None and (untrained or start_from is not None):
         raise UserError("--labels fits probes afresh. Leave out --untrained and --start-from.")
-    folder, columns = absolute(out), Columns(image_column, label_column, group_column)
+    folder = absolute(out)
+    columns = Columns.of(image_column, label_column, group_column, concept_columns)
     with open_run(folder, force) as outputs:
         tree, sources = checked_data(
             data, val, concepts, folder, llm, format, split, labels, columns
@@ -142,7 +147,8 @@ def _arguments(source: Source, out: Path) -> Settings:
     """Say how to read `source` again."""
     split = source.split or ("all" if source.splits else None)
     concepts = str(out / "concepts.csv")
-    named = {f"{key}_column": one for key, one in source.columns._asdict().items() if one}
+    keys = ("image_column", "label_column", "group_column", "concept_columns")
+    named = {key: one for key, one in zip(keys, source.columns, strict=True) if one}
     return dict(
         data_root=str(source.path), split=split, format=source.kind, concepts=concepts, **named
     )

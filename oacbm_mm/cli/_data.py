@@ -24,3 +24,12 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a table's column of groups, such as patients, to keep on one side of a holdout",
     )
+
+
+def add_concept_columns_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--concept-columns",
+        nargs="+",
+        metavar="NAME",
+        help="a table's columns of concept labels (default: those that the tree names, or found)",
+    )

@@ -3,7 +3,11 @@
 import argparse
 from pathlib import Path
 
-from oacbm_mm.cli._data import add_column_arguments, add_data_arguments
+from oacbm_mm.cli._data import (
+    add_column_arguments,
+    add_concept_columns_argument,
+    add_data_arguments,
+)
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.io.outputs import output_folder
 
@@ -13,6 +17,7 @@ HELP = "Read a data set without training: count it, name its faults, draw a cont
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     add_column_arguments(parser)
+    add_concept_columns_argument(parser)
     parser.add_argument("--val", metavar="DATA", help="the data to score on, checked beside it")
     parser.add_argument("--concepts", metavar="TREE", help="the tree that the labels must fit")
     parser.add_argument(
@@ -28,7 +33,9 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.datasets.checks import check_data
     from oacbm_mm.datasets.layouts import Columns
 
-    columns = Columns(args.image_column, args.label_column, args.group_column)
+    columns = Columns.of(
+        args.image_column, args.label_column, args.group_column, args.concept_columns
+    )
     out = Path(args.out).expanduser()
     with output_folder(out, "check", ["contact_sheet.png"], args.force):
         report = check_data(

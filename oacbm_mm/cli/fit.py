@@ -2,7 +2,11 @@
 
 import argparse
 
-from oacbm_mm.cli._data import add_column_arguments, add_data_arguments
+from oacbm_mm.cli._data import (
+    add_column_arguments,
+    add_concept_columns_argument,
+    add_data_arguments,
+)
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import add_llm_arguments, llm_from_args, positive
 from oacbm_mm.cli._runs import add_options_argument
@@ -14,6 +18,7 @@ HELP = "Train on your own photos, with whichever labels they have; then score an
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     add_column_arguments(parser)
+    add_concept_columns_argument(parser)
     add = parser.add_argument
     add("--out", metavar="DIR", required=True, help="the folder for the model and its results")
     add("--concepts", metavar="TREE", help="the tree (default: the data's own, or its part names)")
@@ -63,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
         image_column=args.image_column,
         label_column=args.label_column,
         group_column=args.group_column,
+        concept_columns=args.concept_columns,
         force=args.force,
     )
     print(summary(metrics, args.out))

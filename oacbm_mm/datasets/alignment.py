@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from oacbm_mm.concepts.names import FOREGROUND, UNNAMED, name_key
 from oacbm_mm.concepts.tree import Concept, ConceptTree
+from oacbm_mm.datasets.concept_labels import ConceptLabels
 from oacbm_mm.datasets.layouts.source import BACKGROUND, IGNORE, UNSORTED, Sample, Source
 from oacbm_mm.datasets.matching import match_objects, unmatched_object
 from oacbm_mm.errors import listed
@@ -34,6 +35,14 @@ class Alignment:
         self._ids = {UNSORTED: only} | self._match(source)
         self._tables: dict[str, NDArray[np.int32]] = {}
         self._check_parts(source)
+        self._concepts = {_concept_key(concept): k for k, concept in enumerate(tree.concepts)}
+        self._from_tables: dict[str, NDArray[np.float32]] = {}
+        if source.concept_columns:
+            labels = ConceptLabels(source, tree)
+            pairs = zip(source.samples, labels.answers, strict=True)
+            self._from_tables = {sample.name: row for sample, row in pairs if row.max() >= 0}
+            self.errors += labels.errors
+            self.notes += labels.notes
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Alignment":
         return self
@@ -45,6 +54,20 @@ class Alignment:
     def label(self, sample: Sample) -> int | None:
         """Look up the object's number. None if the photo has no class, or the tree none."""
         return self.tree.object_index.get(self._ids[sample.object])
+
+    def answers(self, sample: Sample) -> NDArray[np.float32] | None:
+        """Give (K,) a person's 1, 0 or -1 for each concept, if any. A click overrules a table."""
+        row = self._from_tables.get(sample.name)
+        if row is None and not sample.answers:
+            return None
+        answers = np.full(len(self.tree.concepts), -1, np.float32) if row is None else row.copy()
+        keys = ((_concept_key(Concept(*key)), value) for *key, value in sample.answers)
+        clicks = {self._concepts[key]: value for key, value in keys if key in self._concepts}
+        groups = self.tree.exclusive_groups
+        for k in (k for k, value in clicks.items() if value and groups[k] >= 0):
+            answers[(groups == groups[k]) & (answers > 0)] = 0
+        answers[list(clicks)] = list(clicks.values())
+        return answers
 
     def annotations(self, sample: Sample, frame: Frame) -> dict[str, NDArray[Any]]:
         """Build the `gt_` fields that this sample has, in its upright photo or its crop of that."""
@@ -70,10 +93,8 @@ class Alignment:
         if sample.absent:
             absent = np.isin(np.arange(len(self.tree.parts)), self._parts[list(sample.absent)])
             fields["gt_absent"] = absent.astype(np.float32)
-        if sample.answers:
-            said = {_concept_key(Concept(*key)): value for *key, value in sample.answers}
-            answers = [said.get(_concept_key(one), -1) for one in self.tree.concepts]
-            fields["gt_answers"] = np.array(answers, dtype=np.float32)
+        if (answers := self.answers(sample)) is not None:
+            fields["gt_answers"] = answers
         return fields
 
     def _match(self, source: Source) -> dict[str, str]:

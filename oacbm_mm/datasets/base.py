@@ -14,9 +14,11 @@ from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.palette import palette, pixel_classes
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.alignment import Alignment
+from oacbm_mm.datasets.concept_labels import mark_exclusive
 from oacbm_mm.datasets.copies import group_copies
 from oacbm_mm.datasets.holdout import HoldoutConfig, mark_unseen, parse_holdouts
 from oacbm_mm.datasets.layouts.source import Source, raise_errors, sound_samples
+from oacbm_mm.datasets.table_tree import with_columns
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.photos import read_frame
 from oacbm_mm.io.storage import PathLike
@@ -30,6 +32,7 @@ class ConceptDataset(BaseDataset):
     A subclass implements `read_source`. The data is read and checked when the data set is built.
     Each record has an int `group`, which a holdout keeps on one side, and so should a fold. The
     objects of a photo share it, and in a user's data so do its copies and a table's groups.
+    A record with concept labels has `answers`, (K,) float32: 1, 0, or -1 for unknown.
 
     Args:
         data_root: The folder or file that holds the data.
@@ -83,7 +86,8 @@ class ConceptDataset(BaseDataset):
         raise_errors(source.errors)
         if not source.samples:
             raise UserError(" ".join([f"{source.path} holds no photo to use.", *source.notes]))
-        self._set_tree(given or source.default_tree(), source.has_masks)
+        tree = given or with_columns(source.default_tree(), source)
+        self._set_tree(tree and mark_exclusive(tree, source.concept_columns), source.has_masks)
         alignment = Alignment(source, self.tree)
         raise_errors(alignment.errors)
         for note in source.notes + alignment.notes:
@@ -93,6 +97,8 @@ class ConceptDataset(BaseDataset):
             record: Record = {"img_path": str(sample.photo), "name": sample.name}
             if (label := alignment.label(sample)) is not None:
                 record["gt_label"] = label
+            if (answers := alignment.answers(sample)) is not None:
+                record["answers"] = answers
             if source.partial and (sample.parts or sample.absent or sample.answers):
                 record["marked"] = True
             if sample.window:

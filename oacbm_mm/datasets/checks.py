@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from oacbm_mm.concepts.files import read_tree
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
@@ -19,6 +21,7 @@ from oacbm_mm.datasets.layouts.source import Sample, noted, sound_samples
 from oacbm_mm.datasets.layouts.unread import is_document, unread_files
 from oacbm_mm.datasets.leaks import check_copies, check_groups
 from oacbm_mm.datasets.matching import match_objects
+from oacbm_mm.datasets.table_tree import with_columns
 from oacbm_mm.errors import listed
 from oacbm_mm.io.outputs import Outputs
 from oacbm_mm.io.photos import has_more_pages
@@ -37,6 +40,7 @@ class CheckReport:
         classes: The number of samples, by split and then by class. Data without splits has "all".
             A sample is a photo or, where objects are cropped, one of those.
         parts: The number of samples that label a part, by split and then by part.
+        concepts: The number of samples of which a concept is said to be true, likewise.
     """
 
     errors: list[str] = field(default_factory=list)
@@ -44,12 +48,14 @@ class CheckReport:
     summaries: list[str] = field(default_factory=list)
     classes: dict[str, Counter[str]] = field(default_factory=dict)
     parts: dict[str, Counter[str]] = field(default_factory=dict)
+    concepts: dict[str, Counter[str]] = field(default_factory=dict)
     sheet: Path | None = None
 
     def print(self) -> None:
         """Print what `oacbm check` does."""
         print(*self.summaries, sep="\n")
-        for title, counts in (("Class", self.classes), ("Part", self.parts)):
+        tables = {"Class": self.classes, "Part": self.parts, "Concept": self.concepts}
+        for title, counts in tables.items():
             if any(counts.values()):
                 print("", _table(title, counts), sep="\n")
         lines = [f"warning: {warning}" for warning in self.warnings]
@@ -80,8 +86,8 @@ def check_data(
         format: The format of `data` and `val`, as `--format` names it. By default it is recognised.
         split: The only split of `data` to read.
         labels: As `UserDataset` takes them, for the first split.
-        columns: The headings of a table's photos, classes and groups. By default the first two are
-            recognised.
+        columns: The headings of a table's photos, classes, groups and concepts. By default all
+            but the groups are recognised.
 
     Returns:
         The findings. A fault of single files is listed there; one of the whole raises `UserError`.
@@ -118,14 +124,17 @@ def check_data(
 
 
 def default_tree(sources: Sequence[Source]) -> ConceptTree | None:
-    """Take the first source's own tree, or the part names. Those of later sources count too."""
+    """Take the first source's own tree, or the part names. Those of later sources count too.
+
+    The first source's columns of concepts are added to it.
+    """
     tree, *others = (source.default_tree() for source in sources)
     if tree is None or any(source.own_tree for source in sources):
-        return tree
+        return with_columns(tree, sources[0])
     more = [
         row for other in filter(None, others) for row in other.rows if row.object in tree.objects
     ]
-    return ConceptTree(dict.fromkeys([*tree.rows, *more]), tree.source)
+    return with_columns(ConceptTree(dict.fromkeys([*tree.rows, *more]), tree.source), sources[0])
 
 
 def _read_splits(
@@ -142,19 +151,19 @@ def _read_splits(
     def read(layout: Layout, name: str | None, tree: ConceptTree | None) -> Source:
         return crop_objects(layout.read(name, tree))
 
-    layout = open_layout(data, format, split, columns=columns)
+    layout = open_layout(data, format, split, columns=columns, tree=tree)
     report.summaries.append(layout.describe())
     whole = val is None and split is None
     first = read(layout, next(iter(layout.splits), None) if whole else split, tree)
     # The labels that are objects in the first split are objects in all.
     named = [Row(name, "whole") for name in first.objects if first.has_boxes and not first.parts]
-    tree = tree or (ConceptTree(named) if named else first.default_tree())
+    given, tree = tree, tree or (ConceptTree(named) if named else first.default_tree())
     if val is None:
         others = {name: read(layout, name, tree) for name in layout.splits[1:] if whole}
         return {first.split or "all": first, **others}, [layout] * (1 + len(others))
     scored = layout
     if Path(val) != Path(data):
-        scored = open_scored(val, format, columns)
+        scored = open_scored(val, format, columns, given or with_columns(tree, first))
         report.summaries.append(scored.describe())
     return {"train": first, "val": read(scored, scoring_split(scored.splits), tree)}, [
         layout,
@@ -206,6 +215,10 @@ def _check_split(
     elif tree:
         alignment = Alignment(source, tree)
         errors, notes = errors + alignment.errors, notes + alignment.notes
+        if answers := [one for one in map(alignment.answers, source.samples) if one is not None]:
+            counts = zip(tree.concepts, np.transpose(answers), strict=True)
+            true = {one.name: int((said > 0).sum()) for one, said in counts if said.max() >= 0}
+            report.concepts[split] = Counter(true)
     sound = sound_samples(source.samples, errors, f"Checking {split}")
     report.errors += errors
     report.warnings += [f"{split}: {note}" for note in notes]
@@ -216,12 +229,15 @@ def _check_split(
         "part masks": source.has_masks,
         "keypoints": source.has_points,
         "boxes": source.has_boxes,
+        "concept labels": split in report.concepts,
     }
     found = ", ".join(name for name, present in labels.items() if present) or "class labels only"
     if cropped := sum(bool(sample.window) for sample in source.samples):
         found += f"; {len(source.samples)} objects, {cropped} of them cropped"
     photos = len({sample.photo_name for sample in source.samples})
     report.summaries.append(f"{split}: {photos} photos in {source.path} ({found})")
+    if headings := list(dict.fromkeys(one.heading for one in source.concept_columns)):
+        report.summaries += noted(f"{split}: columns read as concepts", headings, 40)
     return sound
 
 

@@ -36,6 +36,8 @@ class UserDataset(ConceptDataset):
         label_column: That of the classes. By default it is recognised.
         group_column: That of groups, such as patients, whose photos stay on one side of a
             holdout. Copies of a photo always do.
+        concept_columns: Those of concept labels, beside the columns that the tree names. With
+            neither, they are recognised.
     """
 
     _finds_copies = True
@@ -56,8 +58,9 @@ class UserDataset(ConceptDataset):
         image_column: str | None = None,
         label_column: str | None = None,
         group_column: str | None = None,
+        concept_columns: Sequence[str] | None = None,
     ) -> None:
-        self.columns = Columns(image_column, label_column, group_column)
+        self.columns = Columns.of(image_column, label_column, group_column, concept_columns)
         self.format, self.each_object, self.labels = format, each_object, labels
         super().__init__(
             data_root, split, concepts, pipeline, test_mode, holdout, unseen_objects, indices

@@ -13,11 +13,13 @@ from oacbm_mm.concepts.draft.sources import from_words
 from oacbm_mm.concepts.lint import lint
 from oacbm_mm.concepts.tree import WHOLE
 from oacbm_mm.datasets.checks import check_data, default_tree
+from oacbm_mm.datasets.concept_labels import mark_exclusive
 from oacbm_mm.datasets.layouts import NO_COLUMNS, Columns, Source, read_source, scoring_split
 from oacbm_mm.datasets.layouts.crops import crop_objects
 from oacbm_mm.datasets.layouts.partial import add_labels
 from oacbm_mm.datasets.layouts.recognise import open_scored
 from oacbm_mm.datasets.layouts.source import UNSORTED
+from oacbm_mm.datasets.table_tree import with_columns
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.fitting.run_folder import results_in
 from oacbm_mm.io.storage import PathLike, absolute
@@ -61,9 +63,15 @@ def checked_data(
         raise UserError(f"{report.errors[0]} Mend every error listed above, then run this again.")
     if tree is None:
         tree = _new_tree(sources[0], file, llm)
+    elif own and sources[0].concept_columns:
+        print(
+            f"note: {file} gets a tree from the table's columns. Edit a copy: name each concept's "
+            "part, word it plainly, and delete what no photo shows. Then give that to --concepts."
+        )
     for warning in lint(as_given or tree):
         print(f"warning: {warning}")
-    return tree, read(tree)
+    sources = read(tree)
+    return mark_exclusive(tree, sources[0].concept_columns), sources
 
 
 def _read(
@@ -81,7 +89,7 @@ def _read(
     if labels is not None:
         sources = [add_labels(sources[0], labels, tree)]
     if val is not None:
-        layout = open_scored(absolute(val), format, columns)
+        layout = open_scored(absolute(val), format, columns, tree or with_columns(None, source))
         sources.append(replace(layout.read(scoring_split(layout.splits), tree), path=layout.path))
     return list(map(crop_objects, sources))
 
@@ -135,5 +143,8 @@ def keep_copy(tree: ConceptTree, file: Path, source: Source) -> None:
     empty = not file.exists() or not file.stat().st_size
     if empty or (not labelled and _holds(file, partial(_write_template, source))):
         write_tree(tree, file)
-    elif not _holds(file, partial(write_tree, tree)) and read_tree(file) != tree:
+    elif (
+        not _holds(file, partial(write_tree, tree))
+        and mark_exclusive(read_tree(file), source.concept_columns) != tree
+    ):
         raise UserError(f"{file} differs from {tree.source}. Give it to --concepts, or remove it.")

@@ -91,7 +91,8 @@ class Plan:
         described = ~self.tree.is_part_only
         owned = self.tree.ownership[:, described].any()
         unowned = self.kind == "class_labels" and described.any() and not owned
-        return "The tree gives no class an attribute" if unowned else ""
+        unlabelled = unowned and not self.source.concept_columns
+        return "The tree gives no class an attribute" if unlabelled else ""
 
     @property
     def sided(self) -> bool:
@@ -186,7 +187,8 @@ def _model(plan: Plan, grounder: Settings) -> Settings:
     if not plan.has_classes:
         model["head"] = None
     # Masks label no attribute, so with one class they give calibration nothing to compare.
-    if plan.cannot_calibrate or (plan.kind == "masks" and not plan.has_classes):
+    compares = plan.kind != "masks" or plan.has_classes or plan.source.concept_columns
+    if plan.cannot_calibrate or not compares:
         model["calibrate"] = False
     return model | ({"grounder": grounder} if grounder else {})
 

@@ -17,6 +17,7 @@ from oacbm_mm.datasets.layouts.naming import ROLES, role_of
 from oacbm_mm.datasets.layouts.partseg import find_partseg
 from oacbm_mm.datasets.layouts.source import NO_COLUMNS, Columns, Source, choose_split, match_split
 from oacbm_mm.datasets.layouts.survey import Splits, Survey
+from oacbm_mm.datasets.layouts.table_findings import Findings, choose_columns, read_findings
 from oacbm_mm.datasets.layouts.tables import find_tables, read_groups
 from oacbm_mm.datasets.layouts.voc import find_voc
 from oacbm_mm.datasets.layouts.yolo import find_yolo
@@ -53,6 +54,7 @@ class Layout:
     notes: list[str]
     survey: Survey
     groups: dict[Path, str] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -82,6 +84,7 @@ class Layout:
         source = self.readers[name](tree)
         source.split, source.splits = name or None, self.splits
         source.columns, source.groups = self.survey.columns, self.groups
+        self.findings.add_to(source)
         source.notes[:0], self.notes = self.notes, []  # They are told once.
         return source
 
@@ -92,6 +95,7 @@ def open_layout(
     split: str | None = None,
     known_photos: Sequence[Path] = (),
     columns: Columns = NO_COLUMNS,
+    tree: ConceptTree | None = None,
 ) -> Layout:
     """Recognise the format of a folder or label file, unless `format` names one of `FORMATS`.
 
@@ -99,6 +103,7 @@ def open_layout(
         split: The split that will be read, if its folder or list has an unusual name.
         known_photos: The photos that the labels are of, where those lie elsewhere.
         columns: Headings in the data's table. That of the labels may be a Label Studio choice.
+        tree: The tree that will be used, if known. It names a table's columns of concepts.
     """
     path = Path(path).expanduser()
     if format is not None and format not in FORMATS:
@@ -110,15 +115,17 @@ def open_layout(
     split = None if split is None else str(split)
     survey = Survey(path, split, bool(format or columns.label), known_photos, columns)
     groups = read_groups(survey)
+    choose_columns(survey, tree)
     names = iter([format] if format else _HEADED if columns.label else FORMATS)
     for name in names:
         if name == "folders":  # or labelled photos would pass for class folders
             survey.refuse_unreadable()
         before = set(survey.used)
         if readers := FORMATS[name][0](survey):
-            before = set(survey.used)
-            layout = Layout(path, name, readers, list(survey.notes), survey, groups)
-            others = [] if name in CERTAIN else [n for n in names if _holds(survey, n)]
+            findings, before = read_findings(survey), set(survey.used)
+            layout = Layout(path, name, readers, list(survey.notes), survey, groups, findings)
+            rest = [n for n in names if n != "table" or not findings.columns]
+            others = [] if name in CERTAIN else [n for n in rest if _holds(survey, n)]
             layout.notes += [
                 f"{path} also holds {FORMATS[other][1]}. To read that, give --format {other}."
                 for other in others
@@ -143,12 +150,19 @@ def open_layout(
     )
 
 
-def open_scored(path: PathLike, format: str | None, columns: Columns) -> Layout:
-    """Open the data to score on, which need not have the column of groups."""
-    with suppress(UserError):
-        if columns.group is not None:
-            return open_layout(path, format, columns=columns)
-    return open_layout(path, format, columns=columns._replace(group=None))
+def open_scored(
+    path: PathLike, format: str | None, columns: Columns, tree: ConceptTree | None = None
+) -> Layout:
+    """Open the data to score on, which need not have the columns of groups and concepts."""
+    *richer, least = dict.fromkeys(
+        columns._replace(group=group, concepts=concepts)
+        for group in (columns.group, None)
+        for concepts in (columns.concepts, ())
+    )
+    for named in richer:
+        with suppress(UserError):
+            return open_layout(path, format, columns=named, tree=tree)
+    return open_layout(path, format, columns=least, tree=tree)
 
 
 def read_source(
@@ -159,7 +173,7 @@ def read_source(
     columns: Columns = NO_COLUMNS,
 ) -> Source:
     """Read one split of the data at `path`. `open_layout` and `Layout.read` have the arguments."""
-    return open_layout(path, format, split, columns=columns).read(split, tree)
+    return open_layout(path, format, split, columns=columns, tree=tree).read(split, tree)
 
 
 def scoring_split(splits: tuple[str, ...]) -> str | None:

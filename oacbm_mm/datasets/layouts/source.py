@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from oacbm_mm.concepts.tree import Concept, ConceptTree, Row
 from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.datasets.layouts.concept_columns import ConceptColumn
 from oacbm_mm.datasets.layouts.naming import role_of
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.depth import ValueRange
@@ -32,11 +33,20 @@ Box = tuple[float, float, float, float]
 
 
 class Columns(NamedTuple):
-    """The headings that the user gave for a table's photos, classes and groups, if any."""
+    """The headings, if the user gave any, of a table's photos, classes, groups and concepts."""
 
     image: str | None = None
     label: str | None = None
     group: str | None = None
+    concepts: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, image: str | None, label: str | None, group: str | None, concepts: Sequence[str] | None
+    ) -> "Columns":
+        """Take the headings as a user gives them: those of concepts may be None, or just one."""
+        several = [concepts] if isinstance(concepts, str) else concepts
+        return cls(image, label, group, tuple(several or ()))
 
 
 NO_COLUMNS = Columns()
@@ -181,6 +191,7 @@ class Source:
         unsorted: The photos beside class folders, which only a file of labels can use.
         partial: Whether a part that a sample does not label is unknown, rather than absent.
         columns: Those that were named to read it, and `groups` each photo's cell in that column.
+        concept_columns: The columns of tables that label concepts of these photos.
         used: The files, beside the samples' photos, that were read or are named in a note.
     """
 
@@ -200,6 +211,7 @@ class Source:
     partial: bool = False
     columns: Columns = NO_COLUMNS
     groups: dict[Path, str] = field(default_factory=dict)
+    concept_columns: list[ConceptColumn] = field(default_factory=list)
     used: set[Path] = field(default_factory=set)
 
     @property

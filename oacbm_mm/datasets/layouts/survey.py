@@ -11,9 +11,11 @@ from typing import Any
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts import naming
+from oacbm_mm.datasets.layouts.concept_columns import column_key
 from oacbm_mm.datasets.layouts.files import json_format, read_json
 from oacbm_mm.datasets.layouts.lookup import Partners, PhotoIndex
 from oacbm_mm.datasets.layouts.source import NO_COLUMNS, Columns, Source, collecting, noted
+from oacbm_mm.datasets.layouts.table_cells import Table
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.io.photos import PHOTO_SUFFIXES, find_files
 
@@ -26,12 +28,15 @@ class Survey:
     """The files beneath a folder, or one label file and the photos around it.
 
     Attributes:
-        file: The label file, if one was given. No other is looked at.
+        file: The label file, if one was given. No other is looked at, but for tables of concepts.
         split: The split that was asked for. A folder of this name is one, whatever it is called.
         forced: Whether the user named the format.
         notes: What was skipped or assumed about the whole.
         used: The files that were read, or named in a note.
         known_photos: Those that the labels are of, if they may lie elsewhere.
+        tables: The files that were read as tables, and `class_columns` where their classes are.
+        named_concepts: The `column_key` of each column of concepts that the user or the tree
+            names, and `guessed_concepts` that of each which only looks like one.
     """
 
     def __init__(
@@ -48,6 +53,11 @@ class Survey:
         self.root = _above_labels(path.parent) if self.file else path
         self.notes: list[str] = []
         self.used: set[Path] = set()
+        self.tables: dict[Path, Table | None] = {}
+        self.class_columns: dict[Path, Sequence[int]] = {}
+        self.named_concepts: set[str] = set()
+        self.guessed_concepts: set[str] = set()
+        self._found: dict[tuple[str, Path, str], list[Path]] = {}
         self._unreadable: list[str] = []
         self._indexes: dict[Path, PhotoIndex] = {}
         self._last_json: tuple[Path, Any] | None = None
@@ -87,6 +97,9 @@ class Survey:
         if not self._last_json or self._last_json[0] != file:
             self._last_json = file, read_json(file)
         return self._last_json[1]
+
+    def holds_concepts(self, heading: str) -> bool:
+        return column_key(heading) in self.named_concepts | self.guessed_concepts
 
     def note(self, text: str, names: Sequence[object], most: int = 5) -> None:
         self.notes += noted(text, names, most)
@@ -176,6 +189,11 @@ class Survey:
 
     def find_photos(self, stated: str, file: Path, split: str = "") -> list[Path]:
         """List the photos that `file` may mean by `stated`, looking near the file first."""
+        if (key := (stated, file, split)) not in self._found:
+            self._found[key] = self._search(*key)
+        return self._found[key]
+
+    def _search(self, stated: str, file: Path, split: str) -> list[Path]:
         exact = Path(os.path.normpath(file.parent / stated.replace("\\", "/")))
         is_photo = exact.suffix.lower() in PHOTO_SUFFIXES and os.path.isfile(exact)
         if is_photo and not os.path.isabs(stated):

@@ -1,10 +1,12 @@
 """What a table's rows say of each photo: its labels, its split and its box."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from oacbm_mm.concepts.text import tidy
+from oacbm_mm.datasets.layouts.concept_columns import column_key
 from oacbm_mm.datasets.layouts.files import Schema, parse
 from oacbm_mm.datasets.layouts.naming import split_named, split_within
 from oacbm_mm.datasets.layouts.source import Box, Columns
@@ -34,22 +36,46 @@ class _Box(Schema):
     box: Box
 
 
-def read_rows(table: Table, named: Columns, guess: bool) -> tuple[list[Row], list[str]]:
-    """Read the rows, and name the columns that were left. No column of labels gives no rows.
+@dataclass(frozen=True)
+class Roles:
+    """The numbers of a table's columns: that of splits or -1, those of a box, and the others."""
 
-    Args:
-        guess: Take a sole other column as the labels whatever its heading. Otherwise the heading
-            must say "class", or the file's name a split.
-    """
-    if not table.header and not table.photos and all(map(_is_bare_box, table.rows)):
-        table = replace(table, header=["file", *_CORNERS[0], "label"])
+    table: Table
+    split: int
+    box: list[int]
+    others: list[int]
+
+    def split_of(self, cells: Cells) -> str:
+        if self.split < 0:
+            return ""
+        return _split_name(heading_key(self.table.heading(self.split)), cells[self.split])
+
+
+def column_roles(table: Table, named: Columns) -> Roles:
     headings, others = list(map(heading_key, table.header)), other_columns(table, named)
     split = next((n for n in others if _is_split(table, n) and n != table.column(named.label)), -1)
     box = next((box for box in _CORNERS + _SIDES if {*box} <= {*headings}), ())
     sides = [headings.index(name) for name in box]
-    others = [n for n in others if n != split and n not in sides]
+    return Roles(table, split, sides, [n for n in others if n != split and n not in sides])
+
+
+def read_rows(
+    table: Table, named: Columns, guess: bool, concepts: Collection[str]
+) -> tuple[list[Row], list[int], list[int]]:
+    """Read the rows, and list the columns of labels and those left. With no labels, all is empty.
+
+    Args:
+        guess: Take a sole other column as the labels whatever its heading. Otherwise the heading
+            must say "class", or the file's name a split.
+        concepts: The `column_key` of each column that is known to hold no classes.
+    """
+    if not table.header and not table.photos and all(map(_is_bare_box, table.rows)):
+        table = replace(table, header=["file", *_CORNERS[0], "label"])
+    roles = column_roles(table, named)
+    others = [n for n in roles.others if column_key(table.heading(n)) not in concepts]
     if not (labels := _label_columns(table, others, named.label, guess)):
-        return [], []
+        return [], [], []
+    has_sides = tuple(heading_key(table.header[n]) for n in roles.box) in _SIDES
     if len(labels) == 1:
         _refuse_odd_labels(table, labels[0], named.label is not None)
     rows = [
@@ -59,12 +85,12 @@ def read_rows(table: Table, named: Columns, guess: bool) -> tuple[list[Row], lis
             _labels(tidy(cells[labels[0]]))
             if len(labels) == 1
             else tuple(tidy(table.header[n]) for n in labels if cells[n].startswith("1")),
-            "" if split < 0 else _split_name(heading_key(table.heading(split)), cells[split]),
-            _box([cells[n] for n in sides], box in _SIDES, table.file),
+            roles.split_of(cells),
+            _box([cells[n] for n in roles.box], has_sides, table.file),
         )
         for cells in table.rows
     ]
-    return rows, [table.heading(n) or f"column {n + 1}" for n in others if n not in labels]
+    return rows, labels, [n for n in others if n not in labels]
 
 
 def other_columns(table: Table, named: Columns) -> list[int]:

@@ -11,6 +11,7 @@ from pydantic import Field
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.annotations import AnnotatedPhoto, Annotation, canvas_of
+from oacbm_mm.datasets.layouts.concept_columns import MINUS, NO, UNKNOWN, YES, cell_key, column_key
 from oacbm_mm.datasets.layouts.files import Label, Schema, parse, read_preview
 from oacbm_mm.datasets.layouts.legends import Legends
 from oacbm_mm.datasets.layouts.naming import is_generic, role_of, split_within
@@ -42,13 +43,13 @@ class _DataList(Schema):
 def find_tables(survey: Survey) -> Splits:
     """Read every table that labels photos, unless it only repeats their class folders."""
     files = _candidates(survey)
-    has_classes = len({_folder(survey, photo) for photo in survey.photos if files} - {""}) > 1
+    has_classes = len({class_folder(survey, photo) for photo in survey.photos if files} - {""}) > 1
     guess = survey.file is not None or not has_classes
     cells = _tables(survey, files)
-    read = {table.file: read_rows(table, survey.columns, guess) for table in cells}
-    if survey.forced and not any(rows for rows, _ in read.values()):
-        read = {table.file: read_rows(table, survey.columns, True) for table in cells}
-    tables = {file: rows for file, (rows, _) in read.items() if rows}
+    read = {t.file: read_rows(t, survey.columns, guess, survey.named_concepts) for t in cells}
+    if survey.forced and not any(rows for rows, *_ in read.values()):
+        read = {t.file: read_rows(t, survey.columns, True, survey.named_concepts) for t in cells}
+    tables = {file: rows for file, (rows, *_) in read.items() if rows}
     tables |= {file: _json_rows(survey, file) for file in survey.json_files("table")}
     if any(map(survey.split_of_labels, tables)):  # Beside these, another holds all or a guess.
         tables = {file: rows for file, rows in tables.items() if survey.split_of_labels(file)}
@@ -61,18 +62,21 @@ def find_tables(survey: Survey) -> Splits:
     placed = _name_numbers(survey, placed + _unlisted_training(survey, placed))
     repeats = all(
         photo
-        and row.labels == (_folder(survey, photo),)
+        and row.labels == (class_folder(survey, photo),)
         and not row.box
         and role_of(row.split) == role_of(survey.split_of(photo))
         for photo, row in placed
     )
     if repeats and not survey.forced and not survey.file:
         return {}
-    if has_classes and not all(p and row.labels == (_folder(survey, p),) for p, row in placed):
+    if has_classes and not all(p and row.labels == (class_folder(survey, p),) for p, row in placed):
         survey.note("The classes are not the folders (--format folders), but those of", [*tables])
     survey.note("Not read, as they label none of the photos", unused)
-    for file in filter(read.__contains__, tables):
-        survey.note(f"Columns of {file} that were not read", read[file][1], most=40)
+    for table in (table for table in cells if table.file in tables):
+        _, survey.class_columns[table.file], left = read[table.file]
+        headings = [table.heading(n) or f"column {n + 1}" for n in left]
+        unread = [heading for heading in headings if not survey.holds_concepts(heading)]
+        survey.note(f"Columns of {table.file} that were not read", unread, most=40)
     if not survey.file:
         survey.note_unlabelled(photo for photo, _ in placed if photo)
     entries = group_by(((row.split, photo or row.photo), row) for photo, row in placed)
@@ -117,11 +121,14 @@ def read_groups(survey: Survey) -> dict[Path, str]:
 
 def _refuse_unlabelled(survey: Survey, tables: Sequence[Table], needed: bool) -> None:
     """Refuse a table of no labels if they are `needed`, or if it may overrule the class folders."""
-    folders = {name_key(_folder(survey, photo)) for photo in survey.photos if tables}
+    folders = {name_key(class_folder(survey, photo)) for photo in survey.photos if tables}
     for table in tables:
         if needed and (table.header or survey.file):
             raise UserError(no_labels(table, survey.columns))
         columns = class_like_columns(table, survey.columns) if table.header else []
+        columns = [n for n in columns if column_key(table.header[n]) not in survey.named_concepts]
+        findings = _yes_no_findings(table, columns)
+        columns = [n for n in columns if n not in findings]
         agrees = any({*map(name_key, table.values(n))} <= folders for n in columns)
         if columns and not agrees:
             raise UserError(
@@ -129,6 +136,14 @@ def _refuse_unlabelled(survey: Survey, tables: Sequence[Table], needed: bool) ->
                 f"{listed([table.header[n] for n in columns], 20)}. Name it with --label-column, "
                 "or give --format folders if the folders are the classes."
             )
+
+
+def _yes_no_findings(table: Table, columns: Sequence[int]) -> list[int]:
+    """List the yes/no columns if they cannot be classes, as some photo has none or several."""
+    words = {YES, NO, MINUS, *UNKNOWN}
+    binary = [n for n in columns if {*map(cell_key, table.values(n))} <= words]
+    ticks = {sum(cell_key(cells[n]) == YES for n in binary) for cells in table.rows}
+    return binary if len(binary) > 1 and ticks != {1} else []
 
 
 def _json_rows(survey: Survey, file: Path) -> list[Row]:
@@ -142,7 +157,7 @@ def _json_rows(survey: Survey, file: Path) -> list[Row]:
 
 def _tables(survey: Survey, files: Sequence[Path]) -> list[Table]:
     """Read those of the files that name photos."""
-    tables = [table for file in files if (table := _table(survey, file))]
+    tables = [table for file in files if (table := find_table(survey, file))]
     if not tables and (heading := survey.columns.image) is not None:
         raise UserError(
             f"--image-column is {heading!r}, but no table in {survey.path} has a column of that "
@@ -151,7 +166,14 @@ def _tables(survey: Survey, files: Sequence[Path]) -> list[Table]:
     return tables
 
 
-def _table(survey: Survey, file: Path) -> Table | None:
+def find_table(survey: Survey, file: Path) -> Table | None:
+    """Read a file as a table, once, if it names photos."""
+    if file not in survey.tables:
+        survey.tables[file] = _read_table(survey, file)
+    return survey.tables[file]
+
+
+def _read_table(survey: Survey, file: Path) -> Table | None:
     def names_photo(cell: str) -> bool:
         return bool(survey.find_photos(cell, file))
 
@@ -173,7 +195,7 @@ def _place(survey: Survey, row: Row) -> tuple[Path | None, Row]:
     return photo, replace(row, split=split)
 
 
-def _folder(survey: Survey, photo: Path) -> str:
+def class_folder(survey: Survey, photo: Path) -> str:
     """Give the innermost folder of the photo that may be its class, or ""."""
     return next((n for n in survey.folders_of(photo)[:0:-1] if not is_generic(n)), "")
 
@@ -186,7 +208,7 @@ def _unlisted_training(
     if survey.file or roles & {"train", ""}:
         return []
     photos = [p for p in survey.photos if role_of(survey.split_of(p)) == "train"]
-    folders = [(photo, _folder(survey, photo)) for photo in photos]
+    folders = [(photo, class_folder(survey, photo)) for photo in photos]
     return [(p, Row(p.parent, p.name, (name,), survey.split_of(p))) for p, name in folders if name]
 
 
@@ -202,8 +224,8 @@ def _name_numbers(
     legend = Legends([f for f in survey.files if f not in tables], survey.used).near(
         placed[0][1].file
     )
-    pairs = {(row.labels[0], _folder(survey, p)) for p, row in listed_rows if p}
-    folders = sorted({_folder(survey, photo) for photo in survey.photos} - {""})
+    pairs = {(row.labels[0], class_folder(survey, p)) for p, row in listed_rows if p}
+    folders = sorted({class_folder(survey, photo) for photo in survey.photos} - {""})
     names: dict[str, str] = {}
     if legend:
         start = not legend.numbered and "0" not in labels and str(len(legend.names)) in labels
