@@ -134,9 +134,9 @@ def _clean_cells(raw_rows: Iterable[RawRow]) -> Iterator[RawRow]:
                 f"{UNFILLED}. A part is something visible (wheel) and an attribute is how it "
                 "looks (black with a silver hub). Add a row for each further part."
             )
-        if "part" not in cells and (
-            "object" not in cells or cells.keys() & {"attribute", "facet", "value"}
-        ):
+        weighed = "part" not in cells and _parse_weight(cells.get("weight", "1"), where) != 1
+        described = weighed or cells.keys() & {"attribute", "facet", "value"}
+        if "part" not in cells and (described or "object" not in cells):
             first = next(iter(cells.values()))
             raise UserError(f"{where}: {first!r} has no part. Name one, or delete the row.")
         yield where, cells

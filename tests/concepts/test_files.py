@@ -156,6 +156,7 @@ def test_merges_keep_the_written_order_and_an_anchor_can_be_reused(read):
         ("csv", "object,part,atribute\nvan,wheel,black\n", "Rename it to 'attribute'"),
         ("csv", "object,part,attribute,Attribute\nvan,wheel,a,b\n", "given twice"),
         ("csv", "title\nobject,part,attribute\n\nvan,,red\n", "line 4: 'van' has no part"),
+        ("csv", "object,part,weight\nvan,door,2\nTotal,,2\n", "line 3: 'Total' has no part"),
         ("csv", "object,part,attribute\nvan,wheel,#NAME?\n", "spreadsheet error"),
         ("csv", "object,part,split\nvan,wheel,train\n", "line 2: the split is 'train'"),
         ("csv", "object,part,weight\nvan,wheel,nan\n", "weight is 'nan'"),

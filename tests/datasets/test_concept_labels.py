@@ -125,6 +125,12 @@ def test_beside_keypoints_a_photo_of_two_objects_stays_unknown(tmp_path, given):
     assert "which object it means, so none is used in: /" in printed(root, tree=TREE)
 
 
+def test_a_table_that_cannot_be_read_is_named_and_spares_the_masks(tmp_path):
+    put(table(tmp_path, "file,rle", "1 " * 70_000), {"masks/shot0.png": ids(255)})
+    assert len(UserDataset(tmp_path)) == 1
+    assert "meta.csv cannot be read as a table" in printed(tmp_path)
+
+
 def findings(root):
     header = "file,label,spout_shape,spout_chipped,hasRust,grade,age,sex,fold,cup,dx"
     cups = [f"cup,short,0,0,{n % 3},3{n},male,{n % 2},1,cup" for n in range(4)]

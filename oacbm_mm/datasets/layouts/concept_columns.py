@@ -25,9 +25,9 @@ def cell_key(cell: str) -> str:
     >>> [cell_key(cell) for cell in ("TRUE", "0.0", "-1,0", "Light_blue", "-")]
     ['yes', 'no', '-1', 'light blue', '']
     """
-    key = name_key(cell).removeprefix("+") or name_key(cell)
-    if number := re.fullmatch(r"(\u2212?)(\d+)(?:[.,]0*)?", key):
-        key = "-" * (bool(number[1]) or "-" in cell) + str(int(number[2]))
+    key = name_key(cell)
+    if number := re.fullmatch(r"[+\u2212]?(\d{1,9})(?:[.,]0*)?", key):
+        key = "-" * ("-" in cell or "\u2212" in cell) + str(int(number[1]))
     return _WORDS.get(key, key)
 
 

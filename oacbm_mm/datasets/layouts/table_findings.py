@@ -15,7 +15,7 @@ from oacbm_mm.datasets.layouts.concept_columns import (
     Headings,
     column_key,
 )
-from oacbm_mm.datasets.layouts.source import Source
+from oacbm_mm.datasets.layouts.source import Source, collecting, raise_errors
 from oacbm_mm.datasets.layouts.survey import Survey
 from oacbm_mm.datasets.layouts.table_cells import MISSING, Table, label_rank
 from oacbm_mm.datasets.layouts.table_rows import Roles, column_roles
@@ -65,10 +65,11 @@ def choose_columns(survey: Survey, tree: ConceptTree | None) -> None:
     They are those that the user or the tree names. If neither does, they are all that hold yes and
     no or a few words, unless the heading is that of a record such as `age` or `fold`.
     """
-    tables = _tables(survey)
+    tables = _tables(survey, faults := list[str]())
     headings = list(dict.fromkeys(name for table in tables for name in table.header if name))
     known, named = set(map(column_key, headings)), set(map(column_key, survey.columns.concepts))
     for name in (name for name in survey.columns.concepts if column_key(name) not in known):
+        raise_errors(faults)
         raise UserError(
             f"--concept-columns has {name!r}, but no table of the photos in {survey.path} has that "
             f"column. The nearest are: {listed(nearest_names(name, headings)) or 'none'}. "
@@ -98,7 +99,7 @@ def choose_columns(survey: Survey, tree: ConceptTree | None) -> None:
 def read_findings(survey: Survey) -> Findings:
     """Read the chosen columns that the format did not take as classes, and note the others."""
     findings = Findings()
-    for table in _tables(survey):
+    for table in _tables(survey, survey.notes):
         roles = column_roles(table, survey.columns)
         label = _class_column(table, roles, survey)
         taken = survey.class_columns.get(table.file, [label])
@@ -128,8 +129,11 @@ def read_findings(survey: Survey) -> Findings:
     return findings
 
 
-def _tables(survey: Survey) -> list[Table]:
-    """List the tables with a header that name photos. Beside a COCO file, those of its folder."""
+def _tables(survey: Survey, faults: list[str]) -> list[Table]:
+    """List the tables with a header that name photos. Beside a COCO file, those of its folder.
+
+    One that cannot be read adds to `faults`, since the data's own format may not need it.
+    """
     suffixes = (".csv", ".tsv")
     if survey.file and survey.file.suffix.lower() in (*suffixes, ".txt"):
         files = [survey.file]
@@ -137,7 +141,10 @@ def _tables(survey: Survey) -> list[Table]:
         files = sorted(survey.file.parent.iterdir()) if survey.file else survey.files
         files = [f for f in files if f.suffix.lower() in suffixes or f in survey.class_columns]
         files = [f for f in files if f.is_file() and not f.name.startswith((".", "~$"))]
-    tables = (find_table(survey, file) for file in files)
+    tables = []
+    for file in (f for f in files if f == survey.file or "submission" not in f.stem.lower()):
+        with collecting(faults):
+            tables.append(find_table(survey, file))
     return [table for table in tables if table and table.header]
 
 
