@@ -34,7 +34,9 @@ COCO = "predictions.coco.json"
 
 _JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
 _SPOOL_FILES = r"entries|blocks|failures|coco|state\.json|\.[0-9a-f]{32}\.tmp\.json"
-_SCRIPTS = "data wording search picture scene concepts sliders photos answer scorecard report"
+_SCRIPTS = (
+    "data wording search picture scene concepts pointing sliders photos answer scorecard report"
+)
 
 
 def templates() -> jinja2.Environment:

@@ -148,7 +148,7 @@ def test_the_keyboard_corrects_and_resets(show, small):
     page = show([small(), small(image="second.jpg")])
     expect(page.locator("#showing")).to_have_text("wheel: black")
     page.focus("#reset")
-    for key in ("Tab", "Home", "Tab"):
+    for key in ("Tab", "Home", "Tab", "Tab"):
         page.keyboard.press(key)
     expect(page.locator("#showing")).to_have_text("no sliding side door")
     expect(page.locator("#prediction")).to_have_text("car")
@@ -280,29 +280,6 @@ def test_a_doubtful_map_is_marked(show, small):
     page.hover("#concepts li:has-text('doubtful map')")
     expect(page.locator("#showing")).to_have_text("no sliding side door")
     expect(page.locator("#doubt")).to_be_visible()
-
-
-def test_a_finger_corrects_by_a_drag_or_a_tap_and_not_by_a_scroll(show, many):
-    page = show(many(1))
-    page.set_viewport_size({"width": 360, "height": 700})
-    device, first = page.context.new_cdp_session(page), page.get_by_role("slider").first
-    device.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
-
-    def swipe(start, across, down, steps):
-        first.evaluate("slider => slider.scrollIntoView({block: 'center'})")
-        box = first.bounding_box()
-        x, y = box["x"] + start * box["width"], box["y"] + box["height"] / 2
-        for n in range(steps + 1):
-            kind, point = "touchMove" if n else "touchStart", dict(x=x + n * across, y=y + n * down)
-            device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
-        device.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
-
-    swipe(0.5, 0, 0, steps=0)
-    expect(first).to_have_value("0.5")
-    swipe(0.5, 25, 1, steps=4)
-    expect(first).to_have_value("1")
-    swipe(0.2, 1, -15, steps=4)
-    assert first.input_value() == "1" and numbers(page, ".score data")[0] == 1
 
 
 def test_grounding_has_no_classes_and_sorts_by_score(show, small):

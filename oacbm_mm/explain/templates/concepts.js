@@ -8,6 +8,7 @@ const MORE_ROWS = 500;
 // states, located: as an `Explanation` has them, for the edited scores.
 const state = { photo: null, subject: null, scores: null, label: 0, rival: null, answer: null, limit: FIRST_ROWS, rows: new Map() };
 
+const conceptOf = (target) => Number(target.closest(".row").dataset.concept);
 const isReadable = (k) => state.photo.vocabulary.readable[k];
 const isEdited = (k) => state.scores[k] !== state.photo.scores[k];
 const isCorrected = (k) => isEdited(k) || state.photo.corrected.includes(k);
@@ -44,6 +45,7 @@ function conceptRow(k) {
   row.classList.toggle("unreadable", !isReadable(k));
   if (classes && isReadable(k)) {
     row.querySelector("input").setAttribute("aria-label", names[k]);
+    row.querySelector(".undo").setAttribute("aria-label", `Undo ${names[k]}`);
   } else {
     if (!classes) row.querySelector(".score").remove();
     row.tabIndex = 0;
@@ -117,11 +119,12 @@ function updateWords(row, k) {
   const tags = [contrary && `score ${side} usual`, isDoubtful(state.photo, k) && "doubtful map", isCorrected(k) && "corrected"];
   row.querySelector(".tag").textContent = tags.filter(Boolean).join(", ");
   row.classList.toggle("corrected", isCorrected(k));
+  row.classList.toggle("edited", isEdited(k));
 }
 
 function updateRow(row, score, evidence, figure, longest) {
   const slider = row.querySelector("input");
-  slider.value = score;
+  slider.value = score.toFixed(2);
   slider.style.setProperty("--filled", `${100 * slider.value}%`);
   slider.setAttribute("aria-valuetext", `${score.toFixed(2)}, adds ${figure}`);
   showNumber(row.querySelector(".score data"), score, score.toFixed(2));
@@ -161,13 +164,6 @@ function showConcept(k) {
   drawMap(photo, k);
 }
 
-// Not pointerenter, which also fires when the keyboard scrolls the list under a resting mouse.
-for (const type of ["pointermove", "pointerdown", "focusin"]) {
-  byId("concepts").addEventListener(type, ({ target }) => {
-    const row = target.closest(".row");
-    if (row) showConcept(Number(row.dataset.concept));
-  });
-}
 byId("search").addEventListener("input", listConcepts);
 byId("more").addEventListener("click", () => {
   state.limit = Number(byId("more").value);

@@ -28,7 +28,8 @@ async function openPhoto(number, place = entries[number].place) {
 function correct(k, score) {
   const { photo, subject, scores } = state;
   const { verdict } = subject;
-  scores[k] = score;
+  // A slider has two decimals, so only this can take it back to the model's own score.
+  scores[k] = score.toFixed(2) === photo.scores[k].toFixed(2) ? photo.scores[k] : score;
   setVerdict(range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
   updateConcepts();
   showConcept(k);
@@ -59,6 +60,7 @@ function start() {
   Object.assign(byId("problems-link"), { textContent: problems.join(", "), hidden: !problems.length });
   byId("layers").addEventListener("change", showLayers);
   byId("reset").addEventListener("click", reset);
+  listenToRows();
   listenToSliders(correct);
   listenForQuestions();
   offerPhotos();

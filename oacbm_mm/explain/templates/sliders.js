@@ -1,34 +1,61 @@
-// Turns a slider's moves into corrections, and a finger's scroll into none.
+// Turns a slider's moves into corrections, and a finger's tap or scroll into none.
 
-const DRAG_FROM = 8; // pixels
+// In pixels: how far a mouse and a finger go before they drag, and how near the model's score draws the thumb to it.
+const MOUSE_SLIP = 3;
+const FINGER_SLIP = 16;
+const SNAP = 2;
 
-// A browser moves a slider as soon as a finger lands on it. That counts only once the finger has gone
-// sideways, or has tapped.
+// Where the thumb's centre can go, and how far the thumb reaches from it.
+function trackOf(slider) {
+  const { left, width } = slider.getBoundingClientRect();
+  const thumb = parseFloat(getComputedStyle(slider).getPropertyValue("--thumb"));
+  return { start: left + thumb / 2, length: width - thumb, reach: thumb / 2 };
+}
+
+function scoreAt(x, { start, length }, original) {
+  const share = (x - start) / length;
+  if (Math.abs(share - original) * length <= SNAP) return original;
+  return Math.round(100 * Math.min(Math.max(share, 0), 1)) / 100;
+}
+
+// A browser moves a range input as soon as a finger lands on it, or even near it. So the input takes
+// only keys, and pointers are followed here.
 function listenToSliders(correct) {
   const list = byId("concepts");
-  const conceptOf = (slider) => Number(slider.closest(".row").dataset.concept);
-  let touch = null;
-  const listen = (type, listener) => list.addEventListener(type, listener, { capture: true, passive: type !== "touchend" });
+  let drag = null;
 
-  listen("touchstart", ({ target, changedTouches: [{ screenX, screenY }] }) => {
-    touch = target.matches("input") ? { screenX, screenY, gesture: null, value: null } : null;
+  function follow({ pointerId, clientX, clientY }) {
+    if (!drag || pointerId !== drag.pointerId) return;
+    const [across, down] = [Math.abs(clientX - drag.clientX), Math.abs(clientY - drag.clientY)];
+    drag.begun ||= drag.byMouse ? across >= MOUSE_SLIP : across >= Math.max(FINGER_SLIP, 2 * down);
+    if (drag.begun) correct(drag.k, scoreAt(clientX, drag.track, state.photo.scores[drag.k]));
+  }
+
+  list.addEventListener("pointerdown", (event) => {
+    const { pointerId, pointerType, clientX, clientY } = event;
+    const slider = pressed?.closest(".slider");
+    if (!slider || !event.isPrimary || event.button) return;
+    const [k, track, byMouse] = [conceptOf(slider), trackOf(slider), pointerType === "mouse"];
+    const before = state.scores[k];
+    const offThumb = Math.abs(clientX - track.start - before * track.length) > track.reach;
+    drag = { k, track, before, byMouse, pointerId, clientX, clientY, begun: byMouse && offThumb };
+    slider.setPointerCapture(pointerId);
+    follow(event);
   });
-  listen("touchmove", ({ changedTouches: [{ screenX, screenY }] }) => {
-    if (!touch || touch.gesture) return;
-    const [across, down] = [Math.abs(screenX - touch.screenX), Math.abs(screenY - touch.screenY)];
-    if (Math.max(across, down) >= DRAG_FROM) touch.gesture = across > down ? "drag" : "scroll";
+  list.addEventListener("mousedown", (event) => {
+    if (!event.target.matches(".slider")) return;
+    event.preventDefault();
+    event.target.querySelector("input").focus({ preventScroll: true, focusVisible: false });
   });
-  listen("pointercancel", () => touch && (touch.gesture ??= "scroll"));
-  listen("touchcancel", () => (touch = null));
-  listen("touchend", ({ target, cancelable }) => {
-    // The touch that stops a gliding page cannot be cancelled, and is no tap.
-    if (touch && !touch.gesture && touch.value !== null && cancelable) correct(conceptOf(target), touch.value);
-    touch = null;
-  });
-  listen("input", ({ target }) => {
+  list.addEventListener("pointermove", follow);
+  // The browser has taken the gesture for a scroll or a pinch.
+  list.addEventListener("pointercancel", () => drag?.begun && correct(drag.k, drag.before));
+  list.addEventListener("lostpointercapture", () => (drag = null));
+  list.addEventListener("input", ({ target }) => correct(conceptOf(target), target.valueAsNumber));
+  list.addEventListener("click", ({ target }) => {
+    if (!target.matches(".undo")) return;
     const k = conceptOf(target);
-    if (!touch || touch.gesture === "drag") return correct(k, target.valueAsNumber);
-    touch.value = target.valueAsNumber;
-    target.value = state.scores[k];
+    state.rows.get(k).querySelector("input").focus({ preventScroll: true });
+    correct(k, state.photo.scores[k]);
   });
 }
