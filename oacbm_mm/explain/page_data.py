@@ -196,7 +196,7 @@ def _object(explanation: Explanation, in_scene: bool) -> dict[str, Any]:
         "maps": packed_grids(view.maps[used]),
         "mapOf": map_of.tolist(),
         "peaks": peaks.round(4).tolist(),
-        "mask": packed_grids(view.object_mask[None], _MASK_LEVELS),
+        "mask": packed_grids(view.object_mask[None] * explanation.object_found, _MASK_LEVELS),
         "objectAbove": OBJECT_ABOVE,
         "mappedParts": np.flatnonzero(explanation.visibility >= VISIBLE_FROM).tolist(),
         "doubtfulParts": [r for r, part in enumerate(parts) if part in doubtful],

@@ -35,7 +35,8 @@ COCO = "predictions.coco.json"
 _JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
 _SPOOL_FILES = r"entries|blocks|failures|coco|state\.json|\.[0-9a-f]{32}\.tmp\.json"
 _SCRIPTS = (
-    "data wording search picture scene concepts pointing sliders photos answer scorecard report"
+    "data wording search picture scene concepts pinned pointing sliders photos answer scorecard "
+    "report"
 )
 
 

@@ -274,6 +274,32 @@ def test_unknown_photos_are_named_sorted_and_filtered(show, small, monkeypatch):
     expect(page.locator("#view")).to_be_hidden()
 
 
+def test_each_count_is_what_its_filter_lists(show, small):
+    rule = replace(small().rule, threshold=1.0)
+    photos = [([1, 0.5, 0.25], 2), ([0, 1, 0], 2), ([0, 1, 0], 0)]
+    page = show([small(scores=s, measured_familiarity=f, rule=rule) for s, f in photos])
+    for confidence, counts in [("90% or more", [1, 0, 1]), ("Under 90%", [2, 1, 1])]:
+        page.select_option("#confidence", label=confidence)
+        for name, count in zip(["all", "unknown", "known"], counts, strict=True):
+            assert page.text_content(f"#filter [value={name}]").endswith(f"({count})")
+            page.select_option("#filter", name)
+            assert len(menu(page)) == count
+
+
+def test_no_two_photos_look_the_same_in_the_menu(show, small):
+    titles = [
+        ("birds/crow/1.jpg", "crow/1.jpg"),
+        ("birds/train/wren/1.jpg", "train/wren/1.jpg"),
+        ("birds\\val\\wren\\1.jpg", "val/wren/1.jpg"),
+        ("1.jpg", "1.jpg"),
+        ("birds/crow/2.jpg", "2.jpg"),
+        ("birds/twice.jpg", "twice.jpg (photo 6)"),
+        ("birds/twice.jpg", "twice.jpg (photo 7)"),
+    ]
+    page = show([small(image=path, rule=None) for path, _ in titles])
+    assert menu(page) == [title for _, title in titles]
+
+
 def test_a_doubtful_map_is_marked(show, small):
     page = show([small(doubtful_parts=("side door",))])
     expect(page.locator("#doubt")).to_be_hidden()
@@ -308,22 +334,6 @@ def test_names_stay_text(show, small):
     options = page.locator("#explained option").all_text_contents()
     assert options == [text, "twin (class 1)", "twin (class 2)"]
     assert page.locator("script:not([type])").count() == 1
-
-
-def test_on_a_phone_the_photo_stays_in_view(show, many, small):
-    page = show([*many(1, concepts=40), small(image="long" * 80, size=(300, 900))])
-    page.set_viewport_size({"width": 320, "height": 640})
-    page.click("#more")
-    page.get_by_role("slider").last.focus()
-    for _ in range(12):
-        page.keyboard.press("Shift+Tab")
-        photo, focused = (page.locator(s).bounding_box() for s in ("figure", ":focus"))
-        assert photo["y"] == 0
-        assert photo["height"] <= focused["y"] <= 640 - focused["height"]
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
-    page.click("#next")
-    expect(page.locator("#position")).to_have_text("2 of 2")
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_200_photos_make_a_light_page(show, many, tmp_path):

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from tests.browser import Finger, point
 
 
 def click_at(page, x, y):
@@ -15,7 +17,7 @@ def click_at(page, x, y):
 
 
 def test_a_click_or_a_key_chooses_the_object_and_each_keeps_its_corrections(show, scene, small):
-    page = show([scene(), small()])
+    page = show([scene(), small(image="other.jpg")])
     prediction, slider = page.locator("#prediction"), page.get_by_role("slider", name="sliding")
     expect(prediction).to_have_text("van")
     expect(page.get_by_role("radio", name="van 84%")).to_be_checked()
@@ -51,17 +53,59 @@ def test_maps_and_parts_lie_on_the_crop(show, scene):
     expect(page.locator("#legend")).to_be_hidden()
     page.check("#show-parts")
     expect(page.locator("#legend li")).to_have_text(["1 <i>wheel", "2 door (doubtful map)"])
-    expect(page.locator("#map")).to_be_hidden()
     frame, door = (page.locator(one).last.bounding_box() for one in ("#frame", "#parts path"))
     assert frame["width"] == pytest.approx(frame["height"], abs=1)
     place = [door["x"] - frame["x"], door["y"] - frame["y"], door["width"], door["height"]]
     assert [side / frame["width"] for side in place] == pytest.approx(
         [0.5, 0.25, 0.25, 0.5], abs=0.02
     )
-    page.check("#show-map")
+    page.uncheck("#show-parts")
     expect(page.locator("#parts")).to_be_hidden()
     peak = page.locator("#peak").bounding_box()
     assert 0.25 < (peak["x"] - frame["x"]) / frame["width"] < 0.5
+
+
+@pytest.mark.parametrize("way", ["mouse", "finger", "keyboard"])
+def test_a_concept_shows_its_map_under_the_parts(show, scene, way):
+    page = show([scene()])
+    finger, door = way == "finger" and Finger(page), page.locator("#concepts li:has-text('door')")
+    page.check("#show-parts")
+    door.scroll_into_view_if_needed()
+    if way == "mouse":
+        door.hover()
+    elif finger:
+        finger.touch(*point(door.locator(".words")))
+    else:
+        door.get_by_role("slider").focus()
+    expect(page.locator("#showing")).to_contain_text("door")
+    for layer in ("#showing", "#map", "#legend"):
+        expect(page.locator(layer)).to_be_visible()
+    assert point(page.locator("#peak"))[0] > point(page.locator("#frame"))[0]
+    region = page.locator("#parts path").last
+    expect(region).to_have_css("fill-opacity", "0")
+    page.uncheck("#show-map")
+    expect(region).to_have_css("fill-opacity", "0.5")
+
+
+def test_no_object_has_no_outline(show, small):
+    mask = np.zeros((4, 8))
+    mask[:, :4] = 1
+    found = small(object_mask=mask)
+    page = show([found, replace(found, empty=True), small(object_mask=0.499 * np.eye(4, 8))])
+    drawn = page.locator("#outline").evaluate(
+        """async canvas => {
+            const drawn = [];
+            for (const number of range(3)) {
+                await openPhoto(number);
+                const { data } = canvas.getContext("2d").getImageData(0, 0, 640, 480);
+                const outline = data.some((value, at) => at % 4 === 3 && value);
+                const said = byId("notes").textContent.includes("No object was found");
+                drawn.push([said, outline, byId("parts").hasChildNodes()]);
+            }
+            return drawn;
+        }"""
+    )
+    assert drawn == [[False, True, True], [True, False, False], [True, False, False]]
 
 
 def test_an_empty_scene_stays_unknown_when_corrected(show, small):

@@ -156,7 +156,7 @@ function showConcept(k) {
   const row = state.rows.get(k);
   const { photo } = state;
   const doubt = state.subject.now?.unknown ? "Not to be trusted: " : "";
-  byId("showing").textContent = byId("showing").title = doubt + rowWords(k).join("");
+  byId("showing").textContent = doubt + rowWords(k).join("");
   byId("peak").hidden = !state.located[k];
   if (row.classList.contains("shown")) return;
   byId("concepts").querySelector(".shown")?.classList.remove("shown");

@@ -21,10 +21,15 @@ async function unpackGrids({ steps, ...shape }) {
   return { ...shape, cells };
 }
 
-// Two classes may have one name: their numbers tell them apart.
-function distinct(names) {
+function tally(names) {
   const counts = new Map();
   for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return counts;
+}
+
+// Two classes may have one name: their numbers tell them apart.
+function distinct(names) {
+  const counts = tally(names);
   return names.map((name, index) => (counts.get(name) > 1 ? `${name} (class ${index})` : name));
 }
 

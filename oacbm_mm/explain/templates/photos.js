@@ -28,9 +28,18 @@ const ORDERS = {
   unfamiliar: ({ now }) => now?.familiarity ?? Number.MAX_VALUE,
 };
 
+// Each file's name, with as many of its folders as tell it from the others. Equal paths get their numbers.
+function shortNames(paths) {
+  const endings = (path) => path.split(/[\\/]/).map((_, place, pieces) => pieces.slice(-place - 1).join("/"));
+  const owners = tally([...new Set(paths)].flatMap(endings));
+  const names = paths.map((path) => endings(path).find((ending) => owners.get(ending) === 1) ?? path);
+  const counts = tally(names);
+  return names.map((name, number) => (counts.get(name) > 1 ? `${name} (photo ${number + 1})` : name));
+}
+
 function photoTitle(entry) {
-  const { name, now, objectCount } = entry;
-  const file = name.split(/[\\/]/).pop() + (objectCount > 1 ? ` (${counted(objectCount, "object")})` : "");
+  const { shortName, now, objectCount } = entry;
+  const file = shortName + (objectCount > 1 ? ` (${counted(objectCount, "object")})` : "");
   if (!now) return file;
   const answer = now.unknown ? noneOfThese(now) : `${now.prediction} ${percent(now.confidence, 0)}`;
   const truth = trueClass(entry) && entry.truth !== now.label ? `, truly ${trueClass(entry).class}` : "";
@@ -43,11 +52,19 @@ function labelPhoto(entry) {
   entry.image.classList.toggle("unknown", Boolean(entry.now?.unknown));
 }
 
+function hasChosenConfidence({ now }) {
+  const { value } = byId("confidence");
+  const [low, high] = value.split(" ").map(Number);
+  return !value || (now && low <= now.confidence && now.confidence < high);
+}
+
+// Each count is what choosing that filter would list.
 function countFilters() {
+  const candidates = entries.filter(hasChosenConfidence);
   for (const option of byId("filter").options) {
-    const count = entries.filter(FILTERS[option.value]).length;
-    option.text = `${option.dataset.name} (${count.toLocaleString("en")})`;
-    option.hidden = option.disabled = !count && !option.selected;
+    const passes = FILTERS[option.value];
+    option.text = `${option.dataset.name} (${candidates.filter(passes).length.toLocaleString("en")})`;
+    option.hidden = option.disabled = !entries.some(passes) && !option.selected;
   }
 }
 
@@ -61,10 +78,8 @@ function setVerdict(verdict) {
 
 function listPhotos() {
   const [passes, key] = [FILTERS[byId("filter").value], ORDERS[byId("order").value]];
-  const [low, high] = byId("confidence").value.split(" ").map(Number);
-  const inRange = ({ now }) => !byId("confidence").value || (now && low <= now.confidence && now.confidence < high);
   album.listed = range(entries.length)
-    .filter((number) => passes(entries[number]) && inRange(entries[number]))
+    .filter((number) => passes(entries[number]) && hasChosenConfidence(entries[number]))
     .sort((a, b) => key(entries[a]) - key(entries[b]));
   byId("photo").replaceChildren(...album.listed.map((number) => entries[number].option));
   byId("strip").replaceChildren(...album.listed.map((number) => entries[number].image));
@@ -97,7 +112,9 @@ function markPosition(number) {
 }
 
 function offerPhotos() {
+  const names = shortNames(entries.map(({ name }) => name));
   for (const [number, entry] of entries.entries()) {
+    entry.shortName = names[number];
     entry.now = entry.verdict;
     entry.option = new Option("", number);
     entry.image = element("img", { src: entry.icon, alt: "", onclick: () => openPhoto(number) });

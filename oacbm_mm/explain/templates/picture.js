@@ -88,7 +88,7 @@ function drawPhoto(photo, name) {
     canvas.height = Math.ceil(height * scale);
   }
   byId("frame").classList.remove("doubtful");
-  byId("frame").style.setProperty("--aspect", width / height);
+  byId("frame-holder").style.setProperty("--aspect", width / height);
   Object.assign(byId("picture"), { src: (photo.crop ?? photo).picture, alt: name });
   drawOutline(photo);
 }

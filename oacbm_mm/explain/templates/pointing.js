@@ -4,7 +4,8 @@
 let pressed = null;
 
 function showRowOf(target) {
-  if (target?.closest("#concepts .row")) showConcept(conceptOf(target));
+  const row = target?.closest("#concepts .row");
+  if (row) holdStill(row, () => showConcept(conceptOf(row)));
 }
 
 function ignoreIfMoved(event) {

@@ -30,12 +30,14 @@ function correct(k, score) {
   const { verdict } = subject;
   // A slider has two decimals, so only this can take it back to the model's own score.
   scores[k] = score.toFixed(2) === photo.scores[k].toFixed(2) ? photo.scores[k] : score;
-  setVerdict(range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
-  updateConcepts();
-  showConcept(k);
-  drawParts(photo);
-  updateClasses();
-  offerClasses();
+  holdStill(state.rows.get(k), () => {
+    setVerdict(range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
+    updateConcepts();
+    showConcept(k);
+    drawParts(photo);
+    updateClasses();
+    offerClasses();
+  });
 }
 
 function reset() {
@@ -47,10 +49,7 @@ function reset() {
   drawParts(state.photo);
 }
 
-// The map and the parts would hide each other, so they take turns.
-function showLayers({ target }) {
-  if (target.id === "show-parts") byId("show-map").checked = !target.checked;
-  if (byId("show-map").checked) byId("show-parts").checked = false;
+function showLayers() {
   for (const layer of ["map", "outline"]) byId("frame").classList.toggle(`no-${layer}`, !byId(`show-${layer}`).checked);
   byId("view").classList.toggle("with-parts", byId("show-parts").checked);
 }
@@ -61,6 +60,7 @@ function start() {
   byId("layers").addEventListener("change", showLayers);
   byId("reset").addEventListener("click", reset);
   listenToRows();
+  pinPhoto();
   listenToSliders(correct);
   listenForQuestions();
   offerPhotos();

@@ -21,10 +21,10 @@ function numberTag(number, [x, y], [left, top, width, height]) {
 function drawScene(photo, choose) {
   const whole = [0, 0, ...photo.size];
   const objects = photo.objects.length || !photo.crop ? photo.objects : [photo];
-  byId("scene").hidden = !objects.length || (objects.length === 1 && !objects[0].crop);
-  byId("stage").className = byId("scene").hidden ? "" : objects.length > 1 ? "several" : "located";
+  byId("scene-holder").hidden = !objects.length || (objects.length === 1 && !objects[0].crop);
+  byId("stage").className = byId("scene-holder").hidden ? "" : objects.length > 1 ? "several" : "located";
   byId("objects").hidden = objects.length < 2;
-  byId("scene").style.setProperty("--aspect", photo.size[0] / photo.size[1]);
+  byId("scene-holder").style.setProperty("--aspect", photo.size[0] / photo.size[1]);
   byId("scene-picture").src = photo.picture;
   byId("shapes").setAttribute("viewBox", whole.join(" "));
   const choosing = (place) => (objects.length > 1 ? () => choose(place) : null);
@@ -91,5 +91,5 @@ function drawParts(photo) {
   byId("parts").replaceChildren(...drawn.map(({ region }) => region));
   byId("part-tags").replaceChildren(...drawn.map(({ tag }) => tag));
   byId("legend").replaceChildren(...drawn.map(({ line }) => line));
-  byId("showing-parts").textContent = drawn.length ? counted(drawn.length, "part") : "No part stands out";
+  byId("no-parts").hidden = drawn.length > 0;
 }

@@ -50,7 +50,7 @@ function listenToSliders(correct) {
   list.addEventListener("pointermove", follow);
   // The browser has taken the gesture for a scroll or a pinch.
   list.addEventListener("pointercancel", () => drag?.begun && correct(drag.k, drag.before));
-  list.addEventListener("lostpointercapture", () => (drag = null));
+  document.addEventListener("lostpointercapture", () => (drag = null));
   list.addEventListener("input", ({ target }) => correct(conceptOf(target), target.valueAsNumber));
   list.addEventListener("click", ({ target }) => {
     if (!target.matches(".undo")) return;
