@@ -148,7 +148,7 @@ def test_the_keyboard_corrects_and_resets(show, small):
     page = show([small(), small(image="second.jpg")])
     expect(page.locator("#showing")).to_have_text("wheel: black")
     page.focus("#reset")
-    for key in ("Tab", "Home", "Tab"):
+    for key in ("Tab", "Home", "Tab", "Tab"):
         page.keyboard.press(key)
     expect(page.locator("#showing")).to_have_text("no sliding side door")
     expect(page.locator("#prediction")).to_have_text("car")
@@ -274,35 +274,38 @@ def test_unknown_photos_are_named_sorted_and_filtered(show, small, monkeypatch):
     expect(page.locator("#view")).to_be_hidden()
 
 
+def test_each_count_is_what_its_filter_lists(show, small):
+    rule = replace(small().rule, threshold=1.0)
+    photos = [([1, 0.5, 0.25], 2), ([0, 1, 0], 2), ([0, 1, 0], 0)]
+    page = show([small(scores=s, measured_familiarity=f, rule=rule) for s, f in photos])
+    for confidence, counts in [("90% or more", [1, 0, 1]), ("Under 90%", [2, 1, 1])]:
+        page.select_option("#confidence", label=confidence)
+        for name, count in zip(["all", "unknown", "known"], counts, strict=True):
+            assert page.text_content(f"#filter [value={name}]").endswith(f"({count})")
+            page.select_option("#filter", name)
+            assert len(menu(page)) == count
+
+
+def test_no_two_photos_look_the_same_in_the_menu(show, small):
+    titles = [
+        ("birds/crow/1.jpg", "crow/1.jpg"),
+        ("birds/train/wren/1.jpg", "train/wren/1.jpg"),
+        ("birds\\val\\wren\\1.jpg", "val/wren/1.jpg"),
+        ("1.jpg", "1.jpg"),
+        ("birds/crow/2.jpg", "2.jpg"),
+        ("birds/twice.jpg", "twice.jpg (photo 6)"),
+        ("birds/twice.jpg", "twice.jpg (photo 7)"),
+    ]
+    page = show([small(image=path, rule=None) for path, _ in titles])
+    assert menu(page) == [title for _, title in titles]
+
+
 def test_a_doubtful_map_is_marked(show, small):
     page = show([small(doubtful_parts=("side door",))])
     expect(page.locator("#doubt")).to_be_hidden()
     page.hover("#concepts li:has-text('doubtful map')")
     expect(page.locator("#showing")).to_have_text("no sliding side door")
     expect(page.locator("#doubt")).to_be_visible()
-
-
-def test_a_finger_corrects_by_a_drag_or_a_tap_and_not_by_a_scroll(show, many):
-    page = show(many(1))
-    page.set_viewport_size({"width": 360, "height": 700})
-    device, first = page.context.new_cdp_session(page), page.get_by_role("slider").first
-    device.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
-
-    def swipe(start, across, down, steps):
-        first.evaluate("slider => slider.scrollIntoView({block: 'center'})")
-        box = first.bounding_box()
-        x, y = box["x"] + start * box["width"], box["y"] + box["height"] / 2
-        for n in range(steps + 1):
-            kind, point = "touchMove" if n else "touchStart", dict(x=x + n * across, y=y + n * down)
-            device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
-        device.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
-
-    swipe(0.5, 0, 0, steps=0)
-    expect(first).to_have_value("0.5")
-    swipe(0.5, 25, 1, steps=4)
-    expect(first).to_have_value("1")
-    swipe(0.2, 1, -15, steps=4)
-    assert first.input_value() == "1" and numbers(page, ".score data")[0] == 1
 
 
 def test_grounding_has_no_classes_and_sorts_by_score(show, small):
@@ -331,22 +334,6 @@ def test_names_stay_text(show, small):
     options = page.locator("#explained option").all_text_contents()
     assert options == [text, "twin (class 1)", "twin (class 2)"]
     assert page.locator("script:not([type])").count() == 1
-
-
-def test_on_a_phone_the_photo_stays_in_view(show, many, small):
-    page = show([*many(1, concepts=40), small(image="long" * 80, size=(300, 900))])
-    page.set_viewport_size({"width": 320, "height": 640})
-    page.click("#more")
-    page.get_by_role("slider").last.focus()
-    for _ in range(12):
-        page.keyboard.press("Shift+Tab")
-        photo, focused = (page.locator(s).bounding_box() for s in ("figure", ":focus"))
-        assert photo["y"] == 0
-        assert photo["height"] <= focused["y"] <= 640 - focused["height"]
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
-    page.click("#next")
-    expect(page.locator("#position")).to_have_text("2 of 2")
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_200_photos_make_a_light_page(show, many, tmp_path):

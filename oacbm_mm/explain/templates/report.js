@@ -28,13 +28,16 @@ async function openPhoto(number, place = entries[number].place) {
 function correct(k, score) {
   const { photo, subject, scores } = state;
   const { verdict } = subject;
-  scores[k] = score;
-  setVerdict(range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
-  updateConcepts();
-  showConcept(k);
-  drawParts(photo);
-  updateClasses();
-  offerClasses();
+  // A slider has two decimals, so only this can take it back to the model's own score.
+  scores[k] = score.toFixed(2) === photo.scores[k].toFixed(2) ? photo.scores[k] : score;
+  holdStill(state.rows.get(k), () => {
+    setVerdict(range(scores.length).some(isEdited) ? verdictOf(photo.vocabulary, scores, verdict) : verdict);
+    updateConcepts();
+    showConcept(k);
+    drawParts(photo);
+    updateClasses();
+    offerClasses();
+  });
 }
 
 function reset() {
@@ -46,10 +49,7 @@ function reset() {
   drawParts(state.photo);
 }
 
-// The map and the parts would hide each other, so they take turns.
-function showLayers({ target }) {
-  if (target.id === "show-parts") byId("show-map").checked = !target.checked;
-  if (byId("show-map").checked) byId("show-parts").checked = false;
+function showLayers() {
   for (const layer of ["map", "outline"]) byId("frame").classList.toggle(`no-${layer}`, !byId(`show-${layer}`).checked);
   byId("view").classList.toggle("with-parts", byId("show-parts").checked);
 }
@@ -59,6 +59,8 @@ function start() {
   Object.assign(byId("problems-link"), { textContent: problems.join(", "), hidden: !problems.length });
   byId("layers").addEventListener("change", showLayers);
   byId("reset").addEventListener("click", reset);
+  listenToRows();
+  pinPhoto();
   listenToSliders(correct);
   listenForQuestions();
   offerPhotos();
