@@ -3,8 +3,9 @@
 import copy
 import io
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,6 +33,7 @@ from oacbm_mm.io.outputs import Outputs
 from oacbm_mm.io.storage import PathLike, absolute, replacing
 from oacbm_mm.models.checkpoints import describe, read_checkpoint, save_model
 from oacbm_mm.shipped import model_path
+from oacbm_mm.structures.operating_point import Percent
 
 OVERLAYS = 50
 
@@ -56,6 +58,9 @@ def fit(
     label_column: str | None = None,
     group_column: str | None = None,
     concept_columns: Sequence[str] | None = None,
+    whole_frame: bool = False,
+    sensitivity: Mapping[str, Percent | None] | None = None,
+    reject: Percent | None = None,
     force: bool = False,
 ) -> dict[str, float]:
     """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
@@ -83,6 +88,9 @@ def fit(
         group_column: That of groups, such as patients, which no holdout or fold divides.
         concept_columns: Those of concept labels, beside the columns that the tree names. With
             neither, they are recognised.
+        whole_frame: Take all of each photo as the object. By default that is found out.
+        sensitivity: The percentage of its photos to find, for each class that is named.
+        reject: The percentage of known photos that may be called unknown.
         force: Replace results in `out` that were changed, or that `fit` did not write.
 
     Returns:
@@ -108,7 +116,8 @@ def fit(
             print("note: class labels are fitted at once, so --epochs changes nothing.")
         if plan.kind == "class_labels" and not (plan.has_classes or labels):
             raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
-        settings = recipe.settings_for(plan)
+        settings = recipe.settings_for(replace(plan, whole_frame=whole_frame))
+        recipe.add_operating_point(settings, plan, sensitivity, reject)
         if labels is not None:
             recipe.check_takes_marks(recipe.compose(settings, options)[1])
         tuned_on = []

@@ -9,6 +9,7 @@ from oacbm_mm.cli._data import (
 )
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import add_llm_arguments, llm_from_args, positive
+from oacbm_mm.cli._operating_point import add_point_arguments, sensitivities
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
 
@@ -38,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a trained grounder to start from, such as oacbm_mm::adeparts",
     )
     add("--untrained", action="store_true", help="train nothing, and score the tower alone")
+    add("--whole-frame", action="store_true", help="take all of each photo as the object")
+    add_point_arguments(parser)
     add_options_argument(parser)
     add_llm_arguments(parser)
     add_force_argument(parser)
@@ -69,6 +72,9 @@ def run(args: argparse.Namespace) -> int:
         label_column=args.label_column,
         group_column=args.group_column,
         concept_columns=args.concept_columns,
+        whole_frame=args.whole_frame,
+        sensitivity=sensitivities(args),
+        reject=args.reject,
         force=args.force,
     )
     print(summary(metrics, args.out))

@@ -24,6 +24,7 @@ from oacbm_mm.explain.reasons import (
     concept_state,
     concept_text,
     visible_concepts,
+    words_for,
 )
 from oacbm_mm.structures.crop import OBJECT_ABOVE, Box, Crop, as_box
 from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule, check_array, find_concept
@@ -277,10 +278,16 @@ class Explanation:
     def box(self) -> Box:
         """The object's x0, y0, x1, y1 in pixels of the upright photo.
 
-        It is `given_box`, or else the extent of the object mask, or else the whole photo.
+        It is `given_box`, or else the extent of the object mask, or else the whole photo. On
+        a surface that has a defect, known or not, it is the place of that.
         """
         if self.given_box is not None:
             return as_box(self.given_box)
+        if self.tree.by_absence.any() and (self.object_mask > OBJECT_ABOVE).all():
+            unknown = self.rule is not None and self.unknown
+            maps = self.map_of if unknown else self.map_of[self.located]
+            if len(maps) and (spot := self.view.spot(self.view.maps[maps].max(axis=0))):
+                return spot
         extent = self.view.extent(self.view.object_region()) if self.object_found else None
         return extent or as_box((0, 0, *self.size))
 
@@ -349,7 +356,8 @@ class Explanation:
             Such as "petal: purple", or "no yellow petal".
         """
         where = WHERE if self.rule is None else ""
-        return concept_text(self.tree.concepts[concept], self.states[concept], where)
+        table = words_for(self.tree)
+        return concept_text(self.tree.concepts[concept], self.states[concept], where, table)
 
     @property
     def object_found(self) -> bool:

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from oacbm_mm.concepts.palette import palette
 from oacbm_mm.explain.explanation import MAX_NAMED, NO_OBJECT, THUMBNAIL_SIDE, Explanation
 from oacbm_mm.explain.outlines import Region, object_regions, part_regions
-from oacbm_mm.explain.reasons import NO_REASON, PRESENT_FROM, UNSURE, WHERE, WORDS
+from oacbm_mm.explain.reasons import NO_REASON, PRESENT_FROM, UNSURE, WHERE, words_for
 from oacbm_mm.io.storage import digest
 from oacbm_mm.structures.crop import OBJECT_ABOVE
 from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule
@@ -24,7 +24,6 @@ _ICON_SIDE = 72
 _MAP_LEVELS = 63
 _MASK_LEVELS = 255
 _WORDING = {
-    "words": WORDS,
     "where": WHERE,
     "noReason": NO_REASON,
     "presentFrom": PRESENT_FROM,
@@ -130,7 +129,7 @@ def _vocabulary(explanation: Explanation) -> dict[str, Any]:
         "partOf": tree.part_of.tolist(),
         "readable": explanation.readable.tolist(),
         "notes": explanation.shared_notes,
-        "wording": _WORDING,
+        "wording": _WORDING | {"words": words_for(tree)},
     }
     if rule is not None:
         data["classes"] = rule.classes

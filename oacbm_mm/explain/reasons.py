@@ -17,9 +17,11 @@ PRESENT_FROM = 0.5
 UNSURE = (0.4, 0.6)
 """A score in this half-open range is worded as neither present nor absent."""
 
+Words = dict[str, tuple[str, ...]]
+
 # For a part alone, an attribute of one word, and one of several. The report stresses *this*. The
 # state comes before the attribute, so that a caption which is cut short does not read as a finding.
-WORDS = {
+WORDS: Words = {
     "present": ("*{part}*", *["{part}: *{attribute}*"] * 2),
     "unsure": ("{part}: *unsure* if there", *["{part}: *unsure* if {attribute}"] * 2),
     "absent": ("*no {part}*", "*no {attribute}* {part}", '{part}: *not* "{attribute}"'),
@@ -29,6 +31,7 @@ WORDS = {
     ),
     "unreadable": ('*cannot be read:* "{part}"', *['*cannot be read:* "{part}: {attribute}"'] * 2),
 }
+_NO_DEFECT = WORDS | {"not found": ("*no {part}*",) * 3}
 WHERE = " on this object"
 """Said where concepts are only grounded, since the rest of the photo was not searched."""
 NO_REASON = {
@@ -82,7 +85,12 @@ def concept_state(score: float, visible: bool, readable: bool) -> str:
     return "absent" if score < UNSURE[0] else "unsure" if score < UNSURE[1] else "present"
 
 
-def concept_text(concept: Concept, state: str, where: str = "") -> str:
+def words_for(tree: ConceptTree) -> Words:
+    """Give `WORDS`. Where a class is defined by absence, a missing part is itself a finding."""
+    return _NO_DEFECT if tree.by_absence.any() else WORDS
+
+
+def concept_text(concept: Concept, state: str, where: str = "", table: Words = WORDS) -> str:
     """Word a concept by its state.
 
     >>> for state in WORDS:
@@ -93,7 +101,7 @@ def concept_text(concept: Concept, state: str, where: str = "") -> str:
     petal: not found (looked for "yellow")
     cannot be read: "petal: yellow"
     """
-    words = WORDS[state][bool(concept.attribute) + (" " in concept.attribute)]
+    words = table[state][bool(concept.attribute) + (" " in concept.attribute)]
     return words.replace("*", "").format(**concept._asdict(), where=where)
 
 

@@ -3,7 +3,7 @@
 `oacbm fit`, `teach`, `distil` and the training hook all call it, and differ in their `Targets`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 from typing import Any
@@ -14,13 +14,10 @@ from torch import Tensor
 
 from oacbm_mm.concepts.findings import contradictions
 from oacbm_mm.fitting.extract import Extracted, extract
+from oacbm_mm.fitting.probes import fit_probes, fit_zoom
 from oacbm_mm.fitting.readability import readable_concepts
 from oacbm_mm.fitting.targets import Batches, soften_class_level_targets
-from oacbm_mm.layers.blocks import resize
-from oacbm_mm.layers.marks import Marks
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
-from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.models.readers.attribute import AttributeReader
 from oacbm_mm.structures.examples import Examples, PartFeatures, Targets
 from oacbm_mm.structures.features import ImageFeatures
@@ -29,8 +26,6 @@ from oacbm_mm.structures.rule import VISIBLE_FROM
 
 MAX_PHOTOS = 5000
 """The reader and the head are fitted on at most this many photos, taken evenly from the classes."""
-MAX_PROBE_PHOTOS = 600
-"""The probes hold every patch in memory, so they are fitted on fewer."""
 MAX_CONCEPTS = 4000
 """`oacbm fit` calibrates no larger tree: time and memory grow with the square of this."""
 
@@ -54,10 +49,11 @@ class Fit:
     @property
     def examples(self) -> Examples:
         """The photos that have a class, as a head learns from them."""
-        labels, groups = self.targets.labels, self.targets.groups
-        return Examples(self.held_out, self.photos.familiarity_features, labels, groups)[
-            labels >= 0
-        ]
+        targets, features = self.targets, self.photos.familiarity_features
+        examples = Examples(
+            self.held_out, features, targets.labels, targets.groups, targets.answers
+        )
+        return examples[targets.labels >= 0]
 
 
 @torch.no_grad()
@@ -74,7 +70,8 @@ def fit_model(
     """
     grounder, reader, tree = model.grounder, model.grounder.reader, model.tree.seen()
     if grounder.has_probes:
-        fit_probes(grounder, batches)
+        fit_zoom(grounder, batches)
+        batches = fit_probes(grounder, batches)
     for_reader = isinstance(reader, AttributeReader) and (model.calibrate or reader.fits_detectors)
     photos, targets = _read(model, batches("Reading the training photos", max_photos), for_reader)
     fit = Fit(photos, targets, photos.scores)
@@ -129,36 +126,3 @@ def _fit_head(model: Any, fit: Fit) -> Tensor:
         scores, labels = examples.scores.patch.numpy(), examples.labels.numpy()
         model.head.trained.update(findings=contradictions(tree, scores, visible, labels))
     return logits
-
-
-def fit_probes(grounder: Any, batches: Batches) -> None:
-    """Find the objects, and their parts: by their marks, or else by their names and looks."""
-    vocabulary, rows = grounder.vocabulary(grounder.tree.seen()), []
-    for features, targets in batches("Finding the objects and their parts", MAX_PROBE_PHOTOS):
-        masks = resize(grounder.find_objects(features, vocabulary).masks, features.frozen.shape[2:])
-        pixels = resize(features.pixels, grounder.map_size(features))
-        images = (x.cpu() for x in (features.frozen.half(), pixels.half(), masks))
-        rows.append([*images, targets.labels, targets.heat, targets.absent])
-    frozen, pixels, masks, labels, *marks = map(torch.cat, zip(*rows, strict=True))
-    rows.clear()
-    if isinstance(grounder.mask_head, ProbeMaskHead):
-        masks = grounder.mask_head.fit(frozen)
-    if isinstance(grounder.neck, ProbeNeck):
-        grounder.neck.fit_names(frozen, pixels, masks, labels, vocabulary)
-        fit_marks(grounder.mask_head, grounder.neck, frozen, Marks(*marks), vocabulary.tree.parts)
-
-
-def fit_marks(
-    mask_head: Any,
-    neck: ProbeNeck,
-    frozen: Tensor,
-    marks: Marks,
-    parts: Sequence[str],
-    only: str | None = None,
-) -> None:
-    """Learn the marked parts, or `only` one. Those that lie off the object are added to it."""
-    said = (marks.shown | marks.absent).any(dim=1)
-    frozen, marks = frozen[said], Marks(*(values[said] for values in marks))
-    neck.fit_marks(frozen, marks, parts, only)
-    if isinstance(mask_head, ProbeMaskHead) and said.any():
-        mask_head.take_in(neck, frozen, marks, parts)

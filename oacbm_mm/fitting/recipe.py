@@ -20,6 +20,8 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.fit import MAX_CONCEPTS
 from oacbm_mm.io.storage import write_text
 from oacbm_mm.models.checkpoints import read_checkpoint, safe_config
+from oacbm_mm.models.heads.operating import by_label
+from oacbm_mm.structures.operating_point import Percent, checked_sensitivities
 
 Options = Mapping[str, Any] | Sequence[str] | None
 Settings = dict[str, Any]
@@ -48,6 +50,7 @@ class Plan:
         start: The checkpoint whose grounder training starts from.
         untrained: Describe the tower alone, with nothing to train.
         scored: The data that is scored, if that is not `source`.
+        whole_frame: Look for no object.
     """
 
     source: Source
@@ -61,6 +64,7 @@ class Plan:
     start: Path | None = None
     untrained: bool = False
     scored: Source | None = None
+    whole_frame: bool = False
 
     @property
     def kind(self) -> str:
@@ -155,6 +159,24 @@ def settings_for(plan: Plan) -> Settings:
     return settings
 
 
+def add_operating_point(
+    settings: Settings,
+    plan: Plan,
+    sensitivity: Mapping[str, Percent | None] | None,
+    reject: Percent | None,
+) -> None:
+    """Give the head in `settings` those of the two that are asked for."""
+    asked = {"sensitivity": dict(sensitivity or {}) or None, "reject": reject}
+    if asked := {key: value for key, value in asked.items() if value is not None}:
+        if plan.untrained or not plan.has_classes or not settings["model"].get("calibrate", True):
+            raise UserError(
+                f"--{next(iter(asked))} needs a trained and calibrated model of two classes or "
+                "more. Leave it out."
+            )
+        by_label(checked_sensitivities(sensitivity or {}), plan.tree.seen())
+        settings["model"]["head"] = asked
+
+
 def _starting_grounder(checkpoint: Path, recipe: Config) -> tuple[Settings, int]:
     """Give a trained grounder's config under the recipe's reader, and the side of its input."""
     meta = read_checkpoint(checkpoint)["meta"]["oacbm"]
@@ -184,6 +206,8 @@ def _model(plan: Plan, grounder: Settings) -> Settings:
             grounder["adapter"] = adapter | dict(mirror=0.0)
         if plan.kind == "keypoints" and not any(s.box or s.regions for s in plan.source.samples):
             grounder["mask_head"] = None
+    if plan.whole_frame:
+        grounder["mask_head"] = None
     if not plan.has_classes:
         model["head"] = None
     # Masks label no attribute, so with one class they give calibration nothing to compare.

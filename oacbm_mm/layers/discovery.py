@@ -9,11 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .classifiers import Linear
+from .pooling import pool_features
 from .ridge import Ridge
 
 _PENALTY = 2e-3
 _SHARPNESS = 5.0
 _ON_OBJECT = 0.5
+_NAME_BESIDE_ANSWERS = 0.4
+_ANSWERED_WIDTH = 1.5  # A detector does better on more of its part than the peak.
 
 
 class PatchRegression:
@@ -38,14 +41,14 @@ class PatchRegression:
         mean, spread = self.moments(values)
         return (values - mean) / spread
 
-    def contrast(self, hints: Tensor) -> Tensor:
+    def contrast(self, hints: Tensor, between_parts: bool = True) -> Tensor:
         """Keep how (n, P, R) hints vary within a photo, and from part to part.
 
         A photo's own level tells its class, and what all parts share tells the object.
         """
         total = self.weights.sum(dim=1, keepdim=True).clamp(min=1e-12)
         hints = self.standard(hints - (hints * self.weights).sum(dim=1, keepdim=True) / total)
-        return self.standard(hints - hints.mean(dim=-1, keepdim=True))
+        return self.standard(hints - between_parts * hints.mean(dim=-1, keepdim=True))
 
 
 def find_foreground(features: Tensor) -> Linear:
@@ -69,30 +72,64 @@ def _two_means(values: Tensor) -> Tensor:
     return threshold
 
 
+def stands_out(features: Tensor, masks: Tensor) -> float:
+    """Give the median cosine distance between (n, D, h, w) features in and out of their masks."""
+    pairs = zip(features.split(32), torch.cat([masks, 1 - masks], dim=1).split(32), strict=True)
+    inner, outer = torch.cat([pool_features(x.float(), m) for x, m in pairs]).unbind(dim=1)
+    return 1 - F.cosine_similarity(inner, outer).median().item()
+
+
+def answer_hints(ridge: PatchRegression, answers: Tensor, part_of: Tensor, bare: Tensor) -> Tensor:
+    """Find, for each part, the patches from which its answers are best predicted.
+
+    Args:
+        answers: (n, K) 1 and 0, or -1 for none.
+        part_of: (K, R) one-hot.
+        bare: (K,) true for a part's name alone. That lies where patches speak for its presence.
+
+    Returns:
+        (n, P, R) hints in standard deviations.
+    """
+    known = answers >= 0
+    centred = (answers - answers.relu().sum(dim=0) / known.sum(dim=0)) * known
+    centred = (centred / (centred.std(dim=0) + 0.05))[:, None]
+    predicted = ridge.denoised(centred.expand(-1, ridge.features.shape[1], -1))
+    gains = predicted.where(bare, predicted * (2 * centred - predicted)) @ part_of
+    return ridge.standard(ridge.denoised(ridge.contrast(gains, gains.shape[-1] > 1)))
+
+
 def find_parts(
-    features: Tensor, masks: Tensor, by_name: Tensor, by_looks: list[Tensor]
+    ridge: PatchRegression,
+    masks: Tensor,
+    by_name: Tensor,
+    by_looks: list[Tensor],
+    by_answers: Tensor,
 ) -> tuple[Linear, Tensor]:
     """Fit each part's map, in standard deviations over the objects.
 
     Args:
-        features: (n, P, G).
-        masks: (n, P, 1) the objects.
+        ridge: On the patches of the (n, P, 1) `masks`.
         by_name: (n, P, R) how well each patch fits each part's name.
         by_looks: Each (n, P, R): how well it fits the way that part looks in the photo's class.
+        by_answers: (n, P, R) from `answer_hints`, which replace a part's looks. Zeros for none.
 
     Returns:
         The probe, and (R,) trust: the correlation between the two kinds of hint, once denoised.
         It is 0 for a part whose hints mostly peak off the object, where no map can lie.
     """
-    whole = PatchRegression(features, torch.ones_like(masks))
+    whole, answered = (
+        PatchRegression(ridge.features, torch.ones_like(masks)),
+        by_answers.any(0).any(0),
+    )
     anywhere = whole.denoised(torch.stack([*map(whole.contrast, [by_name, *by_looks])]).sum(0))
     on_object = masks[..., 0].gather(1, anywhere.argmax(dim=1)).mean(dim=0) >= _ON_OBJECT
-    ridge = PatchRegression(features, masks + 1e-6)
     named = ridge.standard(ridge.denoised(ridge.contrast(by_name)))
     looks = ridge.standard(ridge.denoised(torch.stack([*map(ridge.contrast, by_looks)]).sum(0)))
+    looks = by_answers.where(answered, looks)
+    hints = ridge.standard(torch.where(answered, _NAME_BESIDE_ANSWERS, 0.7) * named + looks)
     # One round of competition parts the neighbours. More rounds let a few parts take all.
-    claims = (2 * ridge.standard(0.7 * named + looks)).softmax(dim=-1)
-    probe = ridge.fit(ridge.standard(claims))
-    mean, spread = ridge.moments(F.linear(features, *probe))
-    trust = (named * looks * ridge.weights).sum(dim=(0, 1)) * on_object
+    probe = ridge.fit(hints.where(answered, ridge.standard((2 * hints).softmax(dim=-1))))
+    mean, spread = ridge.moments(F.linear(ridge.features, *probe))
+    trust = (named * looks * ridge.weights).sum(dim=(0, 1)) * (on_object | answered)
+    spread = spread * torch.where(answered, _ANSWERED_WIDTH, 1)
     return Linear(probe.weight / spread[:, None], (probe.bias - mean) / spread), trust

@@ -140,20 +140,31 @@ def pruned_logistic(
 
 
 def calibrated_head(
-    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None, groups: Tensor | None = None
+    scores: Tensor,
+    labels: Tensor,
+    signs: Tensor,
+    keep: int | None,
+    groups: Tensor | None = None,
+    corrected: Tensor | None = None,
 ) -> tuple[Linear, Tensor]:
     """Fit `pruned_logistic`, and scale it by a cross-validated temperature.
 
     Args:
         groups: (n,) as `folds` takes them.
+        corrected: (n, K) the scores with true values in their place, where those are known. The
+            rows that differ are further examples.
 
     Returns:
         The head, and the photos' (n, C) out-of-fold logits.
     """
-    linear, used = pruned_logistic(scores, labels, signs, keep)
+    inputs, photos = scores, torch.arange(len(labels))
+    if corrected is not None:
+        differ = (corrected != scores).any(dim=1)
+        inputs, photos = torch.cat([scores, corrected[differ]]), torch.cat([photos, photos[differ]])
+    linear, used = pruned_logistic(inputs, labels[photos], signs, keep)
     logits = F.linear(scores, *linear)
     for held in folds(labels, groups):
-        rest = signed_logistic(scores[~held], labels[~held], signs, used)
+        rest = signed_logistic(inputs[~held[photos]], labels[photos][~held[photos]], signs, used)
         logits[held] = F.linear(scores[held], *rest)
     divisor = temperature(logits, labels, None if groups is None else len(groups.unique()))
     return Linear(linear.weight / divisor, linear.bias / divisor), logits / divisor

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+_NONE = 0.01
+
 
 def scale_and_offset(
     cues: Tensor, targets: Tensor, weights: Tensor, prior: Tensor, strength: Tensor
@@ -50,3 +52,42 @@ def platt(cues: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     scales[:, 0].clamp_(min=pooled[0, 0] / 4)
     scale, offset = torch.cat([scales, pooled]).T
     return torch.stack([scale / spread, offset - scale * F.pad(mean, (0, 1)) / spread], dim=1)
+
+
+@torch.enable_grad()
+def stacked_logistic(cues: Tensor, answers: Tensor, facets: Tensor | None) -> Tensor:
+    """Fit `sigmoid(a * first + b * second + c)` to (n, K) answers of 1 and 0, where -1 is none.
+
+    Args:
+        cues: (n, K, 2) a centred regression of the answers, and a probability.
+        facets: (K,) the same number for exclusive columns, or -1. Their logits are those of a
+            softmax in which "none of them" has the logit 0.
+
+    Returns:
+        (K, 3) a > 0, b ≥ 0 and c.
+    """
+    known, alone = answers >= 0, torch.eye(answers.shape[1], dtype=torch.bool)
+    rivals = (
+        alone if facets is None else alone | (facets == facets[:, None]) & (facets >= 0)
+    ).float()
+    truth, sizes = answers.relu(), rivals.sum(dim=0)
+    # A facet's last outcome keeps a small share, so that its logits stay finite.
+    truth = truth * (1 - _NONE * (sizes > 1))
+    start = cues.new_tensor([2.0, 0.0, 0.0])
+    values = start.repeat(len(rivals), 1).requires_grad_()
+
+    def link() -> Tensor:
+        return torch.cat([values[:, :1].exp(), F.softplus(values[:, 1:2]), values[:, 2:]], dim=1)
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = ((cues * link()[:, :2]).sum(dim=-1) + link()[:, 2]).clamp(max=30)
+        totals = (logits.exp() * known @ rivals).log1p() / (known.float() @ rivals).clamp(min=1)
+        penalty = ((values - start).square() * cues.new_tensor([0.5, 0.1, 0.01])).sum()
+        total = (((totals - truth * logits) * known).sum() + penalty) / len(cues)
+        total.backward()
+        return total
+
+    optimizer = torch.optim.LBFGS([values], max_iter=200, line_search_fn="strong_wolfe")
+    optimizer.step(loss)
+    return link().detach()

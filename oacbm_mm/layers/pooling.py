@@ -27,7 +27,8 @@ def softmax_pool(maps: Tensor) -> Tensor:
 def pool_features(features: Tensor, maps: Tensor) -> Tensor:
     """The mean of (B, D, h, w) features under each of (B, N, H, W) maps, as (B, N, D)."""
     weights = F.adaptive_avg_pool2d(maps.float(), (features.shape[2], features.shape[3])).flatten(2)
-    weights = weights / (weights.sum(dim=-1, keepdim=True) + 1e-12)
+    # The ONNX optimiser takes a tiny term for 0 and drops it, so bounds are clamps.
+    weights = weights / weights.sum(dim=-1, keepdim=True).clamp(min=1e-12)
     return weights @ features.flatten(2).mT
 
 

@@ -123,9 +123,9 @@ class BaseGrounder(BaseModule):
     def encode(self, inputs: Tensor) -> ImageFeatures:
         """Run the towers on (B, 3, H, W) RGB in 0..255."""
         towers = self.backbone(inputs)
-        grid, frozen = towers.guidance.shape[-2:], _unit(towers.guidance)
+        grid, frozen = towers.guidance.shape[-2:], unit(towers.guidance)
         if self.backbone.patch_channels:
-            frozen = torch.cat([resize(_unit(towers.patches), grid), frozen], dim=1)
+            frozen = torch.cat([resize(unit(towers.patches), grid), frozen], dim=1)
         return ImageFeatures(inputs, towers, frozen, towers.guidance)
 
     def ground(
@@ -157,6 +157,6 @@ class BaseGrounder(BaseModule):
         raise NotImplementedError
 
 
-def _unit(features: Tensor) -> Tensor:
+def unit(features: Tensor) -> Tensor:
     """Scale each patch of (B, D, h, w) to unit mean square, and keep D contiguous."""
     return F.rms_norm(features.movedim(1, -1), features.shape[1:2]).movedim(-1, 1)

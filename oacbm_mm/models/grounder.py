@@ -11,18 +11,23 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
+from oacbm_mm.layers import zoom
 from oacbm_mm.layers.adapter import FeatureAdapter
-from oacbm_mm.layers.blocks import columns, positions
-from oacbm_mm.models.base_grounder import BaseGrounder, Config
+from oacbm_mm.layers.blocks import columns, positions, resize
+from oacbm_mm.models.base_grounder import BaseGrounder, Config, unit
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.new_parts import EVERYDAY, gate_new_parts
 from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.models.readers.attribute import ZeroShotReader
 from oacbm_mm.models.readers.joint import JointReader
 from oacbm_mm.registry import register
-from oacbm_mm.structures.features import ImageFeatures
-from oacbm_mm.structures.grounding import ConceptScores, Objects, PartMaps
+from oacbm_mm.structures.features import ImageFeatures, TowerFeatures
+from oacbm_mm.structures.grounding import ConceptScores, Grounding, Objects, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary, joined
+
+# The share of an object that a window must hold, or else the whole photo is read.
+_OF_FOUND, _OF_GIVEN = 0.45, 0.8
+_NO_OBJECT = -20.0
 
 
 @register("MODELS")
@@ -129,10 +134,40 @@ class Grounder(BaseGrounder):
         return many and not isinstance(self.neck, ProbeNeck)
 
     def encode(self, inputs: Tensor) -> ImageFeatures:
+        if isinstance(self.mask_head, ProbeMaskHead) and self.mask_head.finder.is_fitted:
+            masks = self.mask_head.finder(self.glance(inputs)).sigmoid()
+            return self._encode_in(inputs, zoom.windows_on(masks, _OF_FOUND))
         features = super().encode(inputs)
         if self.adapter is None:
             return features
         return replace(features, adapted=self.adapter(features.frozen, features.towers.guidance))
+
+    def glance(self, inputs: Tensor) -> Tensor:
+        """Give the (B, G, h, w) guidance of (B, 3, H, W) photos at half their size."""
+        return unit(self.backbone.guide(F.avg_pool2d(inputs, zoom.FACTOR))).float()
+
+    def _encode_in(self, inputs: Tensor, windows: Tensor) -> ImageFeatures:
+        crops = zoom.crop(inputs, windows, inputs.shape[2:], "bicubic").clamp(0, 255).round()
+        near = super().encode(crops)
+        grids = near.towers.patches, near.towers.guidance, near.frozen
+        patches, guidance, frozen = (zoom.paste(grid, windows) for grid in grids)
+        towers = TowerFeatures(patches, guidance, near.towers.pooled)
+        return ImageFeatures(inputs, towers, frozen, guidance, windows)
+
+    def ground(
+        self,
+        features: ImageFeatures,
+        tree: ConceptTree,
+        objects: Objects | None = None,
+        **pruning: Any,
+    ) -> Grounding:
+        if objects is not None and features.windows is not None:  # The window follows the object.
+            rows = slice(None) if objects.image_index is None else objects.image_index
+            windows = zoom.windows_on(objects.masks, _OF_GIVEN)
+            features = self._encode_in(features.pixels[rows], windows)
+            masks = resize(objects.masks, self.map_size(features))
+            objects = Objects(masks * zoom.inside(windows, masks.shape[2:]))
+        return super().ground(features, tree, objects, **pruning)
 
     def find_objects(self, features: ImageFeatures, vocabulary: Vocabulary) -> Objects:
         if self.mask_head is None:
@@ -141,6 +176,10 @@ class Grounder(BaseGrounder):
         names = vocabulary.objects if len(vocabulary.objects) else vocabulary.parts
         patches = features.adapted if self.adapter else features.frozen
         logits = self.mask_head.segment(patches, names, features.pixels).float()
+        if features.windows is not None:
+            logits = logits.masked_fill(
+                ~zoom.inside(features.windows, logits.shape[2:]), _NO_OBJECT
+            )
         return Objects(logits.detach().sigmoid(), logits)
 
     def map_and_score(

@@ -38,6 +38,7 @@ _DEFAULTS: dict[str, Node] = {
     "CostAggregationNeck": dict(queries="factorised", concept_encoder=None, sharpen=False)
     | dict(learned_cost=None, width=32, depth=1, window=4, heads=1, mlp_ratio=2, keep=None)
     | dict(decoder_widths=[], edge_aware=True, disentangled=False, sampled=None, with_cp=False),
+    "ProbeMaskHead": dict(zoom=False),
     "ZeroShotReader": dict(recolour=0.15),
     "AttributeReader": dict(recolour=0.15, penalty=4.0, class_share=0.65, stretch=1.0),
     "GroundingLoss": dict(where=1.0, mask=2.0, what=1.0, foreground=1.5, balance=0.5, spread=0.06),
@@ -130,6 +131,7 @@ def _upgrade_state(state: State, prefix: str, node: Node) -> None:
         old = _take(state, prefix)
         names = ["", *map(str, range(len(old["bias"])))]  # The object, then the parts off it.
         _probe(state, f"{prefix}probe.", names, old["weight"], old["bias"])
+        _unfitted(state, f"{prefix}finder.", "weight", "bias")
     elif kind == "DistilledGrounder":
         taught = _read(state, f"{prefix}attributes.calibration.meta")["parts"]
         for stage, names in (("mask_head", [""]), ("neck", taught)):
@@ -156,6 +158,7 @@ def _head_state(state: State, prefix: str) -> None:
     if labels := _read(state, f"{prefix}kept.meta"):  # Each photo is a group of its own.
         _write(state, f"{prefix}kept.meta", [[label, n] for n, label in enumerate(labels)])
     _unfitted(state, f"{prefix}kept.", "patch", "cls")
+    state[f"{prefix}kept.answers"] = torch.empty(0)
     _unfitted(state, f"{prefix}sensitivities.")
     _familiarity_state(state, f"{prefix}familiarity.", len(labels or ()))
 
@@ -206,6 +209,8 @@ def _reader_state(state: State, prefix: str) -> None:
             _probe(state, f"{prefix}{name}detectors.", keys, both[:, :-1], both[:, -1])
     _unfitted(state, f"{prefix}text.", "centres", "mean_features", "scales")
     _unfitted(state, f"{prefix}answers.", "centre", "weight")
+    state[f"{prefix}answers.link"] = torch.zeros(len(state[f"{prefix}answers.centre"]), 3)
+    _unfitted(state, f"{prefix}part_answers.", "centre", "weight", "link")
     for name in ("detectors", "cls_detectors"):
         _unfitted(state, f"{prefix}{name}.", "weight", "bias")
 
@@ -225,6 +230,7 @@ def _probe_neck_state(state: State, prefix: str) -> None:
     _probe(state, f"{prefix}gate.", parts, gate[:, :-1], gate[:, -1])
     _write(state, f"{prefix}trust", trust)
     _write(state, f"{prefix}floors", floors)
+    _unfitted(state, f"{prefix}good.", "mean", "whitening")
 
 
 def _probe(state: State, prefix: str, names: list[Any], weight: Tensor, bias: Tensor) -> None:

@@ -69,6 +69,14 @@ class Crop:
         box, size = extent(region), (region.shape[1], region.shape[0])
         return box and as_box(self.to_photo(np.reshape(box, (2, 2)), size))
 
+    def spot(self, values: Grid) -> Box | None:
+        """Give the box in the photo around the peak of one (h, w) map, down to half its height."""
+        from scipy.ndimage import label  # It is slow to import.
+
+        heights = self.enlarged(values)
+        regions = label(heights >= heights.max() / 2)[0]
+        return self.extent(regions == regions.flat[heights.argmax()])
+
     def peaks(self) -> NDArray[np.float64]:
         """(N, 2) x, y of each map's peak in the photo. (0, 0) is the first pixel's centre."""
         cells = np.array([_peak_cell(values) for values in self.maps])

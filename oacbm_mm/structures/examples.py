@@ -10,6 +10,9 @@ from torch import Tensor
 from oacbm_mm.structures.grounding import ConceptScores
 from oacbm_mm.structures.rows import Rows
 
+MANY_ANSWERS = 30
+"""From this many answers, they train a concept's detector and guide its part's map."""
+
 
 @dataclass(frozen=True, eq=False)
 class PartFeatures(Rows):
@@ -78,9 +81,11 @@ class Examples(Rows):
         features: (N, D) from `Familiarity.features`.
         labels: (N,) each object's class.
         groups: (N,) as in `Targets`. By default each object is alone.
+        answers: (N, K) as in `Targets`.
     """
 
     scores: ConceptScores
     features: Tensor
     labels: Tensor
     groups: Tensor | None = None
+    answers: Tensor | None = None

@@ -28,13 +28,21 @@ class ImageFeatures:
         pixels: (B, 3, H, W) RGB in 0..255.
         frozen: (B, D + G, h, w) both towers' features on one grid, each of unit variance.
         adapted: (B, G', h, w) what the neck reads: the adapter's output, or else the guidance.
+        windows: (B, 3) as in `layers.zoom`, if the towers saw only these. The features still
+            cover the whole photo, and mean nothing outside of them.
+        anomaly: (B, 1, h, w) in fitting, what the neck takes for its distances from good patches.
     """
 
     pixels: Tensor
     towers: TowerFeatures
     frozen: Tensor
     adapted: Tensor
+    windows: Tensor | None = None
+    anomaly: Tensor | None = None
 
     def __getitem__(self, rows: slice | Tensor) -> "ImageFeatures":
         towers = TowerFeatures(*(features[rows] for features in self.towers))
-        return ImageFeatures(self.pixels[rows], towers, self.frozen[rows], self.adapted[rows])
+        rest = self.frozen, self.adapted, self.windows, self.anomaly
+        return ImageFeatures(
+            self.pixels[rows], towers, *(x if x is None else x[rows] for x in rest)
+        )  # type: ignore[arg-type]

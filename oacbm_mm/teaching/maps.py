@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
 from oacbm_mm.datasets.layouts.answers import Answers, PhotoAnswers
-from oacbm_mm.fitting.fit import MAX_PROBE_PHOTOS, fit_marks
+from oacbm_mm.fitting.probes import MAX_PROBE_PHOTOS, fit_marks
 from oacbm_mm.layers.marks import Marks, click_heat
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck

@@ -1,7 +1,7 @@
 import torch
 import torch.nn.functional as F
 
-from oacbm_mm.layers.discovery import find_foreground, find_parts
+from oacbm_mm.layers.discovery import PatchRegression, find_foreground, find_parts
 
 
 def scenes(count=60):
@@ -26,7 +26,9 @@ def test_noisy_hints_give_clean_maps_and_a_part_off_the_object_is_not_trusted():
     # Each photo has a level of its own for each part, which must not count.
     hints = [truth + 2 * torch.randn_like(truth) + 5 * torch.randn(60, 1, 3) for _ in range(2)]
     masks = truth[..., :2].sum(dim=-1, keepdim=True)
-    probe, trust = find_parts(features, masks, hints[0], hints[1:])
+    probe, trust = find_parts(
+        PatchRegression(features, masks + 1e-6), masks, hints[0], hints[1:], 0 * truth
+    )
     peaks = (F.linear(features, *probe) + 100 * masks).argmax(dim=1)
     assert truth.gather(1, hints[0].argmax(dim=1)[:, None])[..., :2].mean() < 0.6
     assert truth.gather(1, peaks[:, None])[..., :2].mean() > 0.95

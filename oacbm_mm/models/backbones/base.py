@@ -24,6 +24,10 @@ class BaseBackbone(BaseModule):
     def encode(self, inputs: Tensor) -> TowerFeatures:
         raise NotImplementedError
 
+    def guide(self, inputs: Tensor) -> Tensor:
+        """Give the (B, G, h, w) guidance alone."""
+        return self.encode(inputs).guidance
+
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         features = self.encode(inputs)
         return features[:2] if self.maps_only else features

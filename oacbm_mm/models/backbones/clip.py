@@ -72,3 +72,6 @@ class CLIPBackbone(BaseBackbone):
         image = self.image(self.shrunk(pixels))
         guidance = self.guidance(pixels) if self.guidance else image
         return TowerFeatures(image["patches"], guidance["patches"], image["pooled"])
+
+    def guide(self, inputs: Tensor) -> Tensor:
+        return self.guidance(inputs / 255)["patches"] if self.guidance else super().guide(inputs)

@@ -20,8 +20,9 @@ from oacbm_mm.structures.operating_point import Percent
 class CalibratedHead(OperatingHead):
     """Gives class probabilities that are as high as they are often right.
 
-    It keeps the training photos' scores, from which it fits any other readout or sparse layer when
-    that is first asked for. `BaseHead` lists the other arguments.
+    Where photos have concept labels it is fitted on those as well as on the scores, so that it is
+    right after a correction too. It keeps the training photos' scores, from which it fits any other
+    readout or sparse layer when that is first asked for. `BaseHead` lists the other arguments.
 
     Args:
         signed: Weights are ≥ 0 for a class's own concepts, and ≤ 0 for the others.
@@ -84,7 +85,12 @@ class CalibratedHead(OperatingHead):
         tree = only_classes(self._seen, shown.tolist())
         signs = torch.where(torch.as_tensor(tree.ownership), 1, -1) * self.signed
         variance, mean = torch.var_mean(scores, dim=0, correction=0)
-        linear, held_out = calibrated_head(scores - mean, labels, signs, keep, examples.groups)
+        corrected = None
+        if (answers := examples.answers) is not None and (answers >= 0).any():
+            corrected = (answers * self.readable(self._seen)).where(answers >= 0, scores) - mean
+        linear, held_out = calibrated_head(
+            scores - mean, labels, signs, keep, examples.groups, corrected
+        )
         logits = held_out.new_full((len(labels), len(self._seen.objects)), -torch.inf)
         weights = Weights(*linear, mean, variance)
         if len(shown) < len(self._seen.objects):

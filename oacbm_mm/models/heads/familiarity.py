@@ -161,7 +161,7 @@ class Familiarity(Fitted):
             columns = self._columns(grounding.vocabulary.tree)
             known = known[columns[columns >= 0].to(known.device)]
         maps, presence = (values[:, known.unique()] for values in (parts.maps, parts.presence))
-        weights = maps * (presence / (maps.sum(dim=(2, 3)) + 1e-12))[..., None, None]
+        weights = maps * (presence / maps.sum(dim=(2, 3)).clamp(min=1e-12))[..., None, None]
         pooled = pool_features(grounding.features.frozen, weights.sum(dim=1, keepdim=True))
         return F.normalize(pooled[:, 0].float(), dim=1).cpu()
 

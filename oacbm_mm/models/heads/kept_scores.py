@@ -1,6 +1,7 @@
 """The scores of some training photos, which a head keeps for edits and for other layers."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from oacbm_mm.layers.classifiers import even_sample
@@ -17,9 +18,10 @@ class KeptScores(Fitted):
 
     patch: Tensor
     cls: Tensor
+    answers: Tensor  # (n, K) as in `Examples`, or empty if there are none.
 
     def __init__(self) -> None:
-        super().__init__("patch", "cls")
+        super().__init__("patch", "cls", "answers")
 
     @property
     def examples(self) -> Examples | None:
@@ -27,7 +29,10 @@ class KeptScores(Fitted):
         if not self.meta.value:
             return None
         scores, (labels, groups) = self.patch.cpu(), torch.tensor(self.meta.value).T
-        return Examples(ConceptScores(scores, self.cls.cpu()), scores[:, :0], labels, groups)
+        answers = self.answers.cpu() if self.answers.numel() else None
+        return Examples(
+            ConceptScores(scores, self.cls.cpu()), scores[:, :0], labels, groups, answers
+        )
 
     def under(self, readout: str) -> tuple[Tensor, Tensor] | None:
         """The (n, K) scores and (n,) classes on the CPU, if any are kept."""
@@ -38,7 +43,10 @@ class KeptScores(Fitted):
         rows = even_sample(examples.labels, MAX_KEPT)
         groups = rows if examples.groups is None else examples.groups[rows]
         meta = torch.stack([examples.labels[rows], groups], dim=1).tolist()
-        self.store(meta, patch=examples.scores.patch[rows], cls=examples.scores.cls[rows])
+        kept, answers = examples[rows], torch.empty(0)
+        if kept.answers is not None and (kept.answers >= 0).any():
+            answers = kept.answers
+        self.store(meta, patch=kept.scores.patch, cls=kept.scores.cls, answers=answers)
 
     def adopt(self, match: TreeMatch, photos: Examples | None) -> None:
         """Follow an edit of the tree, and take in the photos of its new classes."""
@@ -52,4 +60,7 @@ class KeptScores(Fitted):
             start = max((group for _, group in old), default=0) + 1
             meta += [[label, group] for group, label in enumerate(photos.labels.tolist(), start)]
             kept = {name: torch.cat([kept[name], photos.scores.under(name)]) for name in kept}
+        if self.answers.numel():
+            answers = match.carried(self.answers.cpu()[rows], -1)
+            kept["answers"] = F.pad(answers, (0, 0, 0, len(meta) - len(rows)), value=-1)
         self.store(meta, **kept)

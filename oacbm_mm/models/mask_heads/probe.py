@@ -10,16 +10,19 @@ from torch import Tensor
 
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.classifiers import Linear
-from oacbm_mm.layers.discovery import find_foreground
+from oacbm_mm.layers.discovery import PatchRegression, find_foreground, stands_out
 from oacbm_mm.layers.marks import Marks
 from oacbm_mm.layers.probe import LinearProbe
 from oacbm_mm.layers.upsampling import SCALE
+from oacbm_mm.layers.zoom import best_windows
 from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.registry import register
 
 _WHOLE_PHOTO = 10.0  # The logit of every pixel, until it is fitted.
 _SHARPNESS = 10.0
 _OFF_OBJECT = 0.7  # A part whose marks have less of the object mask than this widens it.
+_STANDS_OUT = 0.11  # Tiles have 0.08, blood cells 0.15, and flowers and food about 0.4.
+_SMALL = 0.8  # The share of the median object that a window holds, if objects are small.
 _OBJECT = ""  # The probe's name for the object, which no part can have.
 
 
@@ -28,11 +31,16 @@ class ProbeMaskHead(BaseModule):
     """Marks the kind of thing that the training photos have in their middle, wherever it is.
 
     It is one linear probe on the guidance features. Marked parts that lie outside of what that
-    finds, such as a flower's leaves, each add one more.
+    finds, such as a flower's leaves, each add one more. Where the middle is much like the rest,
+    as on a surface, the whole frame is the object.
 
     Args:
         in_channels: With `text_channels`, the input's widths. A `Grounder` fills them in.
         loss_decode: Unused: a `Grounder` passes it to any mask head.
+        zoom: If fitting finds that the objects are small, the towers see a window around each.
+
+    Attributes:
+        finder: If so, finds the object in a glance at the whole photo.
     """
 
     def __init__(
@@ -41,9 +49,11 @@ class ProbeMaskHead(BaseModule):
         text_channels: int,
         loss_decode: Any = (),
         init_cfg: Mapping[str, Any] | None = None,
+        zoom: bool = True,
     ) -> None:
         super().__init__(init_cfg)
         self.probe, self.guidance = LinearProbe(), slice(text_channels, in_channels)
+        self.zoom, self.finder = zoom, LinearProbe()
 
     def segment(self, features: Tensor, *_: Tensor) -> Tensor:
         """Turn (B, D + G, h, w) frozen features into (B, 1, 4h, 4w) logits."""
@@ -52,12 +62,27 @@ class ProbeMaskHead(BaseModule):
             logits = self.probe(features[:, self.guidance]).amax(dim=1, keepdim=True)
         return resize(logits, (SCALE * features.shape[2], SCALE * features.shape[3]))
 
-    def fit(self, frozen: Tensor) -> Tensor:
+    def fit(self, frozen: Tensor, whole_frame: bool = False) -> Tensor:
         """Find the objects in n photos' frozen features, on the CPU. Returns (n, 1, h, w) masks."""
-        features = frozen[:, self.guidance].movedim(1, -1).float().contiguous()
-        probe = find_foreground(features)
-        self.probe.assign([_OBJECT], probe)
-        return F.linear(features, *probe).sigmoid().movedim(-1, 1)
+        self.probe.clear()
+        if not whole_frame:
+            features = frozen[:, self.guidance].movedim(1, -1).float().contiguous()
+            probe = find_foreground(features)
+            masks = F.linear(features, *probe).sigmoid().movedim(-1, 1)
+            if self.finder.is_fitted or stands_out(frozen, masks) >= _STANDS_OUT:
+                self.probe.assign([_OBJECT], probe)
+                return masks
+        return torch.ones_like(frozen[:, :1], dtype=torch.float32)
+
+    def are_small(self, masks: Tensor) -> bool:
+        """Tell whether most of (n, 1, h, w) objects fit in a window."""
+        return bool(best_windows((2 * masks - 1).relu())[1].median() >= _SMALL)
+
+    def fit_finder(self, glances: Tensor, masks: Tensor) -> None:
+        """Learn (n, 1, h, w) masks from the (n, G, ., .) features of a glance, on the CPU."""
+        targets = F.adaptive_avg_pool2d(masks, (glances.shape[2], glances.shape[3])).flatten(2).mT
+        ridge = PatchRegression(glances.flatten(2).mT, torch.ones_like(targets))
+        self.finder.assign([_OBJECT], ridge.fit(_SHARPNESS * (targets - 0.5)))
 
     def take_in(self, neck: ProbeNeck, frozen: Tensor, marks: Marks, parts: Sequence[str]) -> None:
         """Widen the object by each of the R `parts` whose marks lie off it.

@@ -75,7 +75,7 @@ def gate_new_parts(
     """
     queries, masks = parts.queries, resize(masks, parts.maps.shape[-2:]).float()
     log_probs = F.logsigmoid(columns(parts.logits, rows) - parts.logits[:, -1:]).float()
-    inside = (masks + 1e-12) / (masks.amax(dim=(2, 3), keepdim=True) + 1e-12)
+    inside = masks.clamp(min=1e-12) / masks.amax(dim=(2, 3), keepdim=True).clamp(min=1e-12)
     peaks = (log_probs + inside.log()).amax(dim=(2, 3), keepdim=True)
     log_probs = (log_probs - peaks).clamp(max=0)
     names = queries.parts[queries.part_of[rows]].float()

@@ -1,6 +1,7 @@
 """A neck that needs few part labels, or none."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -9,11 +10,12 @@ from mmengine.model import BaseModule
 from torch import Tensor
 
 from oacbm_mm.concepts.colours import COLOURS, colour_of
-from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.concepts.tree import WHOLE, ConceptTree
+from oacbm_mm.layers.anomaly import PatchGaussian
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.layers.colours import ColourNet
-from oacbm_mm.layers.discovery import find_parts
+from oacbm_mm.layers.discovery import PatchRegression, answer_hints, find_parts
 from oacbm_mm.layers.marks import Marks, fit_part, in_context
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.layers.platt import platt
@@ -22,6 +24,7 @@ from oacbm_mm.layers.probe import LinearProbe
 from oacbm_mm.layers.state import JsonBuffer
 from oacbm_mm.layers.upsampling import SCALE
 from oacbm_mm.registry import register
+from oacbm_mm.structures.examples import MANY_ANSWERS, Targets
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Objects, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
@@ -31,15 +34,18 @@ TRUSTED_FROM = 0.2
 _PEAK, _SLOPE = 4.0, 4.0  # The logit at a map's peak, and its fall for each standard deviation.
 _OFF_OBJECT = 4.0  # Standard deviations that a place loses for lying off the object.
 _MARKED_EDGE, _MARKED_SLOPE = 0.55, 8.0  # A marked part's map is a half at this share of its peak.
+_DEFECT_SLOPE = 40.0  # A defect's map is a half at 90% of the photo's highest distance.
 
 
 @register("MODELS")
 class ProbeNeck(BaseModule):
     """Maps each part by one linear probe on the guidance features.
 
-    The probe's targets are the part's marks or, where it has none, hints from its name and the
-    tree. A part with no probe is mapped by the tower's cosine with its name. No part's map depends
-    on another's, so a new part changes no other score.
+    The probe's targets are the part's marks or, where it has none, hints from its answers, its name
+    and the tree. Where a class is defined by absence, a part with neither marks nor answers is a
+    defect: it is mapped where the photo differs most from that class's. A part with no probe is
+    mapped by the tower's cosine with its name. No part's map depends on another's, so a new part
+    changes no other score.
 
     Args:
         guidance_channels: With `text_channels`, the input's widths. A `Grounder` fills them in.
@@ -48,6 +54,7 @@ class ProbeNeck(BaseModule):
         gate: Tells whether a part is there, from the text-space features under its map.
         trust: How far each part's hints agreed, by its name.
         floors: For each marked part, the value under which it is not there.
+        good: The patches of the classes that are defined by absence.
     """
 
     queries = "factorised"
@@ -61,13 +68,14 @@ class ProbeNeck(BaseModule):
         self.widths = [text_channels, guidance_channels]
         self.probe, self.gate = LinearProbe(), LinearProbe()
         self.trust, self.floors = JsonBuffer({}), JsonBuffer({})
+        self.good = PatchGaussian()
 
     def map_size(self, guidance: Tensor) -> tuple[int, int]:
         return SCALE * guidance.shape[2], SCALE * guidance.shape[3]
 
     def doubtful(self, tree: ConceptTree) -> tuple[str, ...]:
         """Name the parts whose maps cannot be trusted."""
-        trust = self.trust.value | dict.fromkeys(self.floors.value, 1)
+        trust = self.trust.value | dict.fromkeys([*self.floors.value, *self.good.parts], 1)
         return tuple(part for part in tree.parts if trust.get(part, 0) < TRUSTED_FROM)
 
     def locate(
@@ -89,18 +97,55 @@ class ProbeNeck(BaseModule):
         weight, bias = self.gate.select(names, under.shape[-1])
         # The tree need not list every part of a class, so only a clear no closes a gate.
         gates = (2 * ((under * weight).sum(dim=-1) + bias).sigmoid()).clamp(1e-6, 1.0)
-        return independent_maps(queries, logits, masks, gates.log()[..., None, None])
+        gates = gates[..., None, None]
+        if defects := set(self.good.parts) & set(names) - set(self.floors.value):
+            is_defect = torch.tensor([[[name in defects]] for name in names], device=masks.device)
+            distances = self.anomaly(features)
+            ratios = resize(distances, masks.shape[-2:]).log() * _DEFECT_SLOPE / _SLOPE
+            logits = _about_peaks(ratios, masks).where(is_defect, logits)
+            gates = self.good.surprise(distances).sigmoid().clamp(min=0.01).where(is_defect, gates)
+        return independent_maps(queries, logits, masks, gates.log())
+
+    def anomaly(self, features: ImageFeatures) -> Tensor:
+        """(N, 1, h, w) each patch's distance from those of good photos."""
+        if features.anomaly is not None:
+            return features.anomaly
+        return self.good(features.frozen[:, self.widths[0] :].float())
+
+    def fit_defects(
+        self, frozen: Tensor, targets: Targets, marks: Marks, tree: ConceptTree
+    ) -> dict[int, Tensor]:
+        """Learn what good photos look like, if some part is a defect. `fit_names` has the shapes.
+
+        Returns:
+            Each good photo's (1, h, w) distances out of fold, by its index.
+        """
+        good = F.pad(torch.as_tensor(tree.by_absence), (0, 1))[targets.labels]
+        taught = marks.shown.any(dim=0) | _answered(targets.answers, tree).any(dim=0)
+        self.good.clear()
+        if taught.all() or not good.any():
+            return {}
+        features, parts = frozen[good, self.widths[0] :], list(compress(tree.parts, ~taught))
+        distances = self.good.fit(features, targets.groups[good], parts)
+        return dict(zip(targets.index[good].tolist(), distances, strict=True))
 
     def fit_names(
-        self, frozen: Tensor, pixels: Tensor, masks: Tensor, labels: Tensor, vocabulary: Vocabulary
+        self,
+        frozen: Tensor,
+        pixels: Tensor,
+        masks: Tensor,
+        labels: Tensor,
+        vocabulary: Vocabulary,
+        answers: Tensor | None = None,
     ) -> None:
-        """Fit every part's probe to hints from its name and the tree, on the CPU.
+        """Fit every part's probe to hints from its answers, its name and the tree, on the CPU.
 
         Args:
             frozen: (n, D + G, h, w) as in `ImageFeatures`.
             pixels: (n, 3, 4h, 4w) RGB in 0..255.
             masks: (n, 1, h, w) the objects.
             labels: (n,) each photo's class, or -1.
+            answers: (n, K) as in `Targets`.
         """
         tree, (patches, guidance) = vocabulary.tree, frozen.split(self.widths, dim=1)
         names = vocabulary.parts.float().cpu()
@@ -108,15 +153,26 @@ class ProbeNeck(BaseModule):
         hints = zip(*(_hints(*batch, vocabulary) for batch in batches), strict=True)
         by_name, *by_looks = (torch.cat(kind).flatten(2).mT for kind in hints)
         features = guidance.flatten(2).mT.float().contiguous()
-        probe, trust = find_parts(features, masks.flatten(2).mT, by_name, by_looks)
+        on_object, answered = masks.flatten(2).mT, _answered(answers, tree)
+        ridge, by_answers = PatchRegression(features, on_object + 1e-6), torch.zeros_like(by_name)
+        concepts, parts = answered.any(dim=1), answered.any(dim=0)
+        if answers is not None and parts.any():
+            bare = torch.as_tensor(tree.is_part_only)[concepts]
+            part_of = answered[concepts][:, parts].float()
+            by_answers[..., parts] = answer_hints(ridge, answers[:, concepts], part_of, bare)
+        probe, trust = find_parts(ridge, on_object, by_name, by_looks, by_answers)
         if len(tree.parts) == 1:  # It has nothing to stand apart from, so it is the whole object.
             trust = torch.ones(1)
+        whole = torch.tensor([part == WHOLE for part in tree.parts])
+        probe.weight[whole], trust[whole] = 0, 1
         values = (features @ probe.weight.T).mT.unflatten(-1, masks.shape[-2:])
         maps = _about_peaks(values, masks).sigmoid() * masks
         chunks = zip(patches.split(32), maps.split(32), strict=True)
         under = F.normalize(torch.cat([pool_features(x.float(), m) for x, m in chunks]), dim=-1)
         self.probe.assign(tree.parts, probe)
-        self.gate.assign(tree.parts, _gate(under, names - names.mean(dim=0), labels, tree))
+        gate = _gate(under, names - names.mean(dim=0), labels, tree)
+        gate.weight[parts], gate.bias[parts] = 0, 0  # Answers tell better whether a part is there.
+        self.gate.assign(tree.parts, gate)
         self.trust.set(dict(zip(tree.parts, trust.tolist(), strict=True)))
         self.floors.set({})
 
@@ -159,6 +215,15 @@ def _about_peaks(values: Tensor, masks: Tensor) -> Tensor:
     """Turn (N, R, H, W) standard deviations into logits that are high near each one's peak."""
     values = values + _OFF_OBJECT * (masks - 1)
     return _PEAK + _SLOPE * (values - values.amax(dim=(2, 3), keepdim=True))
+
+
+def _answered(answers: Tensor | None, tree: ConceptTree) -> Tensor:
+    """(K, R) true at the part of each concept whose (n, K) answers are many, and vary."""
+    part_of = F.one_hot(torch.as_tensor(tree.part_of)).bool()
+    if answers is None:
+        return part_of & False
+    varied = (answers == 0).any(dim=0) & (answers == 1).any(dim=0)
+    return part_of & (varied & ((answers >= 0).sum(dim=0) >= MANY_ANSWERS))[:, None]
 
 
 def _hints(

@@ -26,7 +26,7 @@ from oacbm_mm.models.readers.text_prior import TextPrior
 from oacbm_mm.models.readers.visibility import Visibility
 from oacbm_mm.models.trained_tree import TrainedTree
 from oacbm_mm.registry import register
-from oacbm_mm.structures.examples import PartFeatures, Targets
+from oacbm_mm.structures.examples import MANY_ANSWERS, PartFeatures, Targets
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import ConceptScores, Grounding, PartMaps
 from oacbm_mm.structures.vocabulary import Queries, Vocabulary
@@ -42,7 +42,8 @@ class AttributeReader(BaseReader):
 
     That probability has four terms, and each is left out where nothing was fitted for it:
     a `TextPrior`, a linear detector on the features under the part's map, a `ColourNet` on the
-    pixels there, and an `AnswerCorrection`. All are fitted by `fit`, and none by the optimiser.
+    pixels there, and an `AnswerCorrection`. A second one corrects the visibility, where labels say
+    on which photos a part is there. All are fitted by `fit`, and none by the optimiser.
 
     Args:
         in_channels: The width of the features. A `Grounder` fills it in.
@@ -76,6 +77,7 @@ class AttributeReader(BaseReader):
         self.visibility, self.text = Visibility(), TextPrior()
         self.detectors, self.cls_detectors = LinearProbe(), LinearProbe()
         self.colour_net, self.answers = ColourNet(), AnswerCorrection()
+        self.part_answers = AnswerCorrection()
 
     @property
     def is_fitted(self) -> bool:
@@ -87,7 +89,13 @@ class AttributeReader(BaseReader):
     def start_training(self, tree: ConceptTree) -> None:
         self.visibility.set(None)
         self.colour_net.weights.zero_()
-        for term in (self.text, self.detectors, self.cls_detectors, self.answers):
+        for term in (
+            self.text,
+            self.detectors,
+            self.cls_detectors,
+            self.answers,
+            self.part_answers,
+        ):
             term.clear()
 
     def forward(
@@ -112,8 +120,13 @@ class AttributeReader(BaseReader):
         probabilities = self.prior(parts, vocabulary)
         if self.is_fitted:
             probabilities = self.with_colours(probabilities, parts, vocabulary.tree)
-            probabilities = self.answers(probabilities, parts, vocabulary.tree)
-        return self._scores(probabilities, parts, vocabulary)
+            probabilities = self.answers(probabilities, parts, _keys(vocabulary.tree))
+        return self._scores(probabilities, self._visible(parts, vocabulary.tree), parts, vocabulary)
+
+    def _visible(self, parts: PartFeatures, tree: ConceptTree) -> Tensor:
+        """Give the (N, K) visibility of each concept's part."""
+        keys = [(concept.part, "") for concept in tree.concepts]
+        return self.part_answers(self.visibility(parts, tree), parts, keys).clamp(0.0, 1.0)
 
     def prior(self, parts: PartFeatures, vocabulary: Vocabulary) -> Tensor:
         """Give each attribute's (N, K) probability from the towers alone, not yet cut to 0..1."""
@@ -142,14 +155,13 @@ class AttributeReader(BaseReader):
         return prior.clamp(0.0, 1.0)
 
     def _scores(
-        self, probabilities: Tensor, parts: PartFeatures, vocabulary: Vocabulary
+        self, probabilities: Tensor, visibility: Tensor, parts: PartFeatures, vocabulary: Vocabulary
     ) -> ConceptScores:
         tree = vocabulary.tree
         if self.is_fitted:
             probabilities = probabilities.clamp(_SUREST, 1 - _SUREST)
         part_only = torch.as_tensor(tree.is_part_only, device=probabilities.device)
         probabilities = at_most_one(probabilities.masked_fill(part_only, 1.0), tree)
-        visibility = self.visibility(parts, tree)
         patch = visibility * probabilities
         if vocabulary.concepts.shape[1]:  # A student reads no text, and has detectors instead.
             return ConceptScores(
@@ -168,9 +180,7 @@ class AttributeReader(BaseReader):
             The (N, K) scores, each as if the detectors and the answers had left its photo out.
         """
         tree = vocabulary.tree
-        self.answers.clear()
-        self.visibility.fit(parts.presence, tree, targets)
-        visibility = self.visibility(parts, tree)
+        visibility = self._fit_visibility(parts, tree, targets)
         weights = visibility * targets.weights * ~torch.as_tensor(tree.is_part_only)
         margins = self.text.fit(parts, vocabulary, targets.values, weights)
         prior = self.text(margins, tree)
@@ -180,15 +190,41 @@ class AttributeReader(BaseReader):
         if self.recolour is not None:
             self._fit_colours(prior, parts, tree, targets, (visibility > 0.5) & (weights > 0))
         probabilities = self.with_colours(prior, parts, tree)
-        probabilities = self.answers.fit(probabilities, parts, tree, targets)
+        answers, facets = _answers(targets), torch.as_tensor(tree.exclusive_groups)
+        answers = answers.masked_fill(torch.as_tensor(tree.is_part_only), -1)
+        probabilities = self.answers.fit(
+            probabilities, parts, _keys(tree), answers, targets.groups, facets
+        )
+        scores = self._scores(probabilities, visibility, parts, vocabulary)
         if targets.cls is None:
-            return self._scores(probabilities, parts, vocabulary)
+            return scores
         linear, cls = self._regress(Ridge(parts.pooled, self.penalty, relative=True), targets.cls)
         self.cls_detectors.assign(_keys(tree), linear)
-        return replace(
-            self._scores(probabilities, parts, vocabulary),
-            cls=at_most_one(cls.clamp(0.0, 1.0), tree),
+        return replace(scores, cls=at_most_one(cls.clamp(0.0, 1.0), tree))
+
+    def _fit_visibility(self, parts: PartFeatures, tree: ConceptTree, targets: Targets) -> Tensor:
+        """Give the (N, K) visibility out of fold, having learned on which photos a part is there.
+
+        Answers on a part's name say so. Where a class is defined by absence, so does the class.
+        """
+        self.visibility.fit(parts.presence, tree, targets)
+        part_of, bare = torch.as_tensor(tree.part_of), torch.as_tensor(tree.is_part_only)
+        there, answers = torch.full_like(parts.presence, -1), _answers(targets)
+        if tree.by_absence.any():
+            has = (torch.as_tensor(tree.ownership).float() @ F.one_hot(part_of).float()).sign()
+            there = F.pad(has, (0, 0, 0, 1), value=-1)[targets.labels]
+            there[:, part_of[(answers >= 0).sum(dim=0) >= MANY_ANSWERS]] = -1
+        there[:, part_of[bare]] = answers[:, bare].where(
+            answers[:, bare] >= 0, there[:, part_of[bare]]
         )
+        first = [tree.part_of.tolist().index(part) for part in range(len(tree.parts))]
+        visibility, keys = (
+            self.visibility(parts, tree)[:, first],
+            [(part, "") for part in tree.parts],
+        )
+        by_part = replace(parts, map_of=parts.map_of[first])
+        held_out = self.part_answers.fit(visibility, by_part, keys, there, targets.groups)
+        return held_out[:, part_of].clamp(0.0, 1.0)
 
     def _fit_detectors(
         self,
@@ -294,6 +330,10 @@ class ZeroShotReader(AttributeReader):
         init_cfg: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(in_channels, recolour, init_cfg=init_cfg)
+
+
+def _answers(targets: Targets) -> Tensor:
+    return torch.full_like(targets.values, -1) if targets.answers is None else targets.answers
 
 
 def _keys(tree: ConceptTree) -> list[tuple[str, str]]:
