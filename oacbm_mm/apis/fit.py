@@ -23,6 +23,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.inputs import checked_data, keep_copy
+from oacbm_mm.fitting.misfiled import kept_doubts
 from oacbm_mm.fitting.proposer_choice import Choice, choose_by_answers, choose_by_training
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
 from oacbm_mm.fitting.run_folder import FINISHED, open_run, results_in, start_run
@@ -180,7 +181,8 @@ def _train_and_report(cfg: Config, outputs: Outputs) -> dict[str, float]:
             save_model(weights, meta, model)
         metrics = _score_maps(runs.with_progress(cfg), model, work_dir, out)
     note = read_checkpoint(model)["meta"]["oacbm"].get("proposer_choice")
-    return metrics | report_scored(model, scored, out, cache, [note] if note else [])
+    notes = [note] if note else []
+    return metrics | report_scored(model, scored, out, cache, notes, kept_doubts(work_dir))
 
 
 def _choose_proposer(

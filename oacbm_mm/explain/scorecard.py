@@ -8,7 +8,8 @@ from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.page_data import distinct_names
 
 FORMAT_VERSION = 1
-_CONFUSIONS_PRINTED, _UNREADABLE_PRINTED = 5, 20
+_CONFUSIONS_PRINTED, _MISFILED_PRINTED, _UNREADABLE_PRINTED = 5, 3, 20
+_MOST_MISFILED = 100
 _MISTAKE, _RIGHT, _UNLABELLED, _UNSEEN = range(4)
 
 
@@ -37,6 +38,7 @@ class Scorecard:
 
     def __init__(self, findings: Sequence[str] = ()) -> None:
         self._findings = list(findings)
+        self._misfiled: list[dict[str, Any]] = []
         self._names: list[str] = []
         self._numbers: dict[int, int] = {}  # From the tree's numbers to the scorecard's.
         self._seen = 0
@@ -65,6 +67,16 @@ class Scorecard:
         self._unknown[truth] += bool(explanation.unknown)
         kind = _RIGHT if truth == explanation.label else _MISTAKE
         return Result(truth, (kind if truth < self._seen else _UNSEEN, *sureness))
+
+    def doubt(self, entry: Mapping[str, Any]) -> None:
+        """List a photo as probably misfiled, after those that are more so, while there is room.
+
+        Args:
+            entry: Its `photo`, `filed`, `guess` and `probability`.
+        """
+        if len(self._misfiled) < _MOST_MISFILED:
+            name = entry["photo"].encode(errors="replace").decode()
+            self._misfiled.append({**entry, "photo": name})
 
     def truth_keys(self, result: Result) -> dict[str, Any]:
         """Give the keys that a scored photo adds to its entry in `explanations.json`."""
@@ -100,6 +112,7 @@ class Scorecard:
             "classes": classes,
             "confusion": [{"true": t, "predicted": p, "photos": n} for (t, p), n in cells],
             "findings": self._findings,
+            "misfiled": self._misfiled,
             "concepts": len(self._readable),
             "unreadable": [name for name, readable in self._readable.items() if not readable],
         }
@@ -125,7 +138,7 @@ def unreadable_lines(card: Mapping[str, Any]) -> list[str]:
 
 
 def summary_lines(card: Mapping[str, Any]) -> list[str]:
-    """Format the commonest confusions and the findings of `Scorecard.to_json`."""
+    """Format the commonest confusions, the doubts and the findings of `Scorecard.to_json`."""
     classes, lines = card["classes"], []
     wrong = [
         (classes[cell["true"]], classes[cell["predicted"]], cell["photos"])
@@ -141,6 +154,12 @@ def summary_lines(card: Mapping[str, Any]) -> list[str]:
         lines.append(f"  {truth['class']} taken for {prediction['class']}: {share}")
     if others := sum(count for *_, count in wrong[_CONFUSIONS_PRINTED:]):
         lines.append(f"  and {others:,} more, in the report")
+    if misfiled := card.get("misfiled"):
+        lines += ["", "The photos that are likeliest to be misfiled:"]
+        lines += [
+            f"  {one['photo']}: filed as {one['filed']}, but looks like {one['guess']}"
+            for one in misfiled[:_MISFILED_PRINTED]
+        ]
     if card["findings"]:
         lines += ["", "Where the photos contradict the tree:"]
     return lines + [f"  {finding}" for finding in card["findings"]]

@@ -2,6 +2,7 @@
 
 import gc
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook, SyncBuffersHook
@@ -13,6 +14,7 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.engine.averaging import average_only_trained, averaged_weights
 from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.fit import MAX_PHOTOS, fit_model
+from oacbm_mm.fitting.misfiled import keep_doubts
 from oacbm_mm.fitting.targets import labelled_batches
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
@@ -136,8 +138,10 @@ def _fit_in(runner: Runner) -> None:
     if (fit_head := _fits_head(runner, model)) or (ours and model.context_scale):
         set_random_seed(runner.seed)
         was_training = model.training
-        batches = partial(labelled_batches, model, runner.train_dataloader.dataset)
-        fit_model(model.eval(), batches, fit_head, runner.cfg.get("fit_photos", MAX_PHOTOS))
+        batches = partial(labelled_batches, model, data := runner.train_dataloader.dataset)
+        fit = fit_model(model.eval(), batches, fit_head, runner.cfg.get("fit_photos", MAX_PHOTOS))
+        if runner.rank == 0:
+            keep_doubts(fit, data, model.tree.seen().objects, Path(runner.work_dir))
         model.train(was_training)
 
 

@@ -7,12 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from oacbm_mm.datasets.base import Record
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.explain.explanation import THUMBNAIL_SIDE, Explanation
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.report import write_scored
 from oacbm_mm.explain.scorecard import Scorecard
+from oacbm_mm.fitting.misfiled import Doubt, doubts_of
 from oacbm_mm.io.photos import read_frame, read_photo, read_window
 from oacbm_mm.io.storage import absolute, relative_path
 
@@ -29,13 +32,19 @@ def scored_photos(scored: Any) -> list[ScoredPhoto]:
 
 
 def report_scored(
-    model: Path, scored: Any, out: Path, cache: bool, notes: Sequence[str] = ()
+    model: Path,
+    scored: Any,
+    out: Path,
+    cache: bool,
+    notes: Sequence[str] = (),
+    doubts: Sequence[Doubt] = (),
 ) -> dict[str, float]:
     """Explain the photos of the data set `scored`, and write the report of those explanations.
 
     Args:
         cache: Use the feature cache.
         notes: Sentences on how the model was scored, for the summary.
+        doubts: The training photos that may be misfiled. The scored ones are ranked among them.
 
     Returns:
         `accuracy/top1` and `accuracy/answered`, or nothing where no photo has a seen class.
@@ -64,15 +73,23 @@ def report_scored(
             yield from _in_crops(inferencer, crops)
 
     outcomes: list[tuple[bool, bool]] = []  # Whether the nearest class is right, and the answer.
+    scorecard, doubted = Scorecard(getattr(head, "findings", [])), list(doubts)
 
     def counted() -> Iterable[tuple[Explanation, int | None]]:
         for record, one in explained():
             if one.rule is not None and (truth := record.get("gt_label")) in one.rule.labels:
                 right = one.rule.labels[one.label] == truth
                 outcomes.append((right, right and not one.unknown))
-            yield replace(one, image=_public_name(record, scored.root)), record.get("gt_label")
+                label = np.array([one.rule.labels.index(truth)])
+                doubted.extend(
+                    doubts_of([record], one.probabilities[None], label, one.rule.classes)
+                )
+            name = _public_name(record["img_path"], scored.root)
+            yield replace(one, image=name), record.get("gt_label")
+        for doubt in sorted(doubted, key=lambda doubt: doubt.probability):
+            scorecard.doubt(doubt._replace(photo=_public_name(doubt.photo, scored.root))._asdict())
 
-    write_scored(counted(), out, Scorecard(getattr(head, "findings", [])), notes)
+    write_scored(counted(), out, scorecard, notes)
     keys, columns = ("accuracy/top1", "accuracy/answered"), zip(*outcomes, strict=True)
     return {key: 100 * sum(column) / len(column) for key, column in zip(keys, columns)}  # noqa: B905
 
@@ -93,9 +110,9 @@ def _in_crops(
         yield record, one.placed(record["window"], frame.size, thumbnail, box)
 
 
-def _public_name(record: Record, data: Path) -> str:
+def _public_name(file: str, data: Path) -> str:
     """Name a photo from the data's folder, unless the way there would spell out a home folder."""
-    photo, root = absolute(record["img_path"]), absolute(data if data.is_dir() else data.parent)
+    photo, root = absolute(file), absolute(data if data.is_dir() else data.parent)
     with suppress(ValueError):  # They are on two drives.
         shared = Path(os.path.commonpath([photo, root]))
         if shared == root or len(shared.parts) > 2:

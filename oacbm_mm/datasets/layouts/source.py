@@ -79,6 +79,7 @@ class Sample:
         window: The crop of the canvas that such an object is seen in. None for the whole photo.
         absent: The parts that a person said are not there.
         answers: A person's word on concepts, as (part name, attribute, whether it is true).
+        confirmed: A person said that its class is right.
     """
 
     name: str
@@ -95,6 +96,7 @@ class Sample:
     window: Window | None = None
     absent: frozenset[int] = frozenset()
     answers: tuple[tuple[str, str, bool], ...] = ()
+    confirmed: bool = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Sample":
         return self
