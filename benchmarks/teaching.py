@@ -1,8 +1,9 @@
-"""Measure teaching, with clicks and answers simulated from true labels, over three seeds.
+"""Measure teaching, with clicks and answers simulated from true labels, over several seeds.
 
 python -m benchmarks.teaching birds [--every N]
 python -m benchmarks.teaching cars [--size N]
 python -m benchmarks.teaching latency [--photos N]
+python -m benchmarks.teaching misfiled [--trials N] [--classes N]
 """
 
 import argparse
@@ -25,7 +26,7 @@ from scipy import ndimage
 
 from benchmarks.truth import DATA, show
 from oacbm_mm.apis.fit import fit
-from oacbm_mm.concepts import ConceptTree, Row
+from oacbm_mm.concepts import ConceptTree, Row, read_tree
 from oacbm_mm.datasets.grouping import group_by, in_turn
 from oacbm_mm.datasets.layouts import read_source
 from oacbm_mm.datasets.layouts.answers import Answers, PhotoAnswers, write_answers
@@ -46,6 +47,7 @@ from oacbm_mm.teaching.suggestions import most_telling
 SEEDS, COUNTS = range(3), (1, 5, 20)
 BIRDS, FOLDER = 200, 150  # Training photos in all, and in one seed's folder.
 CARS, CLICKED_CARS = 40, 10
+FLOWERS_A_CLASS = 10
 
 
 def link(photos, folder):
@@ -175,6 +177,38 @@ def cars(args, work):
     report(figures)
 
 
+def misfiled(args, work):
+    """Each trial draws its classes and photos, and puts one photo in another class's folder.
+
+    The towers run once on each photo: later trials read its features from the cache.
+    """
+    folders, ranks, lengths = sorted((DATA / "flowers/train").iterdir()), [], []
+    rows = read_tree(DATA / "flowers/concepts.csv").rows
+    for trial in range(args.trials):
+        draw = random.Random(trial)
+        classes = {one.name: one for one in draw.sample(folders, args.classes)}
+        photos = {
+            f"{name}/{photo.name}": photo
+            for name, folder in classes.items()
+            for photo in draw.sample(sorted(folder.iterdir()), FLOWERS_A_CLASS)
+        }
+        photo = photos.pop(draw.choice(sorted(photos)))
+        wrong = draw.choice(sorted(classes.keys() - {photo.parent.name}))
+        photos[key := f"{wrong}/moved-{photo.name}"] = photo
+        source = all_photos(read_source(link(photos, work / str(trial))))
+        learner = Learner(source, work / "labels.json", None, None)
+        for number in range(len(learner.photos)):
+            learner.photos.encode(number)
+        snapshot = learner.fit(Answers(rows=tuple(row for row in rows if row.object in classes)))
+        listed = [learner.photos.keys[number] for number in snapshot.doubts]
+        ranks.append(listed.index(key) + 1 if key in listed else np.inf)
+        lengths.append(len(listed))
+        print(f"{photo.parent.name} as {wrong}: place {ranks[-1]} of {len(listed)}", flush=True)
+    for name, last in {"first": 1, "among the first three": 3, "at all": len(photos)}.items():
+        show(f"Trials in which it is listed {name}, %", 100 * np.mean(np.array(ranks) <= last))
+    show("Photos listed, mean", np.mean(lengths))
+
+
 def wait_for(done):
     start = time.monotonic()
     while not done():
@@ -223,12 +257,14 @@ def latency(args, work):
 
 
 if __name__ == "__main__":
-    measures = {"birds": birds, "cars": cars, "latency": latency}
+    measures = {"birds": birds, "cars": cars, "latency": latency, "misfiled": misfiled}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--size", type=int)
     parser.add_argument("--photos", type=int, default=500)
+    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--classes", type=int, default=9)
     args = parser.parse_args()
     keep_freed_memory()
     with TemporaryDirectory() as work:

@@ -38,9 +38,9 @@ class LiveMaps:
         self._taught: dict[str, dict[int, PhotoAnswers]] = {}
 
     def marked(self, answers: Answers) -> dict[int, PhotoAnswers]:
-        """Give the photos that have marks, by their numbers."""
+        """Give the photos that have marks and are not left out, by their numbers."""
         said = ((n, answers.photos.get(key)) for n, key in enumerate(self.photos.keys))
-        return {number: one for number, one in said if one and one.parts}
+        return {number: one for number, one in said if one and one.parts and not one.left_out}
 
     @torch.no_grad()
     def __call__(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.base import ConceptDataset, Record
-from oacbm_mm.datasets.layouts.partial import photo_keys
+from oacbm_mm.datasets.layouts.moves import photo_keys
 from oacbm_mm.datasets.layouts.source import Source
 from oacbm_mm.datasets.transforms import LoadPhoto
 from oacbm_mm.errors import UserError

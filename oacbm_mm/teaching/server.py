@@ -1,5 +1,6 @@
 """The private server of `oacbm teach`. docs/own-data.md#privacy says what it refuses."""
 
+import html
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
@@ -14,13 +15,19 @@ from starlette.exceptions import HTTPException
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.report import page_script, templates
-from oacbm_mm.teaching import views
-from oacbm_mm.teaching.edits import Edit
-from oacbm_mm.teaching.session import Session
+from oacbm_mm.teaching import cards, views
+from oacbm_mm.teaching.session import Edit, Session
 
 LOOPBACK = "127.0.0.1"
 MAX_BODY = 64 * 1024
-_SCRIPTS = "data wording picture teach_server teach_cards teach_parts teach_lists teach"
+_SCRIPTS = (
+    "data wording picture teach_server teach_slips teach_cards "
+    "teach_parts teach_concepts teach_classes teach_tree teach"
+)
+_OLD_TAB = (
+    "This tab is from an earlier start of `oacbm teach`, or its token is wrong. "
+    "Your answers are kept: open the address that it printed last."
+)
 _SIDES = {"small": 240, "large": 1024}
 
 
@@ -58,7 +65,8 @@ def make_app(session: Session, token: str) -> FastAPI:
 
     @app.middleware("http")
     async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = _refusal(request, token) or await go_on(request)
+        refusal = _refusal(request, token)
+        response = _message(request, *refusal) if refusal else await go_on(request)
         response.headers.update(headers)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
@@ -72,18 +80,18 @@ def make_app(session: Session, token: str) -> FastAPI:
     return app
 
 
-def _refusal(request: Request, token: str) -> Response | None:
-    """Any port may be in Host, since SSH forwards from another."""
+def _refusal(request: Request, token: str) -> tuple[int, str] | None:
+    """Give a status and its cause. Any port may be in Host, since SSH forwards from another."""
     host, given = request.headers.get("host", ""), request.query_params.get("token", "")
     if (host.rpartition(":")[0] or host).lower() not in (LOOPBACK, "localhost"):
-        return _message(403, f"This server answers only as {LOOPBACK} or localhost.")
+        return 403, f"This server answers only as {LOOPBACK} or localhost."
     if request.headers.get("origin", f"http://{host}") != f"http://{host}":
-        return _message(403, "This server answers only its own page.")
+        return 403, "This server answers only its own page."
     if not secrets.compare_digest(given.encode(), token.encode()):
-        return _message(403, "The token is wrong. Open the address that `oacbm teach` printed.")
+        return 403, _OLD_TAB
     length = request.headers.get("content-length", "0")
     if "transfer-encoding" in request.headers or int(length) > MAX_BODY:
-        return _message(413, f"A request must state its length, of at most {MAX_BODY} bytes.")
+        return 413, f"A request must state its length, of at most {MAX_BODY} bytes."
     return None
 
 
@@ -98,9 +106,9 @@ def _add_routes(app: FastAPI, session: Session) -> None:
             return views.vocabulary(session)
 
     @app.get("/api/cards")
-    def cards(query: Annotated[views.Query, fastapi.Query()]) -> Any:
+    def page(query: Annotated[cards.Query, fastapi.Query()]) -> Any:
         with session.lock:
-            return views.cards(session, query)
+            return cards.page(session, query)
 
     @app.get("/photos/{number}/{size}")
     def photo(number: int, size: Literal["small", "large"]) -> Response:
@@ -110,14 +118,17 @@ def _add_routes(app: FastAPI, session: Session) -> None:
     @app.post("/api/edit")
     def edit(change: Annotated[Edit, Body(discriminator="kind")]) -> Any:
         with session.lock:
-            session.edit(change)
-        return status()
+            return {"done": session.edit(change)} | status()
 
     @app.post("/api/undo")
     def undo() -> Any:
         with session.lock:
-            session.undo()
-        return status()
+            return {"done": session.undo()} | status()
+
+    @app.post("/api/redo")
+    def redo() -> Any:
+        with session.lock:
+            return {"done": session.redo()} | status()
 
     @app.post("/api/save")
     def save() -> Any:
@@ -127,24 +138,30 @@ def _add_routes(app: FastAPI, session: Session) -> None:
 
 def _add_messages(app: FastAPI) -> None:
     @app.exception_handler(UserError)
-    def mistake(_: Request, error: UserError) -> Response:
-        return _message(400, str(error))
+    def mistake(request: Request, error: UserError) -> Response:
+        return _message(request, 400, str(error))
 
     @app.exception_handler(OSError)
-    def not_written(_: Request, error: OSError) -> Response:
-        return _message(507, f"That was not kept. {error.filename}: {error.strerror}.")
+    def not_written(request: Request, error: OSError) -> Response:
+        return _message(request, 507, f"That was not kept. {error.filename}: {error.strerror}.")
 
     @app.exception_handler(HTTPException)
     def unknown(request: Request, error: HTTPException) -> Response:
-        return _message(error.status_code, f"{request.method} {request.url.path}: {error.detail}.")
+        text = f"{request.method} {request.url.path}: {error.detail}."
+        return _message(request, error.status_code, text)
 
     @app.exception_handler(RequestValidationError)
-    def malformed(_: Request, error: RequestValidationError) -> Response:
+    def malformed(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         if isinstance(cause := first.get("ctx", {}).get("error"), UserError):
-            return _message(400, str(cause))
-        return _message(400, f"The request's {first['loc'][-1]} is wrong: {first['msg']}.")
+            return _message(request, 400, str(cause))
+        return _message(request, 400, f"The request's {first['loc'][-1]} is wrong: {first['msg']}.")
 
 
-def _message(status: int, text: str) -> Response:
-    return JSONResponse({"error": text.encode(errors="replace").decode()}, status)
+def _message(request: Request, status: int, text: str) -> Response:
+    """Answer a browser's tab with the sentence alone, and a script with JSON."""
+    text = text.encode(errors="replace").decode()
+    if "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"error": text}, status)
+    head = '<!doctype html><meta name="viewport" content="width=device-width"><title>Teach</title>'
+    return HTMLResponse(f"{head}<p>{html.escape(text)}</p>", status)

@@ -1,4 +1,4 @@
-"""Which photo to label next, and which labels to look at again."""
+"""Which photo to label next."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,16 +22,3 @@ def most_telling(looks: NDArray[np.float32], done: NDArray[np.bool_]) -> NDArray
     covered = likeness[:, done].max(axis=1, initial=-1)
     order = np.argsort(-np.maximum(likeness, covered[:, None]).sum(axis=0), kind="stable")
     return order[~done[order]]
-
-
-def probably_wrong(
-    probabilities: NDArray[np.float32], labels: NDArray[np.int64]
-) -> NDArray[np.int64]:
-    """List the photos whose label, unless it is -1, is not the model's first. The worst leads.
-
-    >>> probably_wrong(np.array([[0.9, 0.1], [0.4, 0.6], [0.9, 0.1]]), np.array([0, 0, 1]))
-    array([2, 1])
-    """
-    own = probabilities[np.arange(len(labels)), labels]
-    order = np.argsort(own, kind="stable")
-    return order[((labels >= 0) & (own < probabilities.max(axis=1)))[order]]

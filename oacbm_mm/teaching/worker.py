@@ -10,6 +10,7 @@ from time import monotonic
 from oacbm_mm.datasets.layouts.answers import Answers
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.outputs import Outputs
+from oacbm_mm.teaching.history import FOLDER, read_step, write_step
 from oacbm_mm.teaching.learner import Learner, Snapshot
 
 PAUSE = 1.5
@@ -28,7 +29,7 @@ class Worker(threading.Thread):
         snapshots: The last finished fit, after the last one on other answers. Either may be None.
         fits: How many have finished.
         problem: Why the last fit or save failed, or "".
-        saved: The answers of the model that was last saved.
+        saved: The answers of the model that was last saved, in this session or an earlier one.
     """
 
     def __init__(
@@ -38,8 +39,10 @@ class Worker(threading.Thread):
         self.learner, self.photos, self.model_file = learner, learner.photos, model_file
         self._outputs = Outputs(model_file.parent, "teach", [model_file.name], force)
         self.snapshots: tuple[Snapshot | None, Snapshot | None] = None, None
-        self.saved: Answers | None = None
+        self._saved_file = model_file.parent / FOLDER / "saved.json.gz"
+        self.saved, _ = read_step(self._saved_file) or (None, "")
         self.answers, self.fits, self.problem, self.saving = answers, 0, "", False
+        self._fitted: tuple[Answers, int] | None = None  # What the learner's model was made from.
         self._tried: tuple[Answers | None, int] = None, 0
         self._changed, self._stopped, self._wake = -PAUSE, False, threading.Event()
         self._wanted: list[int] = []
@@ -58,6 +61,13 @@ class Worker(threading.Thread):
         if self.waiting and encoded < _FIRST_FIT:
             return False
         return answers is not self.answers or encoded >= (3 * count if self.waiting else count + 1)
+
+    @property
+    def model_state(self) -> str:
+        """Whether the saved model is "missing", "current", or "older" than the answers."""
+        if not self.model_file.is_file():
+            return "missing"
+        return "current" if self.saved == self.answers else "older"
 
     def learn(self, answers: Answers) -> None:
         self.answers, self._changed = answers, monotonic()
@@ -110,7 +120,7 @@ class Worker(threading.Thread):
             if (wanted := next(filter(self._is_new, self._wanted), None)) is not None:
                 self.photos.encode(wanted)
 
-        self._tried = None, 0
+        self._tried, self._fitted = (None, 0), None
         with suppress(_Outdated):
             try:
                 snapshot, (before, last) = self.learner.fit(answers, go_on), self.snapshots
@@ -118,18 +128,18 @@ class Worker(threading.Thread):
                     (last if last and last.answers is not answers else before),
                     snapshot,
                 )
-                self.fits, self.problem = self.fits + 1, ""
+                self.fits, self.problem, self._fitted = self.fits + 1, "", (answers, count)
             except UserError as error:
                 self.problem = str(error)
             self._tried = answers, count
 
     def _save(self) -> None:
-        snapshot = self.snapshots[1]
         current = self.answers, len(self.photos.encoded)
-        if snapshot and (snapshot.answers, len(snapshot.numbers)) == current == self._tried:
+        if self._fitted == current:
             try:
                 with self._outputs.guard():
                     self.learner.save(self.model_file)
+                write_step(self._saved_file, current[0])
                 self.saved, self.problem = current[0], ""
             except UserError as error:
                 self.problem = str(error)

@@ -7,15 +7,17 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from PIL import Image
+from pydantic import TypeAdapter
 
 from oacbm_mm.concepts import ConceptTree, Row
-from oacbm_mm.teaching import worker
+from oacbm_mm.teaching import cards, worker
 from oacbm_mm.teaching.server import listen, make_server
-from oacbm_mm.teaching.session import open_session
+from oacbm_mm.teaching.session import Edit, open_session
 
 PAINTS = dict(poppy=(210, 30, 30), flax=(40, 70, 210))
 TREE = ConceptTree([Row("poppy", "petal", "red"), Row("flax", "petal", "blue")])
 SIZE = 168, 112
+EDIT = TypeAdapter(Edit)
 
 
 def stem_of(number):
@@ -59,6 +61,15 @@ def begin(photos, settings, tmp_path, monkeypatch, quick_runner):
             return stack.enter_context(open_session(data, tmp_path / "out", concepts, **settings))
 
         yield open_one
+
+
+def say(session, kind, **fields):
+    with session.lock:
+        return session.edit(EDIT.validate_python(dict(kind=kind, **fields)))
+
+
+def listed(session, **query):
+    return [card["id"] for card in cards.page(session, cards.Query(**query))["cards"]]
 
 
 def settle(session):

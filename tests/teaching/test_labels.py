@@ -33,17 +33,19 @@ def some(*kinds):
 SAID = st.builds(
     PhotoAnswers,
     st.just((100, 90)),
-    st.none() | NAMES,
+    st.none() | st.just("") | NAMES,
     some(NAMES, PLACES, PLACES),
     st.lists(NAMES, max_size=2).map(tuple),
     some(NAMES, NAMES, st.booleans()),
+    st.booleans(),
+    st.booleans(),
 )
 
 
 @hypothesis_settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.dictionaries(st.sampled_from(["a.jpg", "b/a.jpg", "ü.png"]), SAID))
 def test_answers_come_back_from_their_file(tmp_path_factory, photos):
-    answers = Answers(photos, TREE.rows, ("wing",), ("rose",))
+    answers = Answers(photos, TREE.rows, ("wing",), ("rose",), {"flax": "linen"})
     file = tmp_path_factory.getbasetemp() / "answers.json"
     write_answers(answers, file, file.parent)
     assert parse_answers(json.loads(file.read_bytes()), file) == answers
@@ -55,8 +57,8 @@ def test_the_file_is_coco_to_other_readers_and_has_a_version(photos, tmp_path):
     write_answers(Answers({"flax/flax1.png": said}), file := tmp_path / "o/labels.json", photos)
     (sample,) = read_source(file).samples
     assert (sample.object, sample.points) == ("flax", ((0, 3, 4), (0, 30, 40)))
-    file.write_text(file.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(UserError, match=r"labels\.json has the labels format 2.*Upgrade"):
+    file.write_text(file.read_text().replace('"format_version": 2', '"format_version": 3'))
+    with pytest.raises(UserError, match=r"labels\.json has the labels format 3.*Upgrade"):
         add_labels(read_source(photos), file, None)
 
 

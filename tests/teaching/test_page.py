@@ -90,7 +90,7 @@ def test_the_tree_concepts_and_classes_are_taught_and_saved(begin, serve, visit,
     page = visit(serve(session))
     page.get_by_role("button", name="Classes", exact=True).click()
     page.get_by_role("button", name="It is poppy").click()
-    expect(page.locator("#sorting li")).to_have_count(0)
+    expect(page.locator("#sorting li.dealt-with")).to_have_count(1)
     add(page, "New class", HOSTILE)
     page.get_by_role("button", name="Tree", exact=True).click()
     page.get_by_label("Class", exact=True).select_option(label=HOSTILE)
@@ -103,7 +103,9 @@ def test_the_tree_concepts_and_classes_are_taught_and_saved(begin, serve, visit,
     page.locator("#lowest").get_by_role("button", name="No", exact=True).first.click()
     expect(page.locator("#lowest [aria-pressed=true]")).to_have_count(1)
     page.get_by_role("button", name="Save model").click()
-    expect(page.locator("#activity")).to_contain_text("Saved")
+    expect(page.locator("#saved")).to_have_text("model.pth has all your answers.")
     expect(page.locator("#accuracy")).to_contain_text("100% → 100%")
-    assert session.now.tree.objects == ("poppy", "flax", HOSTILE) and session.class_of(0) == "poppy"
+    assert (
+        session.now.tree.objects == ("poppy", "flax", HOSTILE) and session.now.filed[0] == "poppy"
+    )
     assert (tmp_path / "out/model.pth").is_file()

@@ -67,7 +67,7 @@ def test_a_bad_request_gets_its_cause_and_changes_nothing(served):
         assert reply.is_client_error and words in reply.json()["error"]
     broken = client.post("/api/edit", content="{", headers={"Content-Type": "application/json"})
     assert broken.status_code == 400 and "JSON" in broken.json()["error"]
-    assert session.file.read_bytes() == before and not session.earlier
+    assert session.file.read_bytes() == before and not session.earlier.top
 
 
 def test_an_answer_that_cannot_be_written_is_not_taken(served, monkeypatch):
@@ -77,7 +77,7 @@ def test_an_answer_that_cannot_be_written_is_not_taken(served, monkeypatch):
     session, client = served
     monkeypatch.setattr(sessions, "write_answers", full)
     assert "not kept. labels.json: No space" in client.post("/api/edit", json=PART).json()["error"]
-    assert session.now.parts == ("petal",)
+    assert session.now.parts == ("petal",) and not session.earlier.top
 
 
 def test_a_busy_port_is_named(photos, tmp_path, capsys):

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from pydantic import TypeAdapter
 
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.apis.export import export
@@ -18,14 +17,7 @@ from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
 from oacbm_mm.models.checkpoints import read_checkpoint
 from oacbm_mm.teaching import views
-from oacbm_mm.teaching.edits import Edit
-from tests.teaching.conftest import SIZE, TREE, draw, settle, stem_of
-
-EDIT = TypeAdapter(Edit)
-
-
-def say(session, kind, **fields):
-    session.edit(EDIT.validate_python(dict(kind=kind, **fields)))
+from tests.teaching.conftest import SIZE, TREE, draw, listed, say, settle, stem_of
 
 
 def click_stems(session, numbers=(1, 2, 9)):
@@ -37,10 +29,6 @@ def click_stems(session, numbers=(1, 2, 9)):
 
 def peak(values):
     return (np.array(np.unravel_index(values.argmax(), values.shape))[::-1] + 0.5) / len(values)
-
-
-def listed(session, **query):
-    return [card["id"] for card in views.cards(session, views.Query(**query))["cards"]]
 
 
 def test_clicks_move_the_maps_at_once_and_the_next_fit_agrees(begin):
@@ -71,7 +59,7 @@ def test_fit_gives_the_saved_model_from_the_labels_alone(begin, photos, settings
     for key, values in again["state_dict"].items():
         if ".text." not in key:  # The session has embedded its earlier trees too.
             torch.testing.assert_close(ours["state_dict"][key], values, atol=1e-3, rtol=1e-3)
-    assert metrics["accuracy/top1"] == pytest.approx(100 * np.mean([*right.values()]), abs=0.01)
+    assert metrics["accuracy/answered"] == pytest.approx(100 * np.mean([*right.values()]), abs=0.01)
     assert not right.keys() & {1, 2, 4, 9}
     assert stored == {file: file.read_bytes() for file in photos.rglob("*") if file.is_file()}
     (one,) = ConceptInferencer(tmp_path / "out/model.pth")(photos / "poppy/poppy4.png")

@@ -12,11 +12,12 @@ from oacbm_mm.concepts.names import UNNAMED
 from oacbm_mm.concepts.tree import Row
 from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.files import Label, Schema, parse
+from oacbm_mm.datasets.layouts.source import UNSORTED
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.storage import relative_path, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,12 @@ class PhotoAnswers:
     """All that was said of one photo, which is of `size` when upright.
 
     Attributes:
-        object: Its class, if that was given or confirmed.
+        object: Its class. None leaves it its folder's, and `UNSORTED` gives it none.
         points: Clicks as (part, x, y), in its pixels.
         absent: The parts that are not there.
         concepts: (part, attribute, whether it is true).
+        confirmed: Its class was doubted, and said to be right.
+        left_out: No model learns from it, or is scored on it.
     """
 
     size: Size
@@ -35,6 +38,12 @@ class PhotoAnswers:
     points: tuple[tuple[str, float, float], ...] = ()
     absent: tuple[str, ...] = ()
     concepts: tuple[tuple[str, str, bool], ...] = ()
+    confirmed: bool = False
+    left_out: bool = False
+
+    def class_in(self, folder: str) -> str:
+        """Give its class, where the data says that it is of the class `folder`."""
+        return folder if self.object is None else self.object
 
     @property
     def parts(self) -> set[str]:
@@ -48,12 +57,17 @@ class Answers:
 
     Attributes:
         classes: Those that were added beside the folders'. Like `parts`, they need no row.
+        names: What a class was renamed to, by its folder's name.
+        folders: For each class folder, the digests of a few photos by their file names. They tell
+            the folder again once it is renamed.
     """
 
     photos: Mapping[str, PhotoAnswers] = field(default_factory=dict)
     rows: tuple[Row, ...] = ()
     parts: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+    folders: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
 
 
 class _Image(Schema):
@@ -75,6 +89,9 @@ class _Entry(Schema):
     keypoints: tuple[float, ...] = ()
     absent: tuple[Label, ...] = ()
     concepts: tuple[tuple[Label, Label, bool], ...] = ()
+    unsorted: bool = False
+    confirmed: bool = False
+    left_out: bool = False
 
 
 class _File(Schema):
@@ -84,6 +101,8 @@ class _File(Schema):
     rows: tuple[Row, ...] = Field(validation_alias=AliasPath("oacbm", "tree"))
     parts: tuple[Label, ...] = Field(validation_alias=AliasPath("oacbm", "parts"))
     classes: tuple[Label, ...] = Field(validation_alias=AliasPath("oacbm", "classes"))
+    names: dict[str, Label] = Field({}, validation_alias=AliasPath("oacbm", "names"))
+    folders: dict[str, dict[str, str]] = Field({}, validation_alias=AliasPath("oacbm", "folders"))
 
 
 def holds_answers(content: Any) -> bool:
@@ -92,10 +111,10 @@ def holds_answers(content: Any) -> bool:
 
 def parse_answers(content: Any, path: Path) -> Answers:
     """Check the content of the file at `path`."""
-    if (version := content["oacbm"].get("format_version")) != FORMAT_VERSION:
+    if (version := content["oacbm"].get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{path} has the labels format {version!r}, and this release reads {FORMAT_VERSION}. "
-            "Upgrade oacbm-mm."
+            f"{path} has the labels format {version!r}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade oacbm-mm."
         )
     file = parse(_File, content, path, "as `oacbm teach` writes it")
     categories = {one.id: one for one in file.categories}
@@ -112,7 +131,7 @@ def parse_answers(content: Any, path: Path) -> Answers:
         for image in file.images
         if image.id in entries
     }
-    return Answers(photos, file.rows, file.parts, file.classes)
+    return Answers(photos, file.rows, file.parts, file.classes, file.names, file.folders)
 
 
 def _photo(
@@ -126,28 +145,41 @@ def _photo(
     ]
     first = entries[0]
     name = categories[first.category_id].name if first.category_id else None
-    clicks = tuple(sorted(points))
-    return PhotoAnswers((image.width, image.height), name, clicks, first.absent, first.concepts)
+    return PhotoAnswers(
+        (image.width, image.height),
+        UNSORTED if first.unsorted else name,
+        tuple(sorted(points)),
+        first.absent,
+        first.concepts,
+        first.confirmed,
+        first.left_out,
+    )
 
 
 def write_answers(answers: Answers, path: Path, root: Path) -> None:
-    """Write COCO keypoints of the photos beneath `root`. Category 0 says nothing of the class."""
+    """Write COCO keypoints of the photos beneath `root`."""
+    write_json(path, answers_content(answers, relative_path(root, path.parent)))
+
+
+def answers_content(answers: Answers, image_root: str = "") -> dict[str, Any]:
+    """Give what `parse_answers` reads. Category 0 says nothing of the class."""
     photos = sorted(answers.photos.items())
     parts = sorted({part for _, one in photos for part, _, _ in one.points})
     classes = [None, *sorted({one.object for _, one in photos if one.object})]
     annotations: list[dict[str, Any]] = []
     for number, (_, one) in enumerate(photos, 1):
         # COCO has one place for each keypoint, so further clicks go in further annotations.
-        shared = dict(image_id=number, category_id=classes.index(one.object))
+        shared = dict(image_id=number, category_id=classes.index(one.object or None))
         shared["object_id"] = len(annotations) + 1
         # COCO's readers ask for an extent. The object's is not known, so it is the photo's.
         extent = dict(bbox=[0, 0, *one.size], area=one.size[0] * one.size[1], segmentation=[])
         for entry in _entries(one, parts):
             annotations.append(dict(id=len(annotations) + 1, **shared, **extent, **entry))
     own = dict(format_version=FORMAT_VERSION, parts=answers.parts, classes=answers.classes)
-    content = dict(
-        oacbm=dict(**own, tree=[row.to_record() for row in answers.rows]),
-        info=dict(image_root=relative_path(root, path.parent)),
+    tree = [row.to_record() for row in answers.rows]
+    return dict(
+        oacbm=dict(**own, names=answers.names, tree=tree, folders=answers.folders),
+        info=dict(image_root=image_root),
         images=[
             dict(id=number, file_name=name, width=one.size[0], height=one.size[1])
             for number, (name, one) in enumerate(photos, 1)
@@ -158,12 +190,13 @@ def write_answers(answers: Answers, path: Path, root: Path) -> None:
         ],
         annotations=annotations,
     )
-    write_json(path, content)
 
 
 def _entries(photo: PhotoAnswers, parts: Sequence[str]) -> Iterator[dict[str, Any]]:
     clicks = ([(x, y, 2) for name, x, y in photo.points if name == part] for part in parts)
-    said = dict(absent=photo.absent, concepts=photo.concepts)
+    said: dict[str, Any] = dict(absent=photo.absent, concepts=photo.concepts)
+    flags = dict(confirmed=photo.confirmed, left_out=photo.left_out)
+    said |= {key: True for key, on in dict(flags, unsorted=photo.object == UNSORTED).items() if on}
     for points in list(zip_longest(*clicks, fillvalue=(0, 0, 0))) or [((0, 0, 0),) * len(parts)]:
         flat = [value for point in points for value in point]
         count = flat[2::3].count(2)

@@ -7,16 +7,16 @@ from pathlib import Path
 from oacbm_mm.concepts.cub import species_name
 from oacbm_mm.concepts.names import UNNAMED, name_key
 from oacbm_mm.concepts.tree import ConceptTree, Row
-from oacbm_mm.datasets.grouping import group_by
 from oacbm_mm.datasets.layouts.answers import Answers, holds_answers, parse_answers
 from oacbm_mm.datasets.layouts.files import read_json
 from oacbm_mm.datasets.layouts.folders import NO_CLASS
 from oacbm_mm.datasets.layouts.lookup import PhotoIndex
+from oacbm_mm.datasets.layouts.moves import follow_moves, photo_keys
 from oacbm_mm.datasets.layouts.recognise import open_layout
 from oacbm_mm.datasets.layouts.source import UNSORTED, Sample, Source
 from oacbm_mm.datasets.matching import match_objects
 from oacbm_mm.errors import UserError, listed
-from oacbm_mm.io.storage import PathLike, absolute, relative_path
+from oacbm_mm.io.storage import PathLike, absolute
 
 
 def all_photos(source: Source) -> Source:
@@ -78,27 +78,21 @@ def _marked(sample: Sample, labels: Sample | None) -> Sample:
     return replace(own, points=points, instances=())
 
 
-def photo_root(source: Source) -> Path:
-    return source.path if source.path.is_dir() else source.path.parent
-
-
-def photo_keys(source: Source) -> list[str]:
-    """Name the photos as a file of answers does: by their paths from `photo_root`."""
-    root = photo_root(source)
-    return [relative_path(one.photo, root) for one in source.samples]
-
-
 def add_answers(source: Source, answers: Answers, path: Path) -> Source:
-    """Apply the answers to `all_photos`. One whose photo has moved is found by its file's name."""
-    keys = photo_keys(source)
-    given = follow_moves(answers, keys).photos
+    """Apply the answers to `all_photos`. They follow a photo that moved, and a renamed folder."""
+    keys, answers = photo_keys(source), follow_moves(answers, source)
+    given = answers.photos
     parts = tuple(sorted({part for one in answers.photos.values() for part in one.parts}))
-    samples = []
+    samples, left_out = [], []
     for key, sample in zip(keys, source.samples, strict=True):
-        if one := given.get(key):
+        if (one := given.get(key)) and one.left_out:
+            left_out.append(sample.photo)
+            continue
+        if one:
             sample = replace(
                 sample,
-                object=one.object or sample.object,
+                object=one.class_in(sample.object),
+                confirmed=one.confirmed or one.object == sample.object,
                 points=tuple((parts.index(part), x, y) for part, x, y in one.points),
                 absent=frozenset(map(parts.index, one.absent)),
                 answers=one.concepts,
@@ -108,21 +102,9 @@ def add_answers(source: Source, answers: Answers, path: Path) -> Source:
         samples.append(sample)
     objects = tuple(sorted({*source.objects, *(one.object for one in samples)} - {UNSORTED}))
     source = replace(source, samples=samples, objects=objects, parts=parts, notes=[*source.notes])
+    source.note(f"Left out in {path}", left_out)
     source.note(f"Answered in {path}, but not among the photos", sorted(given.keys() - {*keys}))
     return _with_tree(source, replace(answers, parts=(*answers.parts, *parts)), path)
-
-
-def follow_moves(answers: Answers, keys: Iterable[str]) -> Answers:
-    """Rename each answered photo that is gone to the one unanswered photo of its file name."""
-    keys = set(keys)
-    free = group_by((Path(key).name, key) for key in keys - answers.photos.keys())
-    lost = group_by((Path(key).name, key) for key in answers.photos.keys() - keys)
-    moved = {
-        old[0]: free[name][0]
-        for name, old in lost.items()
-        if len(old) == len(free.get(name, ())) == 1
-    }
-    return replace(answers, photos={moved.get(k, k): one for k, one in answers.photos.items()})
 
 
 def _with_tree(source: Source, answers: Answers, path: Path) -> Source:
@@ -145,4 +127,11 @@ def whole_tree(answers: Answers, folders: Iterable[str], path: Path) -> ConceptT
     owners = [*old, *new] or [Row("", "")]
     rows += [replace(owner, part=part) for owner in new for part in known.values()]
     rows += [replace(owner, part=part) for owner in owners for part in bare.values()]
-    return ConceptTree(rows, f"the tree of {path}")
+    tree = ConceptTree(rows, f"the tree of {path}")
+    ids = zip(match_objects(names, tree), names, strict=True)
+    renamed = {key: answers.names[name] for key, name in ids if key and name in answers.names}
+    rows = [
+        replace(row, object=renamed[key], id=key) if (key := row.object_id) in renamed else row
+        for row in rows
+    ]
+    return ConceptTree(rows, tree.source) if renamed else tree

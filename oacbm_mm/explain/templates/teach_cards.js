@@ -1,6 +1,10 @@
 // Pages of photos, each under its map.
 
 const CARD_SIDE = 128;
+const LEFT_OUT = null; // In place of a photo's class.
+const photoLists = [];
+
+const className = (key) => (key === LEFT_OUT ? "Left out" : (view.vocabulary.classes.find((one) => one.key === key)?.name ?? ""));
 
 function showPicture(image, frame, card, size) {
   const source = address(`/photos/${card.id}/${size}`);
@@ -9,7 +13,7 @@ function showPicture(image, frame, card, size) {
   else if (image.getAttribute("src") !== source) image.src = source;
 }
 
-async function showMap(canvas, card, side) {
+async function showMap(canvas, card, side = CARD_SIDE) {
   const maps = card.map && (await unpackGrids(card.map));
   canvas.width = canvas.height = side;
   if (maps) paintMap(canvas, maps, 0);
@@ -24,12 +28,22 @@ function clickMarks(points, shown) {
   });
 }
 
-// Replaces the children, and gives the focus back to the control that stands in the same place.
-function replaceControls(parent, children) {
+// Makes the children anew only if `facts` have changed, so that an open menu does not close.
+// The focus goes back to the control that stands in the same place.
+function replaceControls(parent, facts, make) {
+  if (parent.dataset.facts === JSON.stringify(facts)) return;
+  parent.dataset.facts = JSON.stringify(facts);
   const controls = () => [...parent.querySelectorAll("button, select")];
   const place = controls().indexOf(document.activeElement);
-  parent.replaceChildren(...children);
-  if (place >= 0) (controls()[place] ?? controls().at(-1))?.focus();
+  parent.replaceChildren(...make());
+  if (place >= 0) (controls()[place] ?? controls().at(-1))?.focus({ preventScroll: true });
+}
+
+// Takes [value, text] pairs.
+function setOptions(select, pairs, chosen) {
+  replaceControls(select, pairs, () => pairs.map(([value, text]) => new Option(text, value)));
+  if (select.value !== chosen) select.value = chosen;
+  return select;
 }
 
 function button(textContent, onclick, pressed) {
@@ -38,51 +52,63 @@ function button(textContent, onclick, pressed) {
   return made;
 }
 
-// `query` says which photos, `caption` and `controls` what stands under each, and `empty` why there are none.
-function photoList(id, { count, query, caption, controls = () => [], empty }) {
+// `query` says which photos, `draw` what lies over each, and `caption` and `controls` what stands under it.
+// The photos keep their places until the list is `loose`, so an answer never brings another under the pointer.
+function photoList(id, { count, query, caption, draw = () => {}, controls = () => [] }) {
   byId(id).append(fromTemplate("list"));
   const [items, position] = ["ul", "nav span"].map((selector) => byId(id).querySelector(selector));
-  const [back, on] = byId(id).querySelectorAll("nav button");
-  const list = { start: 0, total: 0, cards: [], asked: null, refresh };
+  const [back, on, again] = byId(id).querySelectorAll("nav button");
+  const list = { start: 0, cards: [], asked: null, loose: true, refresh };
+  const firstSeen = new Map(); // Each photo's card, as it was when the model first had a guess for it.
+  const stillListed = () => list.cards.filter((card) => card.listed).length;
 
   async function refresh() {
-    const asked = JSON.stringify(query());
-    if (asked !== list.asked && id !== "gallery") list.start = 0;
-    Object.assign(list, { asked }, await request("cards", { ...query(), start: list.start, count }));
-    if (!list.cards.length && list.start) return (list.start = 0), refresh();
-    while (items.children.length > list.cards.length) items.lastChild.remove();
-    while (items.children.length < list.cards.length) items.append(fromTemplate("photo-card"));
-    await Promise.all(list.cards.map((card, place) => fill(items.children[place], card)));
-    const last = list.start + list.cards.length;
-    position.textContent = list.total ? `${list.start + 1} to ${last} of ${list.total.toLocaleString("en")}` : empty();
-    back.hidden = on.hidden = list.total <= count;
-    back.setAttribute("aria-disabled", list.start === 0);
-    on.setAttribute("aria-disabled", last >= list.total);
+    const asked = query();
+    if (JSON.stringify(asked) !== list.asked && id !== "gallery") Object.assign(list, { start: 0, loose: true });
+    const shown = list.loose ? [] : list.cards.map((card) => card.id);
+    if (list.loose) firstSeen.clear();
+    Object.assign(list, { asked: JSON.stringify(asked), loose: false });
+    const { cards, total, changed, empty } = await request("cards", { ...asked, shown, start: list.start, count });
+    list.cards = cards;
+    if (!cards.length && list.start) return (list.start = 0), refresh();
+    while (items.children.length > cards.length) items.lastChild.remove();
+    while (items.children.length < cards.length) items.append(fromTemplate("photo-card"));
+    await Promise.all(cards.map((card, place) => fill(items.children[place], card, asked)));
+    const last = list.start + stillListed();
+    const span = last > list.start ? `${list.start + 1} to ${last} of` : "None here of";
+    position.textContent = total ? `${span} ${total.toLocaleString("en")}` : empty;
+    back.ariaDisabled = list.start === 0;
+    on.ariaDisabled = last >= total;
+    again.ariaDisabled = !changed;
+    back.hidden = on.hidden = again.hidden = !cards.length;
   }
 
-  function fill(item, card) {
+  function fill(item, card, asked) {
     const thumb = item.querySelector(".thumb");
     item.dataset.photo = card.id;
-    Object.assign(thumb, { title: card.name, ariaLabel: `Open ${card.name}`, onclick: () => openPhoto(card.id) });
+    item.classList.toggle("dealt-with", !card.listed || card.object === LEFT_OUT);
+    Object.assign(thumb, { title: card.name, ariaLabel: `Open ${card.name}` });
+    thumb.onclick = () => openPhoto(card.id, id === "gallery" ? view.part : asked.part);
     thumb.ariaCurrent = id === "gallery" && card.id === view.photo;
     showPicture(item.querySelector("img"), thumb, card, "small");
-    const own = card.points.filter(([part]) => part === query().part);
-    item.querySelector(".clicks").replaceChildren(...clickMarks(own, query().part));
+    const own = card.points.filter(([part]) => part === asked.part);
+    item.querySelector(".clicks").replaceChildren(...clickMarks(own, asked.part));
     item.querySelector(".caption").textContent = card.problem ? "Unreadable" : card.waiting ? "Waiting…" : caption(card);
-    const line = item.querySelector(".line");
-    const shown = JSON.stringify([card.id, card.object, card.answer, card.guess, list.asked, view.vocabulary.classes]);
-    // Controls that stay the same stay in place, so that an open menu does not close.
-    if (line.dataset.shown !== shown) replaceControls(line, card.problem ? [] : controls(card));
-    line.dataset.shown = shown;
-    return showMap(item.querySelector("canvas"), card, CARD_SIDE);
+    if (!firstSeen.get(card.id)?.guess) firstSeen.set(card.id, card);
+    const first = firstSeen.get(card.id);
+    const names = view.vocabulary.classes.map(({ key, name }) => [key, name]);
+    const facts = [card.id, card.object, card.answer, card.confirmed, card.problem, first.object, first.guess, asked, names];
+    replaceControls(item.querySelector(".line"), facts, () => (card.problem ? [] : controls(card, asked, first)));
+    return draw(item.querySelector("canvas"), card);
   }
 
-  for (const [control, step] of [[back, -count], [on, count]]) {
+  for (const [control, step] of [[back, () => -count], [on, stillListed], [again, () => 0]]) {
     control.onclick = () => {
-      if (control.ariaDisabled === "true") return;
-      list.start += step;
+      if (control.ariaDisabled === "true" || list.loose) return;
+      Object.assign(list, { start: Math.max(list.start + step(), 0), loose: true });
       refreshPage();
     };
   }
+  photoLists.push(list);
   return list;
 }

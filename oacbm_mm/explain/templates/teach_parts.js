@@ -8,13 +8,12 @@ const gallery = photoList("gallery", {
   count: 24,
   query: () => ({ list: "all", part: view.part }),
   caption: (card) => (card.absent?.includes(view.part) ? "Not there" : className(card.object)),
-  empty: () => "",
+  draw: showMap,
 });
 
 async function refreshParts() {
   const { parts } = view.vocabulary;
-  if (!parts.some(({ name }) => name === view.part)) view.part = parts[0]?.name ?? "";
-  replaceControls(byId("part-list"), parts.map(partButton));
+  replaceControls(byId("part-list"), [parts, view.part], () => parts.map(partButton));
   const { part, photo } = view;
   const [card] = (await request("cards", { part, start: photo, count: 1 })).cards;
   if (!card) return openPhoto(0);
@@ -23,7 +22,9 @@ async function refreshParts() {
   byId("clicks").replaceChildren(...clickMarks(card.points, part));
   const isAbsent = Boolean(card.absent?.includes(part));
   byId("absent").setAttribute("aria-pressed", isAbsent);
-  setText(byId("showing"), !part ? "Add a part to begin" : isAbsent ? `${part}: not there` : `Click the ${part}`);
+  byId("leave-out").setAttribute("aria-pressed", card.object === LEFT_OUT);
+  const task = !part ? "Add a part to begin" : isAbsent ? `${part}: not there` : `Click the ${part}`;
+  setText(byId("showing"), card.object === LEFT_OUT ? "This photo is left out" : task);
   byId("verdict").textContent = byId("verdict").title = card.problem ?? card.name;
   await Promise.all([showMap(byId("map"), card, CANVAS_SIDE / 2), gallery.refresh()]);
 }
@@ -34,8 +35,14 @@ function partButton({ name, photos }) {
   return made;
 }
 
-function openPhoto(photo) {
-  choose({ tab: "parts", photo });
+function openPhoto(photo, part = view.part) {
+  if (view.tab !== "parts") {
+    // The photo that was last open is not the one to click on.
+    view.card = null;
+    byId("picture").removeAttribute("src");
+    byId("clicks").replaceChildren();
+  }
+  choose({ tab: "parts", photo, part });
 }
 
 // Marks the photo that is on the screen, which the one that was just asked for may not be yet.
@@ -85,10 +92,12 @@ byId("frame").addEventListener("keydown", (event) => {
   const action = ARROWS[event.key] ? () => moveCross(cross.x + step * across, cross.y + step * down) : actions[event.key.toLowerCase()];
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
-  action();
+  if (ARROWS[event.key] || !event.repeat) action();
 });
 byId("absent").onclick = () => mark(byId("absent").ariaPressed === "true" ? "forget" : "absent");
 byId("forget").onclick = () => mark("forget");
+byId("leave-out").onclick = () => view.card && edit({ kind: view.card.object === LEFT_OUT ? "take in" : "leave out", photo: view.card.id });
+onAdd("add-part", "add part", async () => choose({ part: (await request("vocabulary")).parts.at(-1).name }));
 byId("suggest").onclick = suggest;
 byId("show-map").onchange = ({ target }) => byId("frame").classList.toggle("no-map", !target.checked);
 moveCross(cross.x, cross.y);

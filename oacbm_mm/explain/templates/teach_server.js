@@ -3,7 +3,10 @@
 const TOKEN = new URLSearchParams(location.search).get("token");
 const LOST = "The server does not answer. Start `oacbm teach` again: your answers are kept.";
 
-const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, token: TOKEN })}`;
+function address(path, query = {}) {
+  const pairs = Object.entries({ ...query, token: TOKEN }).flatMap(([key, values]) => [values].flat().map((one) => [key, one]));
+  return `${path}?${new URLSearchParams(pairs)}`;
+}
 
 async function request(path, query, options) {
   const response = await fetch(address(`/api/${path}`, query), options).catch(() => null);
@@ -27,16 +30,20 @@ let lastAction = Promise.resolve();
 
 // Runs the person's actions in their order, however quickly they come. Tells whether this one worked.
 function act(action) {
-  lastAction = lastAction.then(action).then(
+  const run = () => (showMessage("notice"), action());
+  lastAction = lastAction.then(run).then(
     () => (showMessage("error"), true),
     (error) => (showMessage("error", error.message), false),
   );
   return lastAction;
 }
 
+// Returns the server's words for what was done.
 async function post(path, body = {}) {
   const headers = { "Content-Type": "application/json" };
-  showStatus(await request(path, {}, { method: "POST", headers, body: JSON.stringify(body) }));
+  const { done, ...status } = await request(path, {}, { method: "POST", headers, body: JSON.stringify(body) });
+  showStatus(status);
+  return done;
 }
 
 const edit = (change) => act(() => post("edit", change));
