@@ -78,6 +78,8 @@ def why_no_model(session: Session) -> str:
     now, worker = session.now, session.worker
     if now.tree is None or len(_classes_with_photos(now)) < 2:
         return "There is no model yet to check the photos. It needs a part, and two classes."
+    if warning := save_warning(now):
+        return f"{warning} It cannot check their photos."
     if worker.waiting or worker.behind:
         return "The model is still learning, and has not checked every photo."
     snapshot = worker.snapshots[1]

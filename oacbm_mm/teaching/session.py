@@ -86,7 +86,7 @@ class Session:
 
     def doubts(self) -> list[int]:
         """List the photos that the last fit doubted, less those that were dealt with since."""
-        if (snapshot := self.worker.snapshots[1]) is None:
+        if (snapshot := self.worker.snapshots[1]) is None or self.now.tree is None:
             return []
         keys, now, then = self.photos.keys, self.now.answers.photos, snapshot.answers.photos
 

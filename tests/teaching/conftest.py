@@ -7,12 +7,16 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 from pydantic import TypeAdapter
 
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.teaching import cards, worker
 from oacbm_mm.teaching.server import listen, make_server
 from oacbm_mm.teaching.session import Edit, open_session
+from tests.browser import chromium
+
+expect.set_options(timeout=30_000)
 
 PAINTS = dict(poppy=(210, 30, 30), flax=(40, 70, 210))
 TREE = ConceptTree([Row("poppy", "petal", "red"), Row("flax", "petal", "blue")])
@@ -96,3 +100,30 @@ def serve(begin):
             return address
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as one:
+        yield one
+
+
+@pytest.fixture
+def visit(browser, serve):
+    """Opens a tab. A script error, an alert or a request to another server fails the test."""
+    pages, problems = [], []
+
+    def open_tab(address, **device):
+        page, origin = browser.new_page(**device), address.partition("?")[0]
+        pages.append(page)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda sent: sent.url.startswith(origin) or problems.append(sent.url))
+        page.goto(address)
+        expect(page.locator("#gallery li").nth(12)).to_be_attached()
+        return page
+
+    yield open_tab
+    for page in pages:
+        page.close()
+    assert problems == []

@@ -1,38 +1,16 @@
 """The page in Chromium, by mouse and by keyboard."""
 
+import re
+
 import pytest
+import torch
 from playwright.sync_api import expect
 
-from tests.browser import chromium
-from tests.teaching.conftest import settle
+from oacbm_mm.fitting import fit
+from tests.teaching.conftest import draw, say, settle
+from tests.teaching.hands import idle, named
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as one:
-        yield one
-
-
-@pytest.fixture
-def visit(browser, serve):
-    """Opens a tab. A script error, a dialog or a request to another server fails the test."""
-    context, problems = browser.new_context(), []
-
-    def open_tab(address):
-        page, origin = context.new_page(), address.partition("?")[0]
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda sent: sent.url.startswith(origin) or problems.append(sent.url))
-        page.goto(address)
-        expect(page.locator("#gallery li")).to_have_count(13)
-        return page
-
-    yield open_tab
-    context.close()
-    assert problems == []
 
 
 def add(page, label, text):
@@ -109,3 +87,102 @@ def test_the_tree_concepts_and_classes_are_taught_and_saved(begin, serve, visit,
         session.now.tree.objects == ("poppy", "flax", HOSTILE) and session.now.filed[0] == "poppy"
     )
     assert (tmp_path / "out/model.pth").is_file()
+
+
+def test_text_typed_while_the_reply_is_on_its_way_is_kept(begin, serve, visit):
+    session = begin()
+    page = visit(serve(session))
+    for tab, label in [("Parts", "New part"), ("Classes", "New class"), ("Tree", "Attribute")]:
+        named(page, tab).click()
+        if tab == "Tree":
+            page.get_by_label("Part", exact=True).fill("petal")
+        field, changes = page.get_by_label(label, exact=True), session.changes
+        with session.lock:  # The server cannot reply.
+            add(page, label, "long")
+            page.keyboard.press("Enter")
+            page.keyboard.type("green ")
+        idle(page)
+        page.keyboard.type("tipped")
+        expect(field).to_have_value("green tipped")
+        assert session.changes == changes + 1
+    add(page, "Attribute", "x" * 2000)
+    expect(page.locator("#error")).to_contain_text("Shorten it")
+    expect(field).to_have_value("x" * 2000)
+
+
+def test_keys_in_a_class_menu_file_one_photo_once(begin, serve, visit, photos):
+    draw(photos / "loose2.png", "flax", 8)
+    session = begin()
+    page = visit(serve(session))
+    named(page, "Classes").click()
+    menu = page.get_by_label("Class of loose.png")
+    for key in ("ArrowDown", "Escape", "Tab"):
+        menu.press(key)
+    for key in ("ArrowDown", "ArrowDown", "p", "f"):
+        menu.press(key)
+        idle(page)
+    assert not session.now.answers.photos
+    for key in ("Home", "ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    idle(page)
+    assert session.now.filed[:2] == ["flax", ""]
+    expect(menu).to_be_focused()
+    for key in ("End", "Tab"):
+        page.keyboard.press(key)
+    idle(page)
+    assert session.now.filed[:2] == [None, ""]
+
+
+def test_a_newcomer_is_led_to_rows_and_told_where_the_model_stands(begin, serve, visit):
+    session = begin(None)
+    page = visit(serve(session))
+    advice, saved, checked = map(page.locator, ("#advice", "#saved", "#sorting nav span"))
+    expect(advice).to_contain_text("Add a part")
+    named(page, "Classes").click()
+    page.select_option("#group", "doubted")
+    expect(checked).to_contain_text("no model yet")
+    named(page, "Go there").click()
+    place = page.locator("#frame").bounding_box()["y"]
+    add(page, "New part", "petal")
+    expect(advice).to_contain_text("Click “petal” on 3 photos")
+    for photo in (1, 2, 8):
+        say(session, "click", photo=photo, part="petal")
+    expect(advice).to_contain_text("No row tells “flax” from “poppy”")
+    expect(page.locator("#accuracy")).to_contain_text("held-out")
+    assert page.locator("#frame").bounding_box()["y"] == place
+    named(page, "Save model").click()
+    expect(page.locator("dialog")).to_contain_text("will confuse them. Right on 2 held-out")
+    named(page, "Cancel").click()
+    settle(session)
+    assert not session.worker.model_file.exists()
+    named(page, "Save model").click()
+    named(page, "Save anyway").click()
+    expect(saved).to_have_text("model.pth has all your answers.")
+    named(page, "Go there").click()
+    page.get_by_label("Part", exact=True).fill("petal")
+    add(page, "Attribute", "blue")
+    expect(saved).to_have_text("model.pth is older than your answers.")
+    say(session, "add row", object="poppy", part="petal", attribute="red")
+    expect(advice).to_have_text("Sort 1 photo with no class yet.")
+    named(page, "Classes").click()
+    expect(checked).to_have_text("No photo looks misfiled.")
+
+
+def test_a_tab_of_an_earlier_start_gets_a_sentence(begin, serve, browser):
+    with browser.new_context() as context:
+        (page := context.new_page()).goto(serve(begin()) + "old")
+        assert re.fullmatch(r"This tab is from an earlier start[^{}]*", page.inner_text("body"))
+
+
+def test_an_unreadable_concept_is_named_and_a_renamed_choice_is_kept(
+    begin, serve, visit, monkeypatch
+):
+    monkeypatch.setattr(fit, "readable_concepts", lambda *_: torch.tensor([True, False]))
+    settle(session := begin())
+    page = visit(serve(session))
+    named(page, "Concepts").click()
+    expect(page.locator("#concept option")).to_have_text(["petal: red", "petal: blue (unreadable)"])
+    page.select_option("#concept", "petal: blue")
+    expect(page.locator("#unreadable")).to_contain_text("no better than chance")
+    say(session, "reword row", object="flax", part="petal", attribute="blue", name="azure")
+    expect(page.locator("#concept")).to_have_value("petal: azure")

@@ -14,10 +14,16 @@ from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.apis.export import export
 from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
+from oacbm_mm.datasets.layouts import read_source
+from oacbm_mm.datasets.layouts.partial import add_labels
 from oacbm_mm.errors import UserError
+from oacbm_mm.fitting.run_folder import summary
 from oacbm_mm.models.checkpoints import read_checkpoint
 from oacbm_mm.teaching import views
+from oacbm_mm.teaching.learner import Learner
 from tests.teaching.conftest import SIZE, TREE, draw, listed, say, settle, stem_of
+
+HELD_FLAX = "flax/flax0.png"
 
 
 def click_stems(session, numbers=(1, 2, 9)):
@@ -118,7 +124,7 @@ def test_an_answer_moves_the_score_its_way(begin):
     assert settle(session).scores[8, 0] < before / 2
 
 
-def test_a_photo_in_the_wrong_folder_is_doubted_until_it_is_corrected(begin, photos):
+def test_a_photo_in_the_wrong_class_is_doubted_until_it_is_corrected_or_kept(begin, photos):
     draw(photos / "flax/flax9.png", "poppy", 9)
     session = begin()
     settle(session)
@@ -126,6 +132,69 @@ def test_a_photo_in_the_wrong_folder_is_doubted_until_it_is_corrected(begin, pho
     say(session, "class", photo=7, object="poppy")
     assert listed(session, list="doubted") == []
     assert 7 in listed(session, list="class", object="poppy")
+    say(session, "class", photo=0, object="flax")  # A slip in the page is found too.
+    assert [*settle(session).doubts] == [0]
+    say(session, "keep", photo=0, object="flax")
+    assert not session.doubts() and not settle(session).doubts
+
+
+def test_doubts_are_out_of_fold_and_fit_reports_the_same(
+    begin, photos, settings, tmp_path, monkeypatch, browser
+):
+    def learn_by_heart(self, scores, tree, real=Learner._probabilities):
+        """Agree with the folder of every photo that was learned from, as a large model would."""
+        values = real(self, scores, tree)
+        for n in {*range(1, len(scores))} - held:
+            values[n] = np.eye(2)[tree.object_index[self.photos.source.samples[n].object]]
+        return values
+
+    for name, kind, number in [("flax/<b>.png", "poppy", 9), ("poppy/poppy0.png", "flax", 8)]:
+        draw(photos / name, kind, number)
+    draw(photos / HELD_FLAX, "poppy", 10)
+    held = {*settle(begin()).held}
+    monkeypatch.setattr(Learner, "_probabilities", learn_by_heart)
+    settle(session := begin())
+    doubted = [session.photos.keys[number] for number in listed(session, list="doubted")]
+    assert {"flax/<b>.png", "poppy/poppy0.png", HELD_FLAX} <= {*doubted}
+    assert held & {*session.doubts()} and {*session.doubts()} - held
+    metrics = fit(photos, out := tmp_path / "again", labels=session.file, **settings)
+    misfiled = json.loads((out / "per_class.json").read_bytes())["misfiled"]
+    assert [one["photo"] for one in misfiled] == doubted
+    assert f"{doubted[0]}: filed as " in summary(metrics, out)
+    with browser.new_context() as context:
+        (page := context.new_page()).goto((out / "report.html").as_uri())
+        assert page.locator("#misfiled li b").all_text_contents() == doubted
+
+
+def test_a_rejected_photo_is_not_right(begin, photos):
+    Image.new("RGB", SIZE, (0, 0, 255)).save(photos / HELD_FLAX)  # Blue, but no flower.
+    snapshot = settle(session := begin())
+    number = session.photos.keys.index(HELD_FLAX)
+    assert snapshot.probabilities[number].argmax() == snapshot.held[number]
+    assert views.status(session)["accuracy"] == dict(of=2, now=1, before=None, rejected=1)
+
+
+def test_a_photo_that_is_unsorted_or_left_out_teaches_no_class(begin, photos):
+    session = begin()
+    say(session, "click", photo=1, part="petal")
+    say(session, "leave out", photo=1)
+    say(session, "class", photo=2, object="")
+    session.worker.save()
+    assert 1 not in settle(session).numbers and session.worker.model_state == "current"
+    assert listed(session, list="unsorted") == [0, 2] and listed(session, list="left out") == [1]
+    source = add_labels(read_source(photos), session.file, None)
+    classes = {sample.name: sample.object for sample in source.samples}
+    assert "flax/flax0" not in classes and classes["flax/flax1"] == "" and not source.has_points
+    say(session := begin(), "take in", photo=1)
+    assert session.now.filed[:3] == ["", "flax", ""] and session.maps.marked(session.now.answers)
+
+
+def test_answers_show_what_they_gained(begin):
+    session = begin()
+    for photo in (1, 2, 3, 7, 8, 9):  # Against the tree and the pixels: only answers can teach it.
+        say(session, "answer", photo=photo, part="petal", attribute="red", present=photo < 7)
+    (gain,) = settle(session).gains.values()
+    assert gain.of == 6 and gain.before <= 1 and gain.now >= 5
 
 
 def test_it_starts_from_photos_alone(begin, photos, settings, tmp_path):
@@ -159,7 +228,7 @@ def test_answers_outlast_a_restart_a_moved_photo_and_concepts_given_again(begin,
     assert answers.rows == rows != TREE.rows
 
 
-def test_undo_takes_back_each_change_on_disk_too(begin):
+def test_undo_takes_back_each_change_on_disk_too_and_outlasts_a_restart(begin):
     session = begin()
     states = [session.file.read_bytes()]
     for kind, fields in [
@@ -172,11 +241,42 @@ def test_undo_takes_back_each_change_on_disk_too(begin):
         say(session, kind, **fields)
         states.append(session.file.read_bytes())
     assert session.now.tree == TREE and not session.now.answers.photos
+    session, undone = begin(), []  # A restart.
     for state in states[-2::-1]:
-        session.undo()
+        undone.append(session.undo())
         assert session.file.read_bytes() == state
+    assert undone[1:3] == ["removing the part “thorn”", "marking “thorn” on flax/flax0.png"]
     with pytest.raises(UserError, match="nothing to undo"):
         session.undo()
+    session = begin()
+    assert session.redo() == "adding the class “rose”" and session.file.read_bytes() == states[1]
+    say(session, "add part", name="leaf")
+    assert session.later.top is None
+
+
+def test_steps_that_are_damaged_or_of_another_file_are_dropped(begin):
+    session = begin()
+    for name in ("leaf", "stem"):
+        say(session, "add part", name=name)
+    max(session.file.parent.glob(".history/undo/*")).write_bytes(b"\x1f\x8b")
+    session = begin()
+    assert session.earlier.top is None and "stem" in session.now.parts
+    say(session, "add part", name="root")
+    session.file.write_text(session.file.read_text().replace("leaf", "bud"))
+    assert begin().earlier.top is None
+
+
+def test_a_restart_knows_whether_the_model_has_the_answers(begin):
+    session = begin()
+    session.worker.save()
+    settle(session)
+    say(session, "click", photo=1, part="petal")
+    session = begin()
+    assert session.worker.model_state == "older"
+    session.undo()
+    assert session.worker.model_state == "current"
+    session.worker.model_file.unlink()
+    assert session.worker.model_state == "missing"
 
 
 def test_an_unreadable_photo_is_named_and_the_rest_goes_on(begin, photos):

@@ -32,9 +32,13 @@ def folder_digests(source: Source) -> dict[str, dict[str, str]]:
     """Give `Answers.folders` for the data as it is now."""
     photos = group_by((one.object, one.photo) for one in source.samples)
     return {
-        name: {photo.name: _digest(photo) for photo in photos.get(name, [])[:_WITNESSES]}
+        name: {_name(photo): _digest(photo) for photo in photos.get(name, [])[:_WITNESSES]}
         for name in source.objects
     }
+
+
+def _name(photo: Path) -> str:
+    return photo.name.encode(errors="replace").decode()  # It need not be valid Unicode.
 
 
 def _digest(photo: Path) -> str:
@@ -66,7 +70,7 @@ def _move_photos(answers: Answers, moved: Mapping[str, str]) -> Answers:
 
 def _renamed_folders(known: Mapping[str, Mapping[str, str]], source: Source) -> dict[str, str]:
     new = {*source.objects} - known.keys()
-    photos = group_by((one.photo.name, one) for one in source.samples if one.object in new)
+    photos = group_by((_name(one.photo), one) for one in source.samples if one.object in new)
     renamed = {}
     for old in sorted(known.keys() - {*source.objects}):
         homes = [

@@ -41,7 +41,7 @@ const rankings = ["highest", "lowest", "answered"].map((list) =>
 function gainText({ answers, gain }) {
   if (!answers) return "Answer where the score is wrong, and for a few photos where it is right.";
   if (!gain) return "The model has not learned from these answers yet.";
-  return `Asked about each photo afresh, the model agrees with ${gain.now} of your ${counted(gain.of, "answer")}. Untaught, it agreed with ${gain.before}.`;
+  return `The model predicts ${gain.now} of your ${counted(gain.of, "answer")}, each from the others. With no answers it predicted ${gain.before}.`;
 }
 
 async function refreshConcepts() {
