@@ -7,15 +7,21 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
+from pydantic import TypeAdapter
 
 from oacbm_mm.concepts import ConceptTree, Row
-from oacbm_mm.teaching import worker
+from oacbm_mm.teaching import cards, worker
 from oacbm_mm.teaching.server import listen, make_server
-from oacbm_mm.teaching.session import open_session
+from oacbm_mm.teaching.session import Edit, open_session
+from tests.browser import chromium
+
+expect.set_options(timeout=30_000)
 
 PAINTS = dict(poppy=(210, 30, 30), flax=(40, 70, 210))
 TREE = ConceptTree([Row("poppy", "petal", "red"), Row("flax", "petal", "blue")])
 SIZE = 168, 112
+EDIT = TypeAdapter(Edit)
 
 
 def stem_of(number):
@@ -61,6 +67,15 @@ def begin(photos, settings, tmp_path, monkeypatch, quick_runner):
         yield open_one
 
 
+def say(session, kind, **fields):
+    with session.lock:
+        return session.edit(EDIT.validate_python(dict(kind=kind, **fields)))
+
+
+def listed(session, **query):
+    return [card["id"] for card in cards.page(session, cards.Query(**query))["cards"]]
+
+
 def settle(session):
     """Wait until all is encoded, learned and saved. Returns the last snapshot."""
     busy, deadline = session.worker, time.monotonic() + 120
@@ -85,3 +100,30 @@ def serve(begin):
             return address
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as one:
+        yield one
+
+
+@pytest.fixture
+def visit(browser, serve):
+    """Opens a tab. A script error, an alert or a request to another server fails the test."""
+    pages, problems = [], []
+
+    def open_tab(address, **device):
+        page, origin = browser.new_page(**device), address.partition("?")[0]
+        pages.append(page)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda sent: sent.url.startswith(origin) or problems.append(sent.url))
+        page.goto(address)
+        expect(page.locator("#gallery li").nth(12)).to_be_attached()
+        return page
+
+    yield open_tab
+    for page in pages:
+        page.close()
+    assert problems == []
