@@ -203,8 +203,8 @@ def _typicality(tree: ConceptTree) -> Tensor:
 def row_weights(tree: ConceptTree) -> Tensor:
     """(O, K) the weight of each class's rows, and 0 elsewhere."""
     table = torch.zeros(tree.ownership.shape)
-    for row in tree.rows:
-        if row.object and row.split != "unused":
+    for row in tree.concept_rows:
+        if row.object:
             table[tree.object_index[row.object_id], tree.concept_index[row.concept]] = row.weight
     return table
 
