@@ -37,11 +37,12 @@ class Tally:
             values = iou.summarise(iou.pool(photos, len(self.tree.concepts)), self.tree.unseen)
             ends = iou.bootstrap(photos, self.tree.unseen, _ROUNDS)
             figures |= {f"{protocol}/{key}": (value, *ends[key]) for key, value in values.items()}
-        right = [(one, 1) for one in self.classes.results if one is not None]
+        scored = [pair for pair in self.classes.results if pair is not None]
         return {
             **figures,
             **share("object/IoU", [result[1:] for result in self.maps.results]),
-            **share("accuracy/top1", right),
+            **share("accuracy/top1", [(right, 1) for right, _ in scored]),
+            **share("accuracy/answered", [(answered, 1) for _, answered in scored]),
             **share("pointing", self.points.results),
         }
 

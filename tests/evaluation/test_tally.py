@@ -21,3 +21,10 @@ def test_accuracy_leaves_out_the_photos_of_unseen_objects():
     pairs = torch.tensor([(0, 0), (1, 0), (1, 1), (1, 1), (2, 0)])
     tally.add(BaseDataElement(gt_label=truth, pred_label=guess) for truth, guess in pairs)
     assert tally.figures()["accuracy/top1"][0] == 75
+
+
+def test_a_photo_called_unknown_is_a_miss_only_among_the_answered():
+    tally, car = Tally(ConceptTree([Row("car", "a"), Row("van", "b")])), torch.tensor(0)
+    tally.add(BaseDataElement(gt_label=car, pred_label=car, pred_unknown=x) for x in (True, False))
+    figures = tally.figures()
+    assert (figures["accuracy/top1"][0], figures["accuracy/answered"][0]) == (100, 50)
