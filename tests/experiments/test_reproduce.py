@@ -52,8 +52,8 @@ def test_grounding_agrees_with_test_and_runs_nothing_twice(
     assert text == (tmp_path / "grounding.md").read_text() and "±" in text.splitlines()[18]
     assert (tmp_path / "grounding.png").stat().st_size > 10_000
 
-    for name in ("build_model", "train_quietly"):
-        monkeypatch.setattr(store, name, lambda *_: pytest.fail("it ran again"))
+    monkeypatch.setattr(store, "build_model", lambda *_: pytest.fail("it built a model again"))
+    monkeypatch.setattr(runs, "train", lambda *_, **__: pytest.fail("it trained again"))
     monkeypatch.setattr(scoring, "batches", lambda *_: pytest.fail("it scored again"))
     assert reproduce("grounding", cfg, tmp_path, **settings) == text
 
@@ -93,7 +93,8 @@ def test_ablation_goes_on_after_a_kill(tiny_config, tiny_towers, shapes, tmp_pat
 
 def test_a_cut_checkpoint_of_a_finished_training_is_made_again(tmp_path):
     def checkpoint():
-        return Run(tmp_path, "toy", toy.config(tmp_path), Digests("a", "b")).checkpoint
+        cfg = toy.config(tmp_path)
+        return Run(tmp_path, "toy", cfg, Digests("a", "b"), runs.train_quietly).checkpoint
 
     before = toy.weights(checkpoint())
     cut(checkpoint())
@@ -118,7 +119,7 @@ def test_changed_data_is_scored_again_and_trained_on_if_need_be(
 ):
     cfg = tiny_config("oacbm_adeparts.py", shutil.copytree(shapes, tmp_path / "data"))
     trained, scored = [], []
-    monkeypatch.setattr(store, "train_quietly", lambda _, out: trained.append(out) or out)
+    monkeypatch.setattr(runs, "train", lambda _, work_dir, **__: trained.append(1) or work_dir)
     monkeypatch.setattr(store, "is_whole", lambda _: True)
     monkeypatch.setattr(tables, "build_model", lambda *_: None)
 

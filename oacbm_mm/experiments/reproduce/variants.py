@@ -73,9 +73,9 @@ def on_subset(cfg: Config, photos: Sequence[int]) -> Config:
 def ablations(cfg: Config, llama: str) -> dict[str, tuple[str, Config]]:
     """Make each row's title and config, by its short name."""
     grounder, at = cfg.model.grounder, "model.grounder."
-    if grounder.get("frozen"):
+    if grounder.get("frozen") or grounder.neck.type == "ProbeNeck":
         raise UserError(
-            f"{cfg.filename} freezes its grounder, so there is nothing to ablate. "
+            f"{cfg.filename} trains no maps by gradients, so there is nothing to ablate. "
             "Give a config that trains on parts, such as oacbm_adeparts.py."
         )
     no_hc, no_ca = {at + "mask_head": None}, {at + "neck.depth": 0}
