@@ -25,10 +25,11 @@ from oacbm_mm.models.checkpoints import check_fit
 
 
 def _load(load: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """Check the towers, and give the checkpoint the classes and palette of the tree in it."""
+    """Check the towers, take the stored settings, and add the tree's classes and palette."""
     model, checkpoint = args[0], load(*args, **kwargs)
     if isinstance(model, ConceptModel) and "oacbm" in checkpoint.get("meta", ()):
         check_fit(checkpoint, model.grounder, "The checkpoint")
+        model.inherit_settings(checkpoint["meta"]["oacbm"]["model"])
         checkpoint["meta"]["dataset_meta"] = pixel_classes(model.tree)
     return checkpoint
 

@@ -59,6 +59,7 @@ class VocabularyHook(Hook):
 
     priority = "HIGHEST"
     _fitted_at: int | None = None  # The step of the last fit. None outside training.
+    _stored: dict[str, Any] | None = None  # The loaded checkpoint's model, until it is trained on.
 
     def before_train(self, runner: Runner) -> None:
         if not _reads_text(runner.model):
@@ -68,7 +69,7 @@ class VocabularyHook(Hook):
                 "SyncBuffersHook would average the buffers that hold this model's tree, and spoil "
                 "them. Remove it. For batch statistics, set sync_bn='torch'."
             )
-        tree, self._fitted_at = _tree(runner.train_dataloader), -1
+        tree, self._fitted_at, self._stored = _tree(runner.train_dataloader), -1, None
         # DDP fixes the sizes of the gradients as it wraps, and the tree changes some of them.
         wrapped = is_model_wrapper(runner.model)
         if wrapped:
@@ -120,6 +121,9 @@ class VocabularyHook(Hook):
     def _before_scoring(self, runner: Runner, loader: Any) -> None:
         if _reads_text(runner.model):
             average_only_trained(runner)
+        for model in runner.model.modules():
+            if self._stored and isinstance(model, ConceptModel):
+                model.inherit_settings(self._stored)
         _use(runner, loader)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
@@ -129,6 +133,7 @@ class VocabularyHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         for grounder in _grounders(runner.model):
             check_fit(checkpoint, grounder, runner.cfg.get("load_from") or "The checkpoint")
+        self._stored = checkpoint.get("meta", {}).get("oacbm", {}).get("model")
 
 
 def _fit_in(runner: Runner) -> None:

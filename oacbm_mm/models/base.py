@@ -1,6 +1,6 @@
 """What the segmentor and the classifier share: the one path from pixels to predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +22,18 @@ from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Grounding, Objects
 from oacbm_mm.structures.vocabulary import joined
 
+# The arguments that change predictions and no weight. Each is a stage's attribute of that name.
+_SETTINGS = (
+    "what_scale",
+    "what_pooling",
+    "unseen_offset",
+    "object_scale",
+    "background_threshold",
+    "context_scale",
+    "sharpen",
+    "ramp",
+)
+
 
 class ConceptModel(BaseModel):
     """A grounder, the losses on it, and a class head.
@@ -38,6 +50,12 @@ class ConceptModel(BaseModel):
     """
 
     context_scale = 0.0  # Only a segmentor's label maps use the object context.
+    _given: Config
+
+    def __new__(cls, *_: Any, **given: Any) -> "ConceptModel":
+        model = super().__new__(cls)
+        model._given = given  # Only here do the arguments that a config gave differ from defaults.
+        return model
 
     def __init__(
         self,
@@ -66,6 +84,13 @@ class ConceptModel(BaseModel):
     def set_vocabulary(self, tree: ConceptTree) -> None:
         """Predict this tree's concepts and objects from now on. No training is needed."""
         self.grounder.set_vocabulary(tree)
+
+    def inherit_settings(self, stored: Config) -> None:
+        """Take each setting that the config left out from a checkpoint's model config.
+
+        This is for upstream's APIs, which build a model before they read its checkpoint.
+        """
+        _inherit(self, self._given, stored)
 
     @property
     def fitted_at_once(self) -> bool:
@@ -154,6 +179,16 @@ class ConceptModel(BaseModel):
             rank.scatter_reduce_(0, part_of[order], torch.arange(len(order)).to(rank), "amax")
             size = sample.get("ori_shape", grounding.features.pixels.shape[-2:])
             sample.pred_points = peak_points(maps, size)[parts.concept_to_map[order[rank]]]
+
+
+def _inherit(stage: Any, given: Config, stored: Config) -> None:
+    if type(stage).__name__ != stored.get("type"):
+        return
+    for name, value in stored.items():
+        if isinstance(value, Mapping) and isinstance(given.get(name), Mapping):
+            _inherit(getattr(stage, name, None), given[name], value)
+        elif name in _SETTINGS and name not in given:
+            setattr(stage, name, value)
 
 
 def head_config(head: Config, calibrate: bool) -> Config:

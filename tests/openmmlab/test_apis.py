@@ -219,9 +219,17 @@ def test_a_shipped_model_loads_by_name():
     assert saved.keys() == file.keys() and all(torch.equal(saved[key], file[key]) for key in file)
 
 
+def test_a_setting_comes_from_the_config_or_else_from_the_checkpoint():
+    options = {"model.what_scale": 30.0}  # Today's default, which the checkpoint does not have.
+    model = init_model(*SLIM, device="cpu", cfg_options=options)
+    assert (model.what_scale, model.what_pooling, model.grounder.mask_head.ramp) == (30, 0.75, 0)
+
+
 def test_mistakes_are_named():
+    copy = Path("runs/fit/training/config.py")  # It imports a module that only 0.1.0 has.
+    copy.write_text(copy.read_text().replace("'oacbm_mm.apis.completion',", ""))
     with pytest.raises(UserError, match="no test_dataloader"):
-        MMSegInferencer("runs/fit/training/config.py", FIT[1], device="cpu")
+        MMSegInferencer(str(copy), FIT[1], device="cpu")
     with pytest.raises(UserError, match="cannot classify"):
         ImageClassificationInferencer(*SLIM, head=None)
     with pytest.raises(UserError, match="takes no pretrained"):
