@@ -6,7 +6,6 @@ import sys
 from importlib.resources import files
 
 import pytest
-import torch
 from mmengine.registry import MODELS
 from mmengine.runner import CheckpointLoader
 from PIL import Image
@@ -99,7 +98,8 @@ def test_our_head_in_an_image_classifier_after_a_stock_backbone(tiny_config, foo
     cfg.model.neck.in_channels = 64
     metrics, state = train_and_test(cfg, tmp_path)
     assert metrics["accuracy/top1"] == 100 and state["backbone.bn1.bias"].any()
-    assert torch.equal(state["head.layers.patch-10.used"].sum(dim=1), torch.full((101,), 10))
+    weight = state["head.layers.patch.weight"]
+    assert weight.shape == (101, 128) and weight.all()  # It starts at zero.
 
 
 @pytest.mark.parametrize("fresh", [False, pytest.param(True, marks=pytest.mark.slow)])

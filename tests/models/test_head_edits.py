@@ -149,7 +149,8 @@ def test_out_of_fold_logits_expose_a_wrong_label():
 @pytest.mark.parametrize("edit", ["class", "class from photos", "new concept", "old concept"])
 def test_an_edit_takes_no_training_photo_whatever_a_new_concept_scores(seed, edit):
     shown = photos("abcd", seed=seed)
-    noisy = (shown.scores.patch + 0.3 * torch.randn(120, 6)).clamp(0, 1)
+    noise = torch.randn(120, 6, generator=torch.Generator().manual_seed(100 + seed))
+    noisy = (shown.scores.patch + 0.4 * noise).clamp(0, 1)  # Enough for several mistakes.
     head = CalibratedHead()
     head.start_training(TREE)
     head.fit(replace(shown, scores=ConceptScores(noisy, noisy)))
@@ -167,7 +168,7 @@ def test_an_edit_takes_no_training_photo_whatever_a_new_concept_scores(seed, edi
         scores = torch.cat([noisy, torch.full((120, 1), score)], dim=1)[:, : len(tree.concepts)]
         after = head.rule(tree).logits(scores.numpy()).argmax(axis=1)
         assert not (right & (after != before) & (after == "abcde".index(owner))).any()
-    assert accuracy == (pytest.approx(100 * right.mean()), 120) and right.mean() < 1
+    assert accuracy == (pytest.approx(100 * right.mean()), 120) and (~right).sum() > 1
     assert head.kept_accuracy("abcd")[0] >= accuracy[0] - 2 * (edit == "old concept") - 1e-3
 
 

@@ -22,14 +22,20 @@ LESSONS = {
 )
 def test_each_kind_of_label_lowers_its_loss(build, queries, kind):
     labels, names = LESSONS[kind]
-    history = fit(build(queries, noise=0), *batch(labels), steps=12)
+    model = build(queries, noise=0)
+    if kind == "class" and not queries:
+        # Only their texts tell attributes apart here, and the tiny tower's are nearly alike.
+        model.grounder.text.embeddings.normal_()
+    history = fit(model, *batch(labels), steps=12)
     for name in names:
         assert history[-1][name] < 0.9 * history[0][name]
 
 
 @QUERIES
 def test_masks_teach_the_right_concepts(build, queries):
-    model, (inputs, samples) = build(queries or DETECTORS, noise=0), batch()
+    # A joint class loss would tell the bell from the lamp by bending the maps that they share.
+    options = queries or {**DETECTORS, "head.joint": False}
+    model, (inputs, samples) = build(options, noise=0), batch()
     fit(model, inputs, samples, steps=35, lr=1e-2)
     fit(model, inputs, samples, steps=20, lr=2e-3)  # Settles, so that no CPU's rounding decides.
     if not queries:
@@ -42,7 +48,7 @@ def test_masks_teach_the_right_concepts(build, queries):
         predictions = model.predict(inputs)
     for predicted, sample in zip(predictions, samples, strict=True):
         right = in_tree[predicted.pred_sem_seg.data] == sample.gt_sem_seg.data
-        assert right.float().mean() > 0.85  # A wrong part or attribute would take 0.16.
+        assert right.float().mean() > 0.92  # A wrong part or attribute would take 0.16.
     assert model.train().head(model.extract_feat(inputs)).argmax(dim=1).tolist() == [0, 1, 2]
 
 
