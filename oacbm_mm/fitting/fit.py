@@ -76,6 +76,7 @@ def fit_model(
     photos, targets = _read(model, batches("Reading the training photos", max_photos), for_reader)
     fit = Fit(photos, targets, photos.scores)
     if photos.parts is not None:
+        assert photos.parts.colours is not None
         vocabulary, device = grounder.vocabulary(tree), reader.colour_net.weights.device
         softened = soften_class_level_targets(targets, photos.parts.colours, tree)
         held_out = reader.cpu().fit(photos.parts, vocabulary, softened)

@@ -34,7 +34,7 @@ def fit_zoom(grounder: Any, batches: Batches) -> None:
     if not head.zoom or grounder.tree.seen().by_absence.any():
         return
     for features, targets in batches("Measuring the objects", _ZOOM_PHOTOS):
-        if targets.heat.any() or targets.absent.any():  # type: ignore[union-attr]
+        if any(said.any() for said in _marks(targets)):
             return
         rows.append((features.frozen.half().cpu(), features.pixels))
     masks = head.fit(torch.cat([frozen for frozen, _ in rows]))
@@ -51,13 +51,13 @@ def fit_probes(grounder: Any, batches: Batches) -> Batches:
     vocabulary, neck, rows = grounder.vocabulary(grounder.tree.seen()), grounder.neck, []
     for features, targets in batches("Finding the objects and their parts", MAX_PROBE_PHOTOS):
         masks = grounder.find_objects(features, vocabulary).masks
-        images = features.frozen, features.pixels, masks, targets.heat.to(masks)  # type: ignore[union-attr]
+        images = features.frozen, features.pixels, masks, _marks(targets).heat.to(masks)
         frozen, pixels, masks, heat = (x.cpu() for x in _as_encoded(features, images))
         rows.append((frozen.half(), pixels.half(), masks, replace(targets, heat=heat)))
     *columns, batched = zip(*rows, strict=True)
     (frozen, pixels, masks), targets = map(torch.cat, columns), Targets.cat(batched)
     del rows, columns
-    marks, held_out = Marks(targets.heat, targets.absent), {}  # type: ignore[arg-type]
+    marks, held_out = _marks(targets), {}
     if isinstance(neck, ProbeNeck):
         held_out = neck.fit_defects(frozen, targets, marks, vocabulary.tree)
     if isinstance(grounder.mask_head, ProbeMaskHead):
@@ -73,6 +73,11 @@ def fit_probes(grounder: Any, batches: Batches) -> Batches:
             yield replace(features, anomaly=anomaly), targets
 
     return out_of_fold if held_out else batches
+
+
+def _marks(targets: Targets) -> Marks:
+    assert targets.heat is not None and targets.absent is not None
+    return Marks(targets.heat, targets.absent)
 
 
 def _as_encoded(features: ImageFeatures, images: Sequence[Tensor]) -> list[Tensor]:

@@ -56,7 +56,7 @@ def _from_nclx(image: Image.Image, nclx: Mapping[str, Any], what: object) -> Ima
         _warn_once(transfer, f"{what} is in HDR. What is brighter than white is read as white.")
     # libheif gives the chromaticities of the primaries that it knows, and otherwise zeros.
     xy = [[nclx.get(f"color_primary_{c}_{a}", 0) for a in "xy"] for c in ("red", "green", "blue")]
-    matrix = np.eye(3)
+    matrix: np.ndarray = np.eye(3)
     if primaries not in _SRGB_PRIMARIES and all(y > 0 for _, y in xy):
         matrix = np.linalg.solve(_to_xyz(_SRGB_XY), _to_xyz(xy))
     elif primaries not in _SRGB_PRIMARIES:

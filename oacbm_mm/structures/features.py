@@ -42,7 +42,7 @@ class ImageFeatures:
 
     def __getitem__(self, rows: slice | Tensor) -> "ImageFeatures":
         towers = TowerFeatures(*(features[rows] for features in self.towers))
-        rest = self.frozen, self.adapted, self.windows, self.anomaly
+        windows, anomaly = (x if x is None else x[rows] for x in (self.windows, self.anomaly))
         return ImageFeatures(
-            self.pixels[rows], towers, *(x if x is None else x[rows] for x in rest)
-        )  # type: ignore[arg-type]
+            self.pixels[rows], towers, self.frozen[rows], self.adapted[rows], windows, anomaly
+        )

@@ -192,7 +192,8 @@ class Familiarity(Fitted):
         space = _Space.fit(*data, labels, classes)
         distances, held_out = space.distances(*data), torch.zeros_like(labels, dtype=torch.bool)
         for held in folds(labels, groups, _FOLDS):
-            rest = _Space.fit(*(x[~held] for x in (*data, labels)), classes)
+            scores, features = (x[~held] for x in data)
+            rest = _Space.fit(scores, features, labels[~held], classes)
             distances[:, held], held_out[held] = rest.distances(*(x[held] for x in data)), True
         to_own = distances[:, torch.arange(len(labels)), labels]
         between = distances.scatter(2, labels.expand(2, -1)[..., None], torch.inf).amin(dim=2)
