@@ -164,11 +164,10 @@ def test_objects_that_the_config_holds_out_are_scored_and_not_tuned_on(
     assert [name in data.tree.objects for data in given] == [False, False]
 
 
-def test_classification_takes_a_checkpoint_with_one_readout(
-    tiny_config, shapes, grounder_checkpoint, tmp_path
-):
-    cfg = tiny_config("oacbm_adeparts.py", shapes)
-    settings = dict(only=["ours"], checkpoint=grounder_checkpoint, seeds=1)
+def test_classification_takes_a_checkpoint_with_one_readout(tiny_config, shapes, tmp_path):
+    cfg = tiny_config("oacbm_adeparts.py", shapes, {"model.calibrate": False})  # The linear head.
+    checkpoint = runs.train(cfg, work_dir=tmp_path / "linear", validate=False)
+    settings = dict(only=["ours"], checkpoint=checkpoint, seeds=1)
     reproduce("classification", cfg, tmp_path, **settings)
     assert [key[2] for key in read(tmp_path / "classification.csv")] == ["patch"]
 
