@@ -25,7 +25,12 @@ from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.inputs import checked_data, keep_copy
 from oacbm_mm.fitting.misfiled import kept_doubts
-from oacbm_mm.fitting.proposer_choice import Choice, choose_by_answers, choose_by_training
+from oacbm_mm.fitting.proposer_choice import (
+    Choice,
+    choose_by_answers,
+    choose_by_framing,
+    choose_by_training,
+)
 from oacbm_mm.fitting.recipe import Options, Plan, Settings
 from oacbm_mm.fitting.run_folder import FINISHED, open_run, results_in, start_run
 from oacbm_mm.fitting.scored_report import report_scored
@@ -203,6 +208,8 @@ def _train_and_report(cfg: Config, outputs: Outputs) -> dict[str, float]:
 def _choose_proposer(
     cfg: Config, weights: Any, meta: dict[str, Any], scored: Any, cache: bool
 ) -> Choice:
+    if choice := choose_by_framing(meta["model"], weights):
+        return choice
     with TemporaryDirectory() as folder:
         save_model(weights, meta, model := Path(folder, "model.pth"))
         if meta["model"].get("head"):

@@ -1,11 +1,12 @@
 """Whether `fit`'s model keeps its proposer: only where that helps on the scored photos."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from scipy.stats import binom
+from torch import Tensor
 
 from oacbm_mm.errors import DownloadError
 from oacbm_mm.explain.explanation import Explanation
@@ -35,6 +36,17 @@ class Choice(NamedTuple):
 
 
 _NO_WEIGHTS = Choice(False, "the proposer's weights could not be downloaded")
+
+
+def choose_by_framing(model: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Choice | None:
+    """Choose for a model whose mask head found no object to crop, or crops it by itself."""
+    if (model["grounder"].get("mask_head") or {}).get("type") != "ProbeMaskHead":
+        return None
+    if len(weights["grounder.mask_head.finder.bias"]):
+        return Choice(False, "its objects are small, so it looks closer at each by itself")
+    if not len(weights["grounder.mask_head.probe.bias"]):
+        return Choice(False, "the whole frame is its object, as on a surface")
+    return None
 
 
 def choose_by_training(model: Path, scored: Any, training: Any, cache: bool) -> Choice:
