@@ -97,7 +97,7 @@ def check_data(
     if out is not None:
         (outputs := Outputs(Path(out).expanduser(), "check", [_SHEET])).check()
     sources, layouts = _read_splits(data, val, tree, format, split, columns, report)
-    given = [labels, out, tree and tree.source]
+    given = [labels, out, tree.source if tree else None]
     if labels is not None:
         first = next(iter(sources))
         sources[first] = add_labels(sources[first], labels, tree)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.concepts.tree import Concept, ConceptTree
 from oacbm_mm.datasets.layouts.concept_columns import (
     MINUS,
     NO,
@@ -44,13 +44,13 @@ class ConceptLabels:
                 self._name_stray(column, source.columns.concepts)
                 continue
             rows = np.array([numbers.get(photo, -1) for photo in column.photos])
-            cells = np.array(column.cells, dtype=object)[rows >= 0]
+            cells = np.array(column.cells, dtype=object)[rows >= 0].tolist()
             rows = rows[rows >= 0]
             for concept, truth in self._read(column, cells).items():
                 said[truth[truth >= 0], rows[truth >= 0], concept] = True
         self.answers = np.where(said[0] == said[1], -1, said[1]).astype(np.float32)
         shared = sorted(photo for photo in counts if counts[photo] > 1)
-        clashes = [photos[n] for n in np.flatnonzero(said.all(axis=0).any(axis=1))]
+        clashes = [photos[n] for n in np.flatnonzero((said[0] & said[1]).any(axis=1))]
         silent = [photo for photo, n in numbers.items() if not said[:, n].any()]
         unasked = [tree.concepts[k].name for k in np.flatnonzero(~said.any(axis=(0, 1)))]
         self.notes += noted("A row cannot say which object it means, so none is used in", shared)
@@ -111,7 +111,7 @@ def concept_values(column: ConceptColumn, tree: ConceptTree, headings: Headings)
 
 def mark_exclusive(tree: ConceptTree, columns: Sequence[ConceptColumn]) -> ConceptTree:
     """Make each facet exclusive that a column of categories labels, since a cell has one value."""
-    headings, marked = Headings(tree), set()
+    headings, marked = Headings(tree), set[Concept]()
     for column in columns:
         values = concept_values(column, tree, headings)
         for part in {tree.part_of[k] for k in values}:

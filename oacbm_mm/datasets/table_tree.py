@@ -50,9 +50,9 @@ def with_columns(tree: ConceptTree | None, source: Source) -> ConceptTree | None
     owned, described = (shares >= OWNED_FROM) | commonest, {r.object_id for r in rows if r.part}
     for (key, owner), share, has in zip(owners.items(), shares, owned, strict=True):
         has |= ~has.any() & (share == share.max()) & (share > 0)
-        who = dict(object=owner.object, id=owner.id, split=owner.split)
         for k in np.flatnonzero(has):
-            rows.append(replace(concepts[k], **who, weight=max(round(float(share[k]), 2), 0.01)))
+            row = replace(concepts[k], weight=max(round(float(share[k]), 2), 0.01))
+            rows.append(replace(row, object=owner.object, id=owner.id, split=owner.split))
         if not has.any() and owner.object_id not in described:
             # It shows none of the findings, or nobody has said what it shows.
             rows.append(replace(owner, part="" if (answers[classes == key] == 0).any() else WHOLE))
@@ -83,8 +83,8 @@ def _concepts(
         heading = some[0].heading
         part, rest = _split(text, parts, parts[0] if len(labelled) == len(parts) == 1 else WHOLE)
         if ":" in heading.strip(": "):
-            part, rest, _ = parse_concept(re.sub(":+", ":", heading.strip(": ")))
-            part = next((one for one in parts if name_key(one) == name_key(part)), name_key(part))
+            part, rest, _ = parse_concept(re.sub(":+", ":", name_key(heading).strip(": ")))
+            part = next((one for one in parts if name_key(one) == part), part)
         if all(one.is_binary for one in some):
             yield Row("", part, rest or "present", heading, value=YES)
             continue

@@ -45,7 +45,7 @@ def test_a_facet_and_a_concept_reach_the_record_and_the_sample(tmp_path):
 
 
 @pytest.mark.parametrize("heading", ["lid", "Lid:Dented", "lid_dented"])
-@pytest.mark.parametrize("cells", ["1 0 ?", "Yes no. N/A", "TRUE False nan", "1.0 -1.0 -"])
+@pytest.mark.parametrize("cells", ["1 0 ?", "Yes no. N/A", "TRUE False nan", "1.0e+00 -1.0 -"])
 def test_yes_and_no_as_people_write_them(tmp_path, heading, cells):
     table(tmp_path, f"file,label,{heading}", *(f"jug,{cell}" for cell in cells.split()))
     assert answers(tmp_path) == [[-1, -1, 1], [-1, -1, 0], None]
@@ -78,6 +78,12 @@ def test_a_column_that_does_not_fit_is_refused(tmp_path, cell, columns, message)
     table(tmp_path, "file,label,lid,hue", f"jug,{cell},red")
     with pytest.raises(UserError, match=message):
         answers(tmp_path, concept_columns=columns)
+
+
+def test_the_one_column_that_is_left_is_not_taken_for_the_class(tmp_path):
+    table(tmp_path, "file,lid,age", "1,30", "0,40")
+    with pytest.raises(UserError, match="no column of labels"):
+        UserDataset(tmp_path, concept_columns=["lid"])
 
 
 def test_the_digest_notices_one_cell(tmp_path):

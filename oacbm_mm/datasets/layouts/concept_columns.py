@@ -11,6 +11,7 @@ from oacbm_mm.concepts.tree import WHOLE, ConceptTree
 from oacbm_mm.datasets.grouping import group_by
 
 YES, NO, MINUS = "yes", "no", "-1"
+_MINUS_SIGN = "\u2212"
 _WORDS = {
     **dict.fromkeys(("1", "y", "true", "t", "present", "x", "\u2713", "\u2714"), YES),
     **dict.fromkeys(("0", "n", "false", "f", "absent"), NO),
@@ -25,9 +26,10 @@ def cell_key(cell: str) -> str:
     >>> [cell_key(cell) for cell in ("TRUE", "0.0", "-1,0", "Light_blue", "-")]
     ['yes', 'no', '-1', 'light blue', '']
     """
-    key = name_key(cell)
-    if number := re.fullmatch(r"[+\u2212]?(\d{1,9})(?:[.,]0*)?", key):
-        key = "-" * ("-" in cell or "\u2212" in cell) + str(int(number[1]))
+    try:
+        key = f"{float(cell.replace(',', '.').replace(_MINUS_SIGN, '-')) + 0:.15g}"
+    except ValueError:
+        key = name_key(cell)
     return _WORDS.get(key, key)
 
 

@@ -73,7 +73,9 @@ def read_rows(
         table = replace(table, header=["file", *_CORNERS[0], "label"])
     roles = column_roles(table, named)
     others = [n for n in roles.others if column_key(table.heading(n)) not in concepts]
-    if not (labels := _label_columns(table, others, named.label, guess)):
+    labels = _label_columns(table, others, named.label, guess)
+    is_leftover = len(labels) == 1 and others != roles.others and named.label is None
+    if not labels or (is_leftover and not label_rank(table.heading(labels[0]))):
         return [], [], []
     has_sides = tuple(heading_key(table.header[n]) for n in roles.box) in _SIDES
     if len(labels) == 1:
