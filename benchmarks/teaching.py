@@ -3,7 +3,7 @@
 python -m benchmarks.teaching birds [--every N]
 python -m benchmarks.teaching cars [--size N]
 python -m benchmarks.teaching latency [--photos N]
-python -m benchmarks.teaching misfiled [--trials N] [--classes N]
+python -m benchmarks.teaching misfiled [--trials N]
 """
 
 import argparse
@@ -178,32 +178,34 @@ def cars(args, work):
 
 
 def misfiled(args, work):
-    """Each trial draws its classes and photos, and puts one photo in another class's folder.
+    """Each trial draws ten photos of each of the nine flowers, and gives one another class.
 
-    The towers run once on each photo: later trials read its features from the cache.
+    The towers run once on each photo, and the trials share those features.
     """
-    folders, ranks, lengths = sorted((DATA / "flowers/train").iterdir()), [], []
-    rows = read_tree(DATA / "flowers/concepts.csv").rows
+    source, rows = (
+        all_photos(read_source(DATA / "flowers/train")),
+        read_tree(DATA / "flowers/concepts.csv").rows,
+    )
+    learner = Learner(source, work / "labels.json", None, None)
+    photos, ranks, lengths = learner.photos, [], []
+    folders = group_by((one.object, number) for number, one in enumerate(source.samples))
     for trial in range(args.trials):
         draw = random.Random(trial)
-        classes = {one.name: one for one in draw.sample(folders, args.classes)}
-        photos = {
-            f"{name}/{photo.name}": photo
-            for name, folder in classes.items()
-            for photo in draw.sample(sorted(folder.iterdir()), FLOWERS_A_CLASS)
+        drawn = [n for numbers in folders.values() for n in draw.sample(numbers, FLOWERS_A_CLASS)]
+        truth = source.samples[moved := draw.choice(drawn)].object
+        wrong = draw.choice(sorted(folders.keys() - {truth}))
+        said = {
+            key: PhotoAnswers(
+                photos.size(n), wrong if n == moved else None, left_out=n not in drawn
+            )
+            for n, key in enumerate(photos.keys)
         }
-        photo = photos.pop(draw.choice(sorted(photos)))
-        wrong = draw.choice(sorted(classes.keys() - {photo.parent.name}))
-        photos[key := f"{wrong}/moved-{photo.name}"] = photo
-        source = all_photos(read_source(link(photos, work / str(trial))))
-        learner = Learner(source, work / "labels.json", None, None)
-        for number in range(len(learner.photos)):
-            learner.photos.encode(number)
-        snapshot = learner.fit(Answers(rows=tuple(row for row in rows if row.object in classes)))
-        listed = [learner.photos.keys[number] for number in snapshot.doubts]
-        ranks.append(listed.index(key) + 1 if key in listed else np.inf)
+        for number in set(drawn) - photos.encoded:
+            photos.encode(number)
+        listed = list(learner.fit(Answers(said, rows)).doubts)
+        ranks.append(listed.index(moved) + 1 if moved in listed else np.inf)
         lengths.append(len(listed))
-        print(f"{photo.parent.name} as {wrong}: place {ranks[-1]} of {len(listed)}", flush=True)
+        print(f"{truth} as {wrong}: place {ranks[-1]} of {len(listed)}", flush=True)
     for name, last in {"first": 1, "among the first three": 3, "at all": len(photos)}.items():
         show(f"Trials in which it is listed {name}, %", 100 * np.mean(np.array(ranks) <= last))
     show("Photos listed, mean", np.mean(lengths))
@@ -264,7 +266,6 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int)
     parser.add_argument("--photos", type=int, default=500)
     parser.add_argument("--trials", type=int, default=50)
-    parser.add_argument("--classes", type=int, default=9)
     args = parser.parse_args()
     keep_freed_memory()
     with TemporaryDirectory() as work:

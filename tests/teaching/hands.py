@@ -14,8 +14,9 @@ def idle(page):
 
 
 def middle(control):
-    control.evaluate("one => one.scrollIntoView({block: 'center'})")
-    box = control.bounding_box()
+    box = control.evaluate(
+        "one => (one.scrollIntoView({block: 'center'}), one.getBoundingClientRect().toJSON())"
+    )
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 

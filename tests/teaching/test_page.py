@@ -186,3 +186,5 @@ def test_an_unreadable_concept_is_named_and_a_renamed_choice_is_kept(
     expect(page.locator("#unreadable")).to_contain_text("no better than chance")
     say(session, "reword row", object="flax", part="petal", attribute="blue", name="azure")
     expect(page.locator("#concept")).to_have_value("petal: azure")
+    named(page, "Tree").click()
+    expect(page.locator(".chip.unreadable")).to_have_text("petal: azure×")

@@ -39,6 +39,7 @@ def test_a_name_is_mended_and_only_the_cross_removes(hand, begin, serve, visit):
     expect(page.locator("#rows dt").last).to_have_text("<b>linen")
     assert page.evaluate("document.documentElement.scrollWidth") == hand.device["viewport"]["width"]
 
+    settle(session)
     hand.twice(named(page, "Remove stem"))
     expect(page.locator("#dialog-text")).to_have_text(
         "With it you lose 1 mark, 1 row and 1 answer."

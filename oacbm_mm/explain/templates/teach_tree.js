@@ -48,7 +48,7 @@ function rowChip(row, sharers) {
   };
   const from = row.object && ` from “${className(row.object)}”`;
   const made = chip(rowName(row), renaming, { from, loss: others ? "" : said, change: { kind: "remove row", ...row } });
-  if (unreadable) made.firstChild.append(element("small", { textContent: "unreadable" }));
+  made.classList.toggle("unreadable", Boolean(unreadable));
   return made;
 }
 
@@ -73,7 +73,7 @@ function refreshTree() {
   const [owner] = owners.find(([key]) => key === view.owner) ?? owners[menu.selectedIndex] ?? owners[0];
   setOptions(menu, owners, owner);
   replaceControls(byId("part-names"), parts, () => parts.map(({ name }) => new Option(name)));
-  replaceControls(byId("rows"), [classes, parts, rows, concepts], treeLines);
+  replaceControls(byId("rows"), [classes, parts, rows, concepts.map((one) => [one.answers, one.unreadable])], treeLines);
 }
 
 byId("add-row").elements.object.onchange = ({ target }) => (view.owner = target.value);
