@@ -33,7 +33,9 @@ def sensitivity(model, photos, names, wanted):
     found = np.array([one.prediction == wanted for one in model(photos)])
     own = np.equal(names, wanted)
     low, high = binomtest(found[own].sum(), own.sum()).proportion_ci(method="wilson")
-    show(f"{wanted} at 95: sensitivity [{100 * low:.1f}, {100 * high:.1f}]", 100 * found[own].mean())
+    show(
+        f"{wanted} at 95: sensitivity [{100 * low:.1f}, {100 * high:.1f}]", 100 * found[own].mean()
+    )
     show(f"{wanted} at 95: specificity", 100 * (~found[~own]).mean())
 
 

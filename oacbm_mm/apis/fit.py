@@ -65,6 +65,7 @@ def fit(
     group_column: str | None = None,
     concept_columns: Sequence[str] | None = None,
     whole_frame: bool = False,
+    tune: int | None = None,
     sensitivity: Mapping[str, Percent | None] | None = None,
     reject: Percent | None = None,
     force: bool = False,
@@ -95,6 +96,7 @@ def fit(
         concept_columns: Those of concept labels, beside the columns that the tree names. With
             neither, they are recognised.
         whole_frame: Take all of each photo as the object. By default that is found out.
+        tune: How many of the guidance tower's last blocks to train on the concept labels.
         sensitivity: The percentage of its photos to find, for each class that is named.
         reject: The percentage of known photos that may be called unknown.
         force: Replace results in `out` that were changed, or that `fit` did not write.
@@ -102,7 +104,7 @@ def fit(
     Returns:
         The contents of `metrics.json`: each score in percent, by a key such as "accuracy/top1".
     """
-    recipe.check_bounds(epochs=epochs, size=size, seed=seed)
+    recipe.check_bounds(epochs=epochs, size=size, seed=seed, tune=tune)
     if untrained and (epochs or start_from is not None):
         raise UserError("--untrained trains nothing. Leave out --epochs and --start-from.")
     if labels is not None and (untrained or start_from is not None):
@@ -122,7 +124,7 @@ def fit(
             print("note: class labels are fitted at once, so --epochs changes nothing.")
         if plan.kind == "class_labels" and not (plan.has_classes or labels):
             raise UserError(f"{data} has no part labels, so {tree.source} needs two seen objects.")
-        settings = recipe.settings_for(replace(plan, whole_frame=whole_frame))
+        settings = recipe.settings_for(replace(plan, whole_frame=whole_frame, tune=tune))
         recipe.add_operating_point(settings, plan, sensitivity, reject)
         if labels is not None:
             recipe.check_takes_marks(recipe.compose(settings, options)[1])

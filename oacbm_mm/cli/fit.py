@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--untrained", action="store_true", help="train nothing, and score the tower alone")
     add("--whole-frame", action="store_true", help="take all of each photo as the object")
+    add("--tune", type=positive, metavar="N", help="train the last N blocks on concept labels")
     add_point_arguments(parser)
     add_options_argument(parser)
     add_llm_arguments(parser)
@@ -73,6 +74,7 @@ def run(args: argparse.Namespace) -> int:
         group_column=args.group_column,
         concept_columns=args.concept_columns,
         whole_frame=args.whole_frame,
+        tune=args.tune,
         sensitivity=sensitivities(args),
         reject=args.reject,
         force=args.force,

@@ -16,6 +16,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.fit import MAX_PHOTOS, fit_model
 from oacbm_mm.fitting.misfiled import keep_doubts
 from oacbm_mm.fitting.targets import labelled_batches
+from oacbm_mm.fitting.tuning import tune, tuned_blocks
 from oacbm_mm.models.base import ConceptModel
 from oacbm_mm.models.base_grounder import BaseGrounder
 from oacbm_mm.models.checkpoints import check_fit, describe
@@ -139,6 +140,9 @@ def _fit_in(runner: Runner) -> None:
         set_random_seed(runner.seed)
         was_training = model.training
         batches = partial(labelled_batches, model, data := runner.train_dataloader.dataset)
+        if tuned_blocks(model.grounder):
+            tune(model.eval().grounder, partial(batches, held=False))
+            batches = partial(batches, held=True)
         fit = fit_model(model.eval(), batches, fit_head, runner.cfg.get("fit_photos", MAX_PHOTOS))
         if runner.rank == 0:
             keep_doubts(fit, data, model.tree.seen().objects, Path(runner.work_dir))

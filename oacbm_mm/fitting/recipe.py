@@ -32,7 +32,7 @@ HELD_OUT = 0.2
 TOWER_SIZE = 224
 THRESHOLD_PHOTOS = 40
 
-_BOUNDS = {"epochs": (1, 10**6), "size": (56, 1344), "seed": (0, 2**32 - 1)}
+_BOUNDS = {"epochs": (1, 10**6), "size": (56, 1344), "seed": (0, 2**32 - 1), "tune": (1, 12)}
 _GUIDANCE_PATCH = 14
 _DECODED_SIDE = 1024
 _UNTRAINED = "oacbm_mm::_base_/models/oacbm_tower_maps.py"
@@ -51,6 +51,7 @@ class Plan:
         untrained: Describe the tower alone, with nothing to train.
         scored: The data that is scored, if that is not `source`.
         whole_frame: Look for no object.
+        tune: How many of the guidance tower's last blocks are trained.
     """
 
     source: Source
@@ -65,6 +66,7 @@ class Plan:
     untrained: bool = False
     scored: Source | None = None
     whole_frame: bool = False
+    tune: int | None = None
 
     @property
     def kind(self) -> str:
@@ -134,6 +136,8 @@ def settings_for(plan: Plan) -> Settings:
     recipe, masks = load_config(base), plan.measured.has_masks
     metrics = ["HIoUMetric"] if masks else ["PointingMetric"] if plan.measured.has_points else []
     fresh: tuple[Settings, int] = {}, recipe.get("input_size", TOWER_SIZE)
+    if plan.tree.seen().by_absence.any() and not plan.source.partial:  # Defects are small.
+        fresh = {}, recipe.get("defect_input_size", fresh[1])
     start, size = _starting_grounder(plan.start, recipe) if plan.start else fresh
     settings: Settings = {
         "_base_": [base, _RUNTIME],
@@ -206,6 +210,16 @@ def _model(plan: Plan, grounder: Settings) -> Settings:
             grounder["adapter"] = adapter | dict(mirror=0.0)
         if plan.kind == "keypoints" and not any(s.box or s.regions for s in plan.source.samples):
             grounder["mask_head"] = None
+    elif plan.source.partial and not plan.start:  # Marks may come, and may lie anywhere.
+        grounder["mask_head"] = dict(zoom=False)
+    if plan.tune:
+        by_probes = plan.kind == "class_labels" and not (plan.untrained or plan.start)
+        if not (by_probes and plan.source.concept_columns):
+            raise UserError(
+                "--tune needs a table of concept labels, and takes no masks, keypoints, "
+                "--start-from or --untrained. Leave it out."
+            )
+        grounder["backbone"] = dict(tuned_guidance_blocks=plan.tune)
     if plan.whole_frame:
         grounder["mask_head"] = None
     if not plan.has_classes:

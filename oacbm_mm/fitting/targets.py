@@ -13,7 +13,7 @@ from oacbm_mm.concepts.colours import COLOURS, colour_of
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.io.progress import progress
 from oacbm_mm.layers.blocks import positions
-from oacbm_mm.layers.classifiers import even_sample
+from oacbm_mm.layers.classifiers import even_sample, folds
 from oacbm_mm.layers.colours import SHADES
 from oacbm_mm.layers.marks import Marks, click_heat
 from oacbm_mm.models.base import ConceptModel
@@ -31,16 +31,22 @@ _UNLISTED = 0.5  # The weight of a concept that the class does not own, as an ex
 
 
 def labelled_batches(
-    model: ConceptModel, data: Any, title: str | None, limit: int
+    model: ConceptModel, data: Any, title: str | None, limit: int, held: bool | None = None
 ) -> Iterator[tuple[ImageFeatures, Targets]]:
-    """Yield at most `limit` photos, but one of each class: the marked ones, and an even sample."""
+    """Yield at most `limit` photos, but one of each class: the marked ones, and an even sample.
+
+    Args:
+        held: Take only those in a third of each class's groups or, if False, only the others.
+    """
     order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
     records = list(map(data.get_data_info, order.tolist()))
     labels = torch.tensor([record.get("gt_label", -1) for record in records])
     marked = torch.tensor([record.get("marked", False) for record in records])
     groups = torch.tensor([r.get("group", n) for n, r in zip(order.tolist(), records, strict=True)])
-    groups = groups[order.argsort()]
     evenly = even_sample(labels, len(labels))
+    if held is not None:
+        evenly = evenly[folds(labels + 1, groups)[0][evenly] == held]
+    groups = groups[order.argsort()]
     first = evenly[(~marked[evenly]).argsort(stable=True)]
     batches = order[first[: max(limit, len(labels.unique()))]].sort()[0].split(_BATCH)
     for index in progress(batches, title, " batches") if title else batches:

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from mmengine.registry import MODELS
 from torch import Tensor
 
-from oacbm_mm.concepts.tree import ConceptTree
+from oacbm_mm.concepts.tree import WHOLE, ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers import zoom
 from oacbm_mm.layers.adapter import FeatureAdapter
 from oacbm_mm.layers.blocks import columns, positions, resize
+from oacbm_mm.layers.pooling import softmax_pool
 from oacbm_mm.models.base_grounder import BaseGrounder, Config, unit
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.new_parts import EVERYDAY, gate_new_parts
@@ -92,6 +93,7 @@ class Grounder(BaseGrounder):
 
     def start_training(self, tree: ConceptTree) -> None:
         super().start_training(tree)
+        self.trained.update(whole=len(tree.parts) > 1 and self.neck.queries == "factorised")
         if not self.frozen:
             names = self.reader.queries(vocabulary := self.vocabulary(tree.seen())).names
             self.trained.update(queries=[*names, *tree.seen().parts * self._by_part])
@@ -216,12 +218,22 @@ class Grounder(BaseGrounder):
         if rows := (queries.part_of >= len(background.tree.parts)).nonzero()[0].tolist():
             inputs = features.towers.patches, objects.masks, self.vocabulary(EVERYDAY).parts
             parts = gate_new_parts(parts, rows, *inputs, self.neck.least_evidence)
+        if self.trained.value.get("whole") and WHOLE in queries.names:
+            parts = _as_object(parts, queries.names.index(WHOLE), objects)
         if every is not vocabulary:
             parts, vocabulary = _maps_of(asked, parts), replace(vocabulary, background=background)
         return parts, self.reader(features, vocabulary, parts)
 
     def _embedded(self, tree: ConceptTree, at_hand: Vocabulary) -> Vocabulary:
         return at_hand if tree == at_hand.tree else self.vocabulary(tree)
+
+
+def _as_object(parts: PartMaps, row: int, objects: Objects) -> PartMaps:
+    """Make the object mask this query's map. No label of another part says where `WHOLE` is."""
+    masks = resize(objects.masks, parts.maps.shape[-2:]).to(parts.maps)
+    index = torch.tensor([row], device=masks.device)
+    presence = parts.presence.index_copy(1, index, softmax_pool(masks).to(parts.presence))
+    return replace(parts, maps=parts.maps.index_copy(1, index, masks), presence=presence)
 
 
 def _maps_of(queries: Queries, parts: PartMaps) -> PartMaps:

@@ -26,7 +26,7 @@ _DEFAULTS: dict[str, Node] = {
     "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True, ramp=0.0),
     "GuidanceBackbone": dict(guidance_revision=None, cache=False, fast=False),
     "CLIPBackbone": dict(guidance=None, revision=None, guidance_revision=None, size=None)
-    | dict(tuned_blocks=0, cache=False, fast=False),
+    | dict(tuned_blocks=0, tuned_guidance_blocks=0, cache=False, fast=False),
     "TowerTextEncoder": dict(revision=None, fast=False),
     "LlamaConceptEncoder": dict(revision=None, adapter=None, out_channels=None, dtype=None)
     | dict(adapter_revision=None, vocabulary=None, dataset_name=None, cat_bg=True, device=None)

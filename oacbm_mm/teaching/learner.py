@@ -85,7 +85,7 @@ class Learner:
     """Holds the model. Only one thread may call `fit` and `save`."""
 
     def __init__(self, source: Source, path: Path, size: int | None, options: Options) -> None:
-        self._plan = Plan(source, _ANY_TREE, {}, {}, 1, size=size)
+        self._plan = Plan(replace(source, partial=True), _ANY_TREE, {}, {}, 1, size=size)
         self.path, self.options = path, options
         cfg = self._config(_ANY_TREE)
         recipe.check_takes_marks(cfg)

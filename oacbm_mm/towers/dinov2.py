@@ -29,3 +29,10 @@ class Dinov2Vision(VisionTower):
     def embed(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         output = self.model(pixels)
         return output.last_hidden_state[:, self.first_patch :], output.pooler_output
+
+    def finish(self, tokens: Tensor, blocks: int) -> Tensor:
+        """Run the last `blocks` on the (B, T, D) tokens that enter them, and give the patches."""
+        for block in self.blocks[-blocks:]:
+            output = block(tokens)
+            tokens = output[0] if isinstance(output, tuple) else output  # Before transformers 5.
+        return self.model.layernorm(tokens)[:, self.first_patch :]

@@ -3,4 +3,6 @@ _base_ = ["../models/oacbm_probes.py", "../schedules/fitted.py"]
 
 model = dict(proposer=dict(type="DetectorProposer"))
 
-input_size = 224  # For `oacbm fit`.
+# For `oacbm fit`: the side of the input, and that where a class is defined by absence.
+input_size = 224
+defect_input_size = 308

@@ -130,7 +130,7 @@ def _unmarked(cfg: Config, loader: str, **changes: Any) -> Any:
 
 
 def _parts_only(tree: ConceptTree) -> ConceptTree:
-    rows = (replace(row, attribute="", facet="", weight=1.0) for row in tree.rows)
+    rows = (replace(row, attribute="", facet="", weight=1.0, value="") for row in tree.rows)
     return ConceptTree(dict.fromkeys(rows), tree.source)
 
 

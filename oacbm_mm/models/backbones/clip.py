@@ -24,6 +24,7 @@ class CLIPBackbone(BaseBackbone):
         size: The (width, height) at which the image-text tower sees the input, if not its own.
             Guidance keeps the input's size, so maps can be finer at little cost.
         tuned_blocks: How many of the image-text tower's last blocks are trained.
+        tuned_guidance_blocks: Likewise for the guidance, which then never runs in int8.
         cache: Keep each frozen tower's output on disk, in half precision, keyed by its weights and
             the exact input, under `$OACBM_CACHE`. Turn it off under augmentations that never
             repeat, such as random crops.
@@ -41,6 +42,7 @@ class CLIPBackbone(BaseBackbone):
         cache: bool = False,
         fast: bool = False,
         init_cfg: Mapping[str, Any] | None = None,
+        tuned_guidance_blocks: int = 0,
     ) -> None:
         super().__init__(init_cfg)
         self.size = size
@@ -49,7 +51,8 @@ class CLIPBackbone(BaseBackbone):
         self.guidance = None
         if guidance:
             weights = resolve(guidance, guidance_revision)
-            self.guidance = PretrainedTower(weights, load_guidance_tower, cache=cache, fast=fast)
+            tuned, fast = tuned_guidance_blocks, fast and not tuned_guidance_blocks
+            self.guidance = PretrainedTower(weights, load_guidance_tower, tuned, cache, fast=fast)
         self.patch_channels = self.image.tower.width
         self.guidance_channels = (self.guidance or self.image).tower.width
 

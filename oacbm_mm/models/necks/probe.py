@@ -163,8 +163,7 @@ class ProbeNeck(BaseModule):
         probe, trust = find_parts(ridge, on_object, by_name, by_looks, by_answers)
         if len(tree.parts) == 1:  # It has nothing to stand apart from, so it is the whole object.
             trust = torch.ones(1)
-        whole = torch.tensor([part == WHOLE for part in tree.parts])
-        probe.weight[whole], trust[whole] = 0, 1
+        trust[torch.tensor([part == WHOLE for part in tree.parts])] = 1  # The grounder maps it.
         values = (features @ probe.weight.T).mT.unflatten(-1, masks.shape[-2:])
         maps = _about_peaks(values, masks).sigmoid() * masks
         chunks = zip(patches.split(32), maps.split(32), strict=True)
