@@ -201,6 +201,7 @@ def stand_ins(tmp_path_factory, tiny_towers, classifier_checkpoint, grounder_che
     for name in (*photos, "bird", "street", "photo", "chair", "new/crocus", "new/dandelion"):
         write_photo(root / f"{name}.jpg", (80, 64))
     write_cars(root / "cars")
+    write_cells(root / "cells")
     write_clicks(root / "taught/labels.json")
     return root
 
@@ -219,6 +220,18 @@ def write_cars(folder):
             for part, polygon in enumerate(parts.values())
         ]
         write_coco(folder / f"{split}.json", files, categories, annotations)
+
+
+def write_cells(folder):
+    """The tutorial's table, and as many rows again of another class."""
+    header, *rows = blocks("docs/tutorial.md", {"csv"})[1].content.splitlines()
+    rows = [row.split(",", 2)[2] for row in rows]
+    rows = [f"Eosinophil,{row}" for row in rows] + [f"Monocyte,{row[:-2]}yes" for row in rows]
+    for split, repeats in {"train": 3, "val": 1}.items():
+        lines = [f"images/{split}_{n}.jpg,{row}" for n, row in enumerate(rows * repeats)]
+        for line in lines:
+            write_photo(folder / line.partition(",")[0], (80, 64))
+        (folder / f"{split}.csv").write_text("\n".join([header, *lines]))
 
 
 def write_clicks(file):
