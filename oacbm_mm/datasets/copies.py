@@ -119,7 +119,7 @@ def _match(first: NDArray[np.integer], second: NDArray[np.integer]) -> float:
 def _detail(thumbnail: NDArray[np.integer]) -> NDArray[np.float32]:
     """Normalise the local contrast, so that one strong outline does not outweigh the texture."""
     band = cv2.GaussianBlur(_band(thumbnail, _SIDE, 1.6), (0, 0), 0.8)
-    return band / (np.sqrt(cv2.GaussianBlur(band * band, (0, 0), 2)) + 0.5)
+    return (band / (np.sqrt(cv2.GaussianBlur(band * band, (0, 0), 2)) + 0.5)).astype(np.float32)
 
 
 def _band(thumbnail: NDArray[np.integer], side: int, sigma: float) -> NDArray[np.float32]:

@@ -76,7 +76,7 @@ def clear_project(file: CocoFile, used: dict[str, Category]) -> None:
     projects = {category.name for category in file.categories if category.id not in used}
     for name in projects & {c.name for c in used.values() if c.supercategory == c.name}:
         boxes = [
-            (used[e.category_id].name == name, e.image_id, np.reshape(e.bbox, (2, 2)))
+            (used[e.category_id].name == name, e.image_id, np.array(e.bbox).reshape(2, 2))
             for e in file.annotations
             if e.category_id in used and len(e.bbox or ()) == 4
         ]

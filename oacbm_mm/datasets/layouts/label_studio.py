@@ -228,7 +228,7 @@ def _path(vertices: list[_Vertex]) -> list[Point]:
         chain.append(following[chain[-1].id])
     chain = chain if len({vertex.id for vertex in chain}) == len(vertices) else vertices
     t = np.linspace(0, 1, 12, endpoint=False)[:, None]
-    weights = [1, 3, 3, 1] * t ** np.arange(4) * (1 - t) ** np.arange(3, -1, -1)
+    weights = np.array([1, 3, 3, 1]) * t ** np.arange(4) * (1 - t) ** np.arange(3, -1, -1)
     points: list[Point] = []
     for start, end in zip(chain, [*chain[1:], chain[0]], strict=True):
         leaving = (start.isBezier and start.controlPoint2) or start

@@ -53,13 +53,13 @@ def find_masks(survey: Survey) -> Splits:
         scan = partial(read_part_masks, found)
     else:
         # Cityscapes has the ids for training beside the original ones.
-        chosen = {
+        best = {
             p: max(pairs, key=lambda m: "trainids" in m[1].name.lower())[1]
             for p, pairs in found.items()
         }
-        unused = [mask for p, pairs in found.items() for _, mask in pairs if mask != chosen[p]]
+        unused = [mask for p, pairs in found.items() for _, mask in pairs if mask != best[p]]
         survey.note("Skipped, as their photos have another mask", unused)
-        scan = partial(read_id_masks, chosen, Legends(survey.files, survey.used).near)
+        scan = partial(read_id_masks, best, Legends(survey.files, survey.used).near)
     masks, splits = cache(scan), photos_by_split(survey, sorted([*found, *sound]))
     return {s: partial(_read, survey.path, some, classes, masks) for s, some in splits.items()}
 

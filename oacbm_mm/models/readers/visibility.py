@@ -25,7 +25,7 @@ class Visibility(JsonBuffer):
     def fit(self, presence: Tensor, tree: ConceptTree, targets: Targets) -> None:
         """Match a teacher, or else go a little under each part's high (N, R) presences."""
         if targets.visibility is not None:
-            choices = torch.linspace(0.05, 1, 96)
+            choices = torch.logspace(-3, 0, 350)
             tried = ((presence / full).clamp(max=1) - targets.visibility for full in choices)
             full = choices[torch.stack([e.square().sum(dim=0) for e in tried]).argmin(dim=0)]
         else:
