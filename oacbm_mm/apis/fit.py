@@ -223,9 +223,11 @@ def _train(cfg: Config, tree: ConceptTree, work_dir: Path) -> tuple[Any, dict[st
 
 
 def _score_maps(cfg: Config, model: Path, work_dir: Path, out: Path) -> dict[str, float]:
-    """Measure all but accuracy. Overlays are renamed, or a COCO file would take them for photos."""
+    """Measure what the report does not. Overlays are renamed, or COCO takes them for photos."""
     if isinstance(cfg.test_evaluator, list):
-        cfg.test_evaluator = [one for one in cfg.test_evaluator if one["type"] != "ConceptAccuracy"]
+        cfg.test_evaluator = [
+            one for one in cfg.test_evaluator if one["type"] not in recipe.REPORTED_METRICS
+        ]
         if not cfg.test_evaluator:
             return {}
     with TemporaryDirectory() as folder:

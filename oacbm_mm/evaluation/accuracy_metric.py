@@ -1,6 +1,6 @@
 """Top-1 accuracy over the classes that a head was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mmengine.evaluator import BaseMetric
@@ -34,5 +34,10 @@ class ConceptAccuracy(BaseMetric):
         return right, right and not field(sample, "pred_unknown")
 
     def compute_metrics(self, results: list[tuple[bool, bool] | None]) -> dict[str, float]:
-        columns = zip(("top1", "answered"), zip(*filter(None, results), strict=True), strict=False)
-        return {name: 100 * sum(right) / len(right) for name, right in columns}
+        return accuracies(filter(None, results))
+
+
+def accuracies(photos: Iterable[tuple[bool, bool]]) -> dict[str, float]:
+    """Give `top1` and `answered`, from whether each photo's nearest class and answer are right."""
+    columns = zip(("top1", "answered"), zip(*photos, strict=True), strict=False)
+    return {name: 100 * sum(right) / len(right) for name, right in columns}

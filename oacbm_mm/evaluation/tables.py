@@ -9,19 +9,24 @@ from oacbm_mm.evaluation.iou import PROTOCOLS, Counts, concept_iou
 from oacbm_mm.io.tables import format_table
 
 _MEANS = ("hIoU", "seen", "unseen")
+_DETAILS, _ENDS = ("class/", "concept/", "corrected/"), ("low", "high")
 _MAX_ROWS = 250
 
 
 def summary_table(metrics: Mapping[str, float]) -> str:
-    """One row a protocol with hIoU, seen and unseen; then one line for each other metric."""
+    """One row a protocol with hIoU, seen and unseen; then one line for each other metric.
+
+    The figures of single classes and concepts, and the curve of corrections, are left out.
+    """
     rows: dict[str, dict[str, float]] = {}
     others = []
     for key, value in metrics.items():
         row, _, column = key.rpartition("/")
         if row.split("/")[0] in PROTOCOLS and column in _MEANS:
             rows.setdefault(row, {})[column] = value
-        else:
-            others.append(f"{key}: {value:.1f}")
+        elif not (key.startswith(_DETAILS) or column in _ENDS):
+            ends = [f"{metrics[name]:.1f}" for end in _ENDS if (name := f"{key}/{end}") in metrics]
+            others.append(f"{key}: {value:.1f}" + f" ({' to '.join(ends)})" * bool(ends))
     cells = [
         [name, *(f"{row[column]:.1f}" if column in row else "-" for column in _MEANS)]
         for name, row in sorted(rows.items(), key=lambda row: PROTOCOLS.index(row[0].split("/")[0]))

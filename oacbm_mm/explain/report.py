@@ -16,6 +16,7 @@ from typing import IO, Any
 import jinja2
 
 from oacbm_mm.errors import UserError
+from oacbm_mm.evaluation.figures import Truth
 from oacbm_mm.explain.coco import coco_text, photo_record
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.page_data import Block, PageData, json_block
@@ -115,7 +116,7 @@ def write_outputs(
 
 
 def write_scored(
-    scored: Iterable[tuple[Explanation, int | None]],
+    scored: Iterable[tuple[Explanation, Truth]],
     out_dir: PathLike,
     scorecard: Scorecard,
     notes: Sequence[str] = (),
@@ -125,22 +126,22 @@ def write_scored(
     Each photo waits on disk, encoded, until all are ranked, so memory stays flat.
 
     Args:
-        scored: Each explanation with its true object's number in the tree, if it has one.
+        scored: Each explanation with what is known of its photo.
         notes: Sentences on how the photos were scored, to keep with the scorecard.
     """
     data, vocabularies, places = PageData(MAX_PHOTOS, MAX_PAGE_BYTES), [], []
     with TemporaryFile(dir=out_dir) as waiting:
-        for explanation, true_object in scored:
-            result = scorecard.add(explanation, true_object)
+        for explanation, truth in scored:
+            result = scorecard.add(explanation, truth)
             *vocabulary, entry, photo = data.encode(explanation, result.truth)
             vocabularies += vocabulary
-            places.append((result.rank, waiting.tell()))
+            places.append(waiting.tell())
             text = _json_text(explanation.to_json() | scorecard.truth_keys(result))
             pickle.dump((text, [entry, photo]), waiting)
 
         def ranked() -> Iterator[tuple[str, list[Block]]]:
-            for _, place in sorted(places):
-                waiting.seek(place)
+            for number in scorecard.order():
+                waiting.seek(places[number])
                 yield pickle.load(waiting)
 
         entries = ("," * bool(n) + f"\n{text}" for n, (text, _) in enumerate(ranked()))

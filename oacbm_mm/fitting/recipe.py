@@ -31,6 +31,8 @@ MAX_EPOCHS = 60
 HELD_OUT = 0.2
 TOWER_SIZE = 224
 THRESHOLD_PHOTOS = 40
+REPORTED_METRICS = ("ConceptAccuracy", "ScorecardMetric")
+"""`fit` takes their figures from the explanations in its report."""
 
 _BOUNDS = {"epochs": (1, 10**6), "size": (56, 1344), "seed": (0, 2**32 - 1)}
 _GUIDANCE_PATCH = 14
@@ -141,7 +143,7 @@ def settings_for(plan: Plan) -> Settings:
         "randomness": dict(seed=plan.seed),
         "model": _model(plan, start),
         "test_dataloader": _loader(plan, plan.size or size, training=False),
-        "test_evaluator": [dict(type=name) for name in (*metrics, "ConceptAccuracy")],
+        "test_evaluator": [dict(type=name) for name in (*metrics, *REPORTED_METRICS)],
     }
     if plan.untrained:
         return {**settings, "test_cfg": dict(type="TestLoop"), "training_free": True}

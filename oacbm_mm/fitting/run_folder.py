@@ -18,7 +18,7 @@ from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError, listed
 from oacbm_mm.evaluation.tables import summary_table
 from oacbm_mm.explain.report import SCORECARD
-from oacbm_mm.explain.scorecard import summary_lines, unreadable_lines
+from oacbm_mm.explain.summary import score_lines, summary_lines, unreadable_lines
 from oacbm_mm.fitting import recipe
 from oacbm_mm.fitting.recipe import Options, Settings
 from oacbm_mm.io import run_dir
@@ -104,6 +104,6 @@ def summary(metrics: Mapping[str, float], out: PathLike) -> str:
     paths = {name: Path(out, name).expanduser() for name in names}
     lines = [f"{Path(n).stem.title() + ':':9} {path}" for n, path in paths.items() if path.exists()]
     card = json.loads(Path(out, SCORECARD).expanduser().read_bytes())
-    details = [*summary_lines(card), *(f"\n{note}" for note in card["scoring"])]
+    details = [*score_lines(card), *summary_lines(card), *(f"\n{note}" for note in card["scoring"])]
     table = summary_table(metrics) or nothing
     return "\n".join(["", *unreadable_lines(card), table, *details, "", *lines])

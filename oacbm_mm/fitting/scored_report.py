@@ -1,4 +1,4 @@
-"""The accuracy and the report of `fit` and `demo`, from the answers that `oacbm explain` gives."""
+"""The scores and the report of `fit` and `demo`, from the answers that `oacbm explain` gives."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 
 from oacbm_mm.datasets.base import Record
 from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.evaluation.figures import Truth
 from oacbm_mm.explain.explanation import THUMBNAIL_SIDE, Explanation
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.report import write_scored
@@ -20,7 +21,7 @@ from oacbm_mm.io.photos import read_frame, read_photo, read_window
 from oacbm_mm.io.storage import absolute, relative_path
 
 PHOTOS_WITHOUT_A_HEAD = 12
-"""A model with no classes makes no mistakes to show, so its report takes an even sample."""
+"""With no classes and no concept labels there is no mistake to show, so a report takes a sample."""
 
 ScoredPhoto = list[Record]
 """The records of one photo: one for each of its labelled objects, or else just one."""
@@ -47,11 +48,12 @@ def report_scored(
         doubts: The training photos that may be misfiled. The scored ones are ranked among them.
 
     Returns:
-        `accuracy/top1` and `accuracy/answered`, or nothing where no photo has a seen class.
+        The scores by class and by concept that these photos can show, as in `metrics.json`.
     """
     inferencer, photos = ConceptInferencer(model, cache=cache), scored_photos(scored)
     head, total = inferencer.model.head, len(photos)
-    count = total if head else min(PHOTOS_WITHOUT_A_HEAD, total)
+    labelled = any("answers" in record for photo in photos for record in photo)
+    count = total if head or labelled else min(PHOTOS_WITHOUT_A_HEAD, total)
     photos = [photos[n * total // count] for n in range(count)]
     print(f"Explaining {count} of the {total} scored photos.", flush=True)
     whole = [photo[0] for photo in photos if len(photo) == 1]
@@ -72,26 +74,27 @@ def report_scored(
         else:
             yield from _in_crops(inferencer, crops)
 
-    outcomes: list[tuple[bool, bool]] = []  # Whether the nearest class is right, and the answer.
-    scorecard, doubted = Scorecard(getattr(head, "findings", [])), list(doubts)
+    scorecard = Scorecard(getattr(head, "findings", []), inferencer.operating_point())
+    doubted = list(doubts)
 
-    def counted() -> Iterable[tuple[Explanation, int | None]]:
+    def counted() -> Iterable[tuple[Explanation, Truth]]:
         for record, one in explained():
             if one.rule is not None and (truth := record.get("gt_label")) in one.rule.labels:
-                right = one.rule.labels[one.label] == truth
-                outcomes.append((right, right and not one.unknown))
                 label = np.array([one.rule.labels.index(truth)])
                 doubted.extend(
                     doubts_of([record], one.probabilities[None], label, one.rule.classes)
                 )
             name = _public_name(record["img_path"], scored.root)
-            yield replace(one, image=name), record.get("gt_label")
+            yield replace(one, image=name), _truth(record)
         for doubt in sorted(doubted, key=lambda doubt: doubt.probability):
             scorecard.doubt(doubt._replace(photo=_public_name(doubt.photo, scored.root))._asdict())
 
     write_scored(counted(), out, scorecard, notes)
-    keys, columns = ("accuracy/top1", "accuracy/answered"), zip(*outcomes, strict=True)
-    return {key: 100 * sum(column) / len(column) for key, column in zip(keys, columns)}  # noqa: B905
+    return scorecard.metrics()
+
+
+def _truth(record: Record) -> Truth:
+    return Truth(record.get("gt_label", -1), record.get("answers"), record["group"], record["name"])
 
 
 def _in_crops(

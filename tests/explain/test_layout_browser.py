@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.evaluation.figures import Truth
 from oacbm_mm.explain.report import write_scored
 from oacbm_mm.explain.scorecard import Scorecard
 from tests.browser import Finger, point
@@ -52,7 +53,7 @@ def test_on_a_laptop_the_marked_place_stays_in_view(show, many, tmp_path):
     (first,) = many(1, concepts=12, classes=12)
     tree = ConceptTree(Row(f"class {k}", *one[:2]) for k, one in enumerate(first.tree.concepts))
     photo = replace(first, tree=tree, size=(480, 640), extra_notes=(LONG,) * 3)
-    write_scored([(photo, k) for k in range(12)], tmp_path, Scorecard())
+    write_scored([(photo, Truth(k)) for k in range(12)], tmp_path, Scorecard())
     page = show()
     page.set_viewport_size(LAPTOP)
     page.get_by_role("slider").first.focus()

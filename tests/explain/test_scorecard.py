@@ -7,8 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.evaluation.figures import Truth
 from oacbm_mm.explain import report
-from oacbm_mm.explain.scorecard import Scorecard, summary_lines
+from oacbm_mm.explain.scorecard import Scorecard
+from oacbm_mm.explain.summary import summary_lines
 from oacbm_mm.structures.rule import DecisionRule
 
 BOLD = "<b>van</b>"
@@ -34,11 +36,11 @@ def scored(small, tmp_path):
         ("unknown", [0, 0, 0.2], 3),
         ("wrong", [0, 1, 0], 1),
         ("wrong too", [0, 0.5, 0], 1),
-        ("unlabelled", [0, 0, 1], None),
+        ("unlabelled", [0, 0, 1], -1),
     ]
 
     def write():
-        pairs = ((small(image=n, tree=tree, rule=rule, scores=s), truth) for n, s, truth in photos)
+        pairs = ((small(image=n, tree=tree, rule=rule, scores=s), Truth(t)) for n, s, t in photos)
         report.write_scored(pairs, tmp_path, Scorecard([FINDING]))
         return [load(tmp_path / name) for name in ("explanations.json", "per_class.json")]
 
@@ -115,7 +117,7 @@ def test_200_classes_make_a_light_matrix_with_cells_under_their_headings(many, s
     fields = vars(photo) | tiny | dict(tree=tree, rule=rule)
     predictions = {truth: truth for truth in range(0, 200, 5)} | {7: 180, 150: 3}
     pairs = [
-        (type(photo)(**fields | dict(scores=np.eye(200)[label])), truth)
+        (type(photo)(**fields | dict(scores=np.eye(200)[label])), Truth(truth))
         for truth, label in predictions.items()
     ]
     report.write_scored(pairs, tmp_path, Scorecard())
@@ -131,7 +133,9 @@ def test_200_classes_make_a_light_matrix_with_cells_under_their_headings(many, s
 
 
 def test_a_model_with_no_head_gets_photos_and_no_scores(small, show, tmp_path):
-    report.write_scored([(small(image=n, rule=None), 0) for n in "ba"], tmp_path, Scorecard())
+    report.write_scored(
+        [(small(image=n, rule=None), Truth(0)) for n in "ba"], tmp_path, Scorecard()
+    )
     page = show()
     assert photos_on_offer(page) == ["b", "a"]
     assert page.locator("#scores, #findings, #choices:visible").count() == 0

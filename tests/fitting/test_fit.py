@@ -251,7 +251,7 @@ def test_a_start_that_does_not_fit_is_refused(cars, tmp_path, change):
 
 def test_keypoints_with_boxes_report_pointing_on_the_layouts_own_split(birds, tmp_path, guided):
     metrics = fit(birds, tmp_path, val=birds, epochs=1, size=56, options=guided)
-    assert metrics.keys() == {"pointing", "accuracy/top1", "accuracy/answered"}
+    assert {"pointing", "accuracy/top1", "accuracy/answered", "accuracy/balanced"} <= {*metrics}
     assert runs.load_config(tmp_path / "config.py").test_dataloader.dataset.split == "test"
 
 

@@ -7,13 +7,13 @@ from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from scipy.stats import rankdata
 from torch import Tensor
 
 from oacbm_mm.concepts.colours import colour_of
 from oacbm_mm.concepts.names import name_key
 from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.datasets.grouping import group_by
+from oacbm_mm.evaluation.concept_scores import auc
 from oacbm_mm.evaluation.faithfulness.on_scores import BATCH, Answers
 from oacbm_mm.evaluation.faithfulness.paint import PAINTS, painted
 from oacbm_mm.evaluation.faithfulness.scenes import Scene
@@ -127,14 +127,14 @@ def within_species(test: Answers, attributes: Tensor | None, tree: ConceptTree) 
     pairs: Counter[int] = Counter()
     if attributes is not None:
         for part, named, scores in _contrasts(test, attributes >= 0.5, tree):
-            count, ranks = int(named.sum()), rankdata(scores.double().numpy())[named.numpy()]
-            wins[part] += float(ranks.sum()) - count * (count + 1) / 2  # Mann and Whitney's U
-            pairs[part] += count * (len(named) - count)
+            count = int(named.sum()) * int((~named).sum())
+            wins[part] += count * auc(named.numpy(), scores.double().numpy())
+            pairs[part] += count
     if not pairs:
         return {"skipped": "It needs colour labels that differ between photos of one class."}
-    auc = 100 * sum(wins.values()) / pairs.total()
-    by_part = {tree.parts[part]: 100 * wins[part] / pairs[part] for part in sorted(pairs)}
-    return dict(passed=auc >= MIN_WITHIN_SPECIES, auc=auc, pairs=pairs.total(), by_part=by_part)
+    mean = sum(wins.values()) / pairs.total()
+    by_part = {tree.parts[part]: wins[part] / pairs[part] for part in sorted(pairs)}
+    return dict(passed=mean >= MIN_WITHIN_SPECIES, auc=mean, pairs=pairs.total(), by_part=by_part)
 
 
 def _contrasts(

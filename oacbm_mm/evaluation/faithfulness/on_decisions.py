@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oacbm_mm.evaluation.faithfulness.on_scores import Answers, percent
+from oacbm_mm.evaluation.faithfulness.on_scores import Answers
 from oacbm_mm.evaluation.faithfulness.subject import Subject
+from oacbm_mm.evaluation.interventions import percent
 
 Result = dict[str, Any]
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from oacbm_mm.evaluation.faithfulness.scenes import Scene
 from oacbm_mm.evaluation.faithfulness.subject import Subject
+from oacbm_mm.evaluation.interventions import Decisions, percent, random_ranks
 from oacbm_mm.io.progress import progress
 from oacbm_mm.layers.discriminant import pruned_logistic
 
@@ -20,7 +21,6 @@ CONCEPTS_PER_CLASS = (5, 10, 30)
 CORRECTED_SHARES = (0.0, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0)
 DELETED = (1, 2, 5, 10, 20)
 BATCH = 4
-_ORDERS = 5
 
 
 class Answers(NamedTuple):
@@ -65,11 +65,11 @@ def _refitted(train: Answers, test: Answers, field: str, keep: int) -> float:
 
 def corrections(test: Answers, weight: Tensor, seed: int = 0) -> Result:
     """Accuracy as more scores, in random order, are set to their true values. This is an oracle."""
-    total, orders = weight.shape[1], _random_ranks(test, seed)
+    total, orders = weight.shape[1], random_ranks(test.scores.shape, seed)
+    decisions = Decisions(test.scores, test.logits, weight, test.labels)
     counts = sorted({round(share * total) for share in CORRECTED_SHARES})
     curve = [
-        fmean(_accuracy(test, weight, ranks < count, test.truth) for ranks in orders)
-        for count in counts
+        fmean(decisions.accuracy(ranks < count, test.truth) for ranks in orders) for count in counts
     ]
     gain = curve[-1] - curve[0]
     return dict(passed=gain > 0 or curve[-1] == 100, gain=gain, corrected=counts, accuracy=curve)
@@ -80,24 +80,10 @@ def deletion(test: Answers, weight: Tensor, seed: int = 0) -> Result:
     counts = [0, *(count for count in DELETED if count == 1 or 2 * count <= weight.shape[1])]
     contributions = weight[test.logits.argmax(dim=1)] * test.scores
     top_ranks = contributions.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    decisions = Decisions(test.scores, test.logits, weight, test.labels)
     top, random = (
-        [fmean(_accuracy(test, weight, ranks < count, 0) for ranks in orders) for count in counts]
-        for orders in ([top_ranks], _random_ranks(test, seed))
+        [fmean(decisions.accuracy(ranks < count, 0) for ranks in orders) for count in counts]
+        for orders in ([top_ranks], random_ranks(test.scores.shape, seed))
     )
     gap = fmean(random[1:]) - fmean(top[1:])
     return dict(passed=gap >= MIN_DELETION_GAP, gap=gap, deleted=counts, top=top, random=random)
-
-
-def _random_ranks(test: Answers, seed: int) -> list[Tensor]:
-    generator = torch.Generator().manual_seed(seed)
-    return list(torch.rand(_ORDERS, *test.scores.shape, generator=generator).argsort(dim=2))
-
-
-def _accuracy(test: Answers, weight: Tensor, chosen: Tensor, values: Tensor | float) -> float:
-    """The model's own logits move by the change alone, so whatever else feeds them stays in."""
-    logits = test.logits + (chosen * (values - test.scores)) @ weight.T
-    return percent(logits.argmax(dim=1) == test.labels)
-
-
-def percent(right: Tensor) -> float:
-    return 100 * right.double().mean().item()
