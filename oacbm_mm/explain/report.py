@@ -37,7 +37,7 @@ _JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
 _SPOOL_FILES = r"entries|blocks|failures|coco|state\.json|\.[0-9a-f]{32}\.tmp\.json"
 _SCRIPTS = (
     "data wording search picture scene concepts pinned pointing sliders photos answer scorecard "
-    "report"
+    "scorecard_concepts report"
 )
 
 

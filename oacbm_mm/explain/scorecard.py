@@ -187,10 +187,18 @@ class Scorecard:
             "misfiled": self._misfiled,
             "concepts": len(self._readable),
             "unreadable": [name for name, readable in self._readable.items() if not readable],
+            "means": self._means(),
             "concept_scores": self._concept_scores(),
             "corrected": [{"share": n, "top1": x} for n, x in self._figures.corrected.items()],
             "operating_point": self._operating_point(),
         }
+
+    def _means(self) -> dict[str, Any]:
+        balanced, defects = self._figures.balanced, self._figures.defect_auroc
+        means = {"balanced": balanced and balanced._asdict(), "defectAUROC": defects}
+        return {
+            key: one for key, one in means.items() if one is not None
+        } | self._figures.concepts.means
 
     def _concept_scores(self) -> list[dict[str, Any]]:
         """Describe each concept that has labels, the lowest AUC first."""

@@ -139,8 +139,9 @@ def test_resized_labels_name_the_photo_and_the_fix():
 def test_accuracy_counts_only_seen_objects():
     pairs = [(0, 0), (1, 0), (1, 1), (1, 1), (2, 0)]
     samples = [{"gt_label": torch.tensor([t]), "pred_label": torch.tensor([p])} for t, p in pairs]
-    assert evaluate(ConceptAccuracy(), samples) == {"accuracy/top1": 75}
-    assert evaluate(ConceptAccuracy(), samples, tree=None) == {"accuracy/top1": 60}
+    samples[0]["pred_unknown"] = True
+    assert evaluate(ConceptAccuracy(), samples) == {"accuracy/top1": 75, "accuracy/answered": 50}
+    assert evaluate(ConceptAccuracy(), samples, tree=None)["accuracy/top1"] == 60
     assert evaluate(ConceptAccuracy(), [{"gt_label": torch.tensor([0])}]) == {}
 
 

@@ -83,10 +83,11 @@ def test_the_page_shows_true_classes_and_its_counts_open_their_photos(scored, sh
         "rows => rows.map(row => [...row.cells].map(cell => cell.textContent).join('|'))"
     )
     assert [row.replace("\u2013", "-").replace("\u00d7", "x") for row in table] == [
-        "crane (class 0)|2 of 4|50%|100%|0|crane (class 1) x2",
-        f"{BOLD}|1 of 1|100%|100%|1|",
-        "crane (class 1)|0 of 0|-|0%|0|",
-        "tram (unseen)|- of 1|-|-|0|crane (class 0) x1",
+        "crane (class 0)|2 of 4|50.0% 6.8-93.2|100.0% 2.5-100.0|75.0% 21.7-96.6|100%|0|"
+        "crane (class 1) x2",
+        f"{BOLD}|1 of 1|100.0% 2.5-100.0|100.0% 39.8-100.0|100.0% 42.7-100.0|100%|1|",
+        "crane (class 1)|0 of 0|-|60.0% 14.7-94.7|-|0%|0|",
+        "tram (unseen)|- of 1|-|-|-|-|0|crane (class 0) x1",
     ]
     cells = [["unsure", "sure"], ["wrong too", "wrong"], ["unknown"], ["unseen"]]
     for button, photos in zip(page.locator("#matrix button").all(), cells, strict=True):
@@ -138,5 +139,8 @@ def test_a_model_with_no_head_gets_photos_and_no_scores(small, show, tmp_path):
     )
     page = show()
     assert photos_on_offer(page) == ["b", "a"]
-    assert page.locator("#scores, #findings, #choices:visible").count() == 0
+    assert (
+        page.locator("#scores, #by-concept, #operating-point, #findings, #choices:visible").count()
+        == 0
+    )
     assert summary_lines(load(tmp_path / "per_class.json")) == []

@@ -7,6 +7,7 @@ from oacbm_mm.concepts import read_tree
 from oacbm_mm.engine.building import build_data
 from oacbm_mm.engine.configs import load_config
 from oacbm_mm.errors import UserError
+from oacbm_mm.fitting.run_folder import summary
 from oacbm_mm.models.checkpoints import load_model
 from tests.datasets.layouts.inputs import put
 
@@ -20,7 +21,9 @@ def test_fit_writes_a_tree_from_the_table_and_knows_its_cells(
         put(tmp_path / "data", {f"{split}.csv": "\n".join(["file,label,lid_size,rust", *rows])})
     train, val, out = tmp_path / "data/train.csv", tmp_path / "data/val.csv", tmp_path / "out"
     settings = dict(size=56, options=probe_options, concept_columns=["lid_size", "rust"])
-    fit(train, out, val=val, **settings)
+    metrics = fit(train, out, val=val, sensitivity={"b": 75}, **settings)
+    assert {"concepts/macroF1", "concept/whole: rust/AUC", "corrected/100"} <= metrics.keys()
+    assert "b: on the scored photos it has a sensitivity of" in summary(metrics, out)
     assert "gets a tree from the table's columns" in capsys.readouterr().out
     tree = read_tree(out / "concepts.csv")
     assert sorted(tree.exclusive_groups) == [-1, 0, 0, 0]
@@ -30,4 +33,4 @@ def test_fit_writes_a_tree_from_the_table_and_knows_its_cells(
     assert {tree.concepts[k].name for k in true} == {"lid: size 1", "whole: rust"}
     val.write_text(val.read_text().replace("b,1,1", "b,1,0"))
     with pytest.raises(UserError, match="differs in the data"):
-        fit(train, out, val=val, **settings)
+        fit(train, out, val=val, sensitivity={"b": 75}, **settings)

@@ -11,6 +11,8 @@ const state = { photo: null, subject: null, scores: null, label: 0, rival: null,
 const conceptOf = (target) => Number(target.closest(".row").dataset.concept);
 const isReadable = (k) => state.photo.vocabulary.readable[k];
 const isEdited = (k) => state.scores[k] !== state.photo.scores[k];
+const isInFocus = (k) => cellFocus()?.concept === k;
+const labelled = (answer) => `labelled ${answer ? "yes" : "no"}`;
 const isCorrected = (k) => isEdited(k) || state.photo.corrected.includes(k);
 
 // Counts the score before an edit too, so that an edit neither loses nor rescales its row.
@@ -64,8 +66,8 @@ function listConcepts() {
     .filter((k) => distances[k] < Infinity)
     .sort((a, b) => distances[a] - distances[b] || strength(b) - strength(a));
   const listed = matches
-    .filter((k, rank) => rank < state.limit || isCorrected(k))
-    .sort((a, b) => distances[a] - distances[b] || isReason(b) - isReason(a) || values[b] - values[a]);
+    .filter((k, rank) => rank < state.limit || isCorrected(k) || isInFocus(k))
+    .sort((a, b) => distances[a] - distances[b] || isInFocus(b) - isInFocus(a) || isReason(b) - isReason(a) || values[b] - values[a]);
   state.rows = new Map(listed.map((k) => [k, conceptRow(k)]));
   byId("concepts").replaceChildren(...state.rows.values());
   byId("no-match").hidden = listed.length > 0;
@@ -116,7 +118,8 @@ function updateWords(row, k) {
   // Without this, the words would seem to go against the sign of the evidence.
   const contrary = state.answer && isReadable(k) && Math.abs(state.answer.evidence[k]) >= 0.005 && !fitsEvidence(k);
   const side = state.states[k] === "present" ? "below" : "above";
-  const tags = [contrary && `score ${side} usual`, isDoubtful(state.photo, k) && "doubtful map", isCorrected(k) && "corrected"];
+  const truth = isInFocus(k) && labelled(cellFocus().answers.get(entries[state.number]));
+  const tags = [truth, contrary && `score ${side} usual`, isDoubtful(state.photo, k) && "doubtful map", isCorrected(k) && "corrected"];
   row.querySelector(".tag").textContent = tags.filter(Boolean).join(", ");
   row.classList.toggle("corrected", isCorrected(k));
   row.classList.toggle("edited", isEdited(k));

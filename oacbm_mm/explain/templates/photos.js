@@ -7,6 +7,7 @@ const scorecard = Array.from(blocks("scorecard"), parse)[0];
 // listed: the numbers of the photos on offer. cell: the cell of the confusion matrix that was opened.
 const album = { listed: [], current: null, cell: null };
 
+const cellFocus = () => (byId("filter").value === "cell" ? album.cell.focus : null);
 const trueClass = ({ truth }) => scorecard?.classes[truth];
 const isMistake = (entry, verdict) => Boolean(trueClass(entry)?.seen) && entry.truth !== verdict.label;
 const wasCorrected = (entry) => [entry, ...(entry.subjects ?? [])].some(({ now, verdict }) => now !== verdict);
@@ -93,9 +94,10 @@ function listPhotos() {
   byId("position").textContent = "0 of 0";
 }
 
-// Lists the photos that `holds` accepts, under a filter of this name.
-function openCell(name, holds) {
-  album.cell = { holds };
+// Lists the photos that `holds` accepts, under a filter of this name. `focus` may give a `concept` to
+// open them at, with its `answers` by entry.
+function openCell(name, holds, focus = null) {
+  album.cell = { holds, focus };
   byId("filter").querySelector("[value=cell]").dataset.name = name;
   byId("filter").value = "cell";
   byId("confidence").value = "";

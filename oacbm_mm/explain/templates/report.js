@@ -65,6 +65,7 @@ function start() {
   listenForQuestions();
   offerPhotos();
   if (byId("scores")) showScorecard();
+  if (byId("by-concept")) listConceptScores();
 }
 
 start();

@@ -30,6 +30,12 @@ function addCell(row, tag, ...contents) {
   return cell;
 }
 
+function withInterval(estimate) {
+  if (!estimate) return ["–"];
+  const { value, low, high } = estimate;
+  return [`${value.toFixed(1)}% `, element("small", { textContent: `${low.toFixed(1)}–${high.toFixed(1)}` })];
+}
+
 function listClassScores(cellsOf) {
   const { classes } = scorecard;
   const recall = ({ seen, right, photos }) => (seen ? (photos ? right / photos : 2) : 3);
@@ -40,7 +46,7 @@ function listClassScores(cellsOf) {
     const isOwn = ({ truth }) => truth === number;
     addCell(row, "th", photosButton(name, name, photos, isOwn)).scope = "row";
     addCell(row, "td", seen ? `${right} of ${photos}` : `– of ${photos}`);
-    addCell(row, "td", seen && photos ? percent(right / photos, 0) : "–");
+    for (const key of ["sensitivity", "specificity", "balanced"]) addCell(row, "td", ...withInterval(classes[number][key]));
     addCell(row, "td", predicted ? percent(right / predicted, 0) : "–");
     const isUnknown = (entry) => isOwn(entry) && entry.verdict.unknown;
     addCell(row, "td", unknown ? photosButton(unknown, `${name} called none of these`, unknown, isUnknown) : "0");
