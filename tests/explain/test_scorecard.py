@@ -7,8 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from oacbm_mm.concepts.tree import ConceptTree, Row
+from oacbm_mm.evaluation.figures import Truth
 from oacbm_mm.explain import report
-from oacbm_mm.explain.scorecard import Scorecard, summary_lines
+from oacbm_mm.explain.scorecard import Scorecard
+from oacbm_mm.explain.summary import summary_lines
 from oacbm_mm.structures.rule import DecisionRule
 
 BOLD = "<b>van</b>"
@@ -34,11 +36,11 @@ def scored(small, tmp_path):
         ("unknown", [0, 0, 0.2], 3),
         ("wrong", [0, 1, 0], 1),
         ("wrong too", [0, 0.5, 0], 1),
-        ("unlabelled", [0, 0, 1], None),
+        ("unlabelled", [0, 0, 1], -1),
     ]
 
     def write():
-        pairs = ((small(image=n, tree=tree, rule=rule, scores=s), truth) for n, s, truth in photos)
+        pairs = ((small(image=n, tree=tree, rule=rule, scores=s), Truth(t)) for n, s, t in photos)
         report.write_scored(pairs, tmp_path, Scorecard([FINDING]))
         return [load(tmp_path / name) for name in ("explanations.json", "per_class.json")]
 
@@ -81,10 +83,11 @@ def test_the_page_shows_true_classes_and_its_counts_open_their_photos(scored, sh
         "rows => rows.map(row => [...row.cells].map(cell => cell.textContent).join('|'))"
     )
     assert [row.replace("\u2013", "-").replace("\u00d7", "x") for row in table] == [
-        "crane (class 0)|2 of 4|50%|100%|0|crane (class 1) x2",
-        f"{BOLD}|1 of 1|100%|100%|1|",
-        "crane (class 1)|0 of 0|-|0%|0|",
-        "tram (unseen)|- of 1|-|-|0|crane (class 0) x1",
+        "crane (class 0)|2 of 4|50.0% 6.8-93.2|100.0% 2.5-100.0|75.0% 21.7-96.6|100%|0|"
+        "crane (class 1) x2",
+        f"{BOLD}|1 of 1|100.0% 2.5-100.0|100.0% 39.8-100.0|100.0% 42.7-100.0|100%|1|",
+        "crane (class 1)|0 of 0|-|60.0% 14.7-94.7|-|0%|0|",
+        "tram (unseen)|- of 1|-|-|-|-|0|crane (class 0) x1",
     ]
     cells = [["unsure", "sure"], ["wrong too", "wrong"], ["unknown"], ["unseen"]]
     for button, photos in zip(page.locator("#matrix button").all(), cells, strict=True):
@@ -115,7 +118,7 @@ def test_200_classes_make_a_light_matrix_with_cells_under_their_headings(many, s
     fields = vars(photo) | tiny | dict(tree=tree, rule=rule)
     predictions = {truth: truth for truth in range(0, 200, 5)} | {7: 180, 150: 3}
     pairs = [
-        (type(photo)(**fields | dict(scores=np.eye(200)[label])), truth)
+        (type(photo)(**fields | dict(scores=np.eye(200)[label])), Truth(truth))
         for truth, label in predictions.items()
     ]
     report.write_scored(pairs, tmp_path, Scorecard())
@@ -131,8 +134,13 @@ def test_200_classes_make_a_light_matrix_with_cells_under_their_headings(many, s
 
 
 def test_a_model_with_no_head_gets_photos_and_no_scores(small, show, tmp_path):
-    report.write_scored([(small(image=n, rule=None), 0) for n in "ba"], tmp_path, Scorecard())
+    report.write_scored(
+        [(small(image=n, rule=None), Truth(0)) for n in "ba"], tmp_path, Scorecard()
+    )
     page = show()
     assert photos_on_offer(page) == ["b", "a"]
-    assert page.locator("#scores, #findings, #choices:visible").count() == 0
+    assert (
+        page.locator("#scores, #by-concept, #operating-point, #findings, #choices:visible").count()
+        == 0
+    )
     assert summary_lines(load(tmp_path / "per_class.json")) == []
