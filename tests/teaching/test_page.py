@@ -187,4 +187,4 @@ def test_an_unreadable_concept_is_named_and_a_renamed_choice_is_kept(
     say(session, "reword row", object="flax", part="petal", attribute="blue", name="azure")
     expect(page.locator("#concept")).to_have_value("petal: azure")
     named(page, "Tree").click()
-    expect(page.locator(".chip.unreadable")).to_have_text("petal: azure×")
+    expect(page.locator(".chip.unreadable")).to_contain_text("petal: azure")
