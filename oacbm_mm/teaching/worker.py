@@ -40,7 +40,8 @@ class Worker(threading.Thread):
         self._outputs = Outputs(model_file.parent, "teach", [model_file.name], force)
         self.snapshots: tuple[Snapshot | None, Snapshot | None] = None, None
         self._saved_file = model_file.parent / FOLDER / "saved.json.gz"
-        self.saved, _ = read_step(self._saved_file) or (None, "")
+        step = read_step(self._saved_file)
+        self.saved: Answers | None = step[0] if step else None
         self.answers, self.fits, self.problem, self.saving = answers, 0, "", False
         self._fitted: tuple[Answers, int] | None = None  # What the learner's model was made from.
         self._tried: tuple[Answers | None, int] = None, 0
