@@ -35,7 +35,11 @@ test_dataloader = dict(
         ],
     ),
 )
-test_evaluator = [dict(type="HIoUMetric"), dict(type="ConceptAccuracy")]
+test_evaluator = [
+    dict(type="HIoUMetric"),
+    dict(type="ConceptAccuracy"),
+    dict(type="ScorecardMetric"),
+]
 
 train_cfg = dict(max_epochs=20)
 auto_scale_lr = dict(base_batch_size=4)

@@ -148,8 +148,7 @@ class PackConceptInputs(BaseTransform):
 def pack_labels(sample: Any, results: Results, ignore_index: int = -1) -> None:
     """Give the sample its name and labels, with `ignore_index` for -1 in `gt_sem_seg`."""
     sample.set_metainfo({"name": results.get("name"), "ignore_index": ignore_index})
-    if "window" in results:
-        sample.set_metainfo({"window": results["window"]})
+    sample.set_metainfo({key: results[key] for key in ("window", "group") if key in results})
     for key in results.keys() & MAPS:
         maps = _tensor(results[key], np.int64)
         if key == "gt_sem_seg" and ignore_index != -1:

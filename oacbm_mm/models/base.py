@@ -173,6 +173,8 @@ class ConceptModel(BaseModel):
             self.head.predict(grounding, samples)
         part_of = torch.as_tensor(tree.part_of, device=parts.maps.device)
         for sample, scores, maps in zip(samples, grounding.scores.patch, parts.maps, strict=True):
+            if self.head is None or not tree.objects:
+                sample.concept_scores = scores
             # Each part points with its highest-scoring concept.
             order = scores.argsort(stable=True)
             rank = part_of.new_zeros(len(tree.parts))

@@ -259,8 +259,8 @@ class BaseHead(BaseModule):
         return logits
 
     def predict(self, feats: Features, data_samples: Sequence[Any] | None = None) -> list[Any]:
-        """Add `pred_score`, `pred_label` and, after a `Grounder`, `concept_scores` and
-        `pred_unknown`."""
+        """Add `pred_score`, `pred_label` and, after a `Grounder`, `concept_scores`, their
+        `rule` and `pred_unknown`."""
         scores = head_inputs(feats, self.readout)
         if isinstance(feats, Grounding):
             rule, count = self.rule(feats.vocabulary.tree), len(feats.vocabulary.tree.objects)
@@ -273,7 +273,7 @@ class BaseHead(BaseModule):
         for sample, concept_scores, row in zip(samples, scores, probabilities, strict=True):
             sample.pred_score, sample.pred_label = row, row.argmax(dim=0, keepdim=True)
             if isinstance(feats, Grounding):
-                sample.concept_scores = concept_scores
+                sample.concept_scores, sample.rule = concept_scores, rule
         if isinstance(feats, Grounding) and (known := self.familiarity_of(feats, rule)) is not None:
             for sample, familiarity in zip(samples, known.tolist(), strict=True):
                 sample.pred_unknown = familiarity < rule.threshold
