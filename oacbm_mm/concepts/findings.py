@@ -22,11 +22,16 @@ def contradictions(
     Args:
         scores: (n, K) for the training photos. Only those that are `visible` count.
     """
-    found = []
+    found, typical = [], np.ones(tree.ownership.shape)
+    for row in tree.concept_rows:  # A weight under 1 says that only some of the class have it.
+        if row.object:
+            place = tree.object_index[row.object_id], tree.concept_index[row.concept]
+            typical[place] = min(row.weight, 1)
     for label, name in enumerate(tree.objects):
         own, shown, owned = scores[labels == label], visible[labels == label], tree.ownership[label]
         against = (shown & np.where(owned, own < _ABSENT_BELOW, own >= _PRESENT_FROM)).sum(axis=0)
-        least = np.maximum(len(own) * np.where(owned, _LEAST_LACKING, _LEAST_HAVING), 2)
+        shares = np.where(owned, 1 - typical[label] + _LEAST_LACKING, _LEAST_HAVING)
+        least = np.maximum(len(own) * shares, 2)
         for k in np.flatnonzero(against >= least):
             share = against[k] / len(own)
             unread = owned[k] and share > _UNREAD

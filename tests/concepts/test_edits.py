@@ -63,3 +63,10 @@ def test_contradictions_are_counted_where_the_part_is_visible():
         "4 of 4 daisy photos have no leaf, or the model cannot read it.",
         '3 of 4 daisy photos show "petal: purple", which the tree does not give that class.',
     ]
+
+
+def test_a_row_s_weight_says_how_many_may_lack_it():
+    tree, labels = ConceptTree([Row("crocus", "petal", "white", weight=0.3)]), np.zeros(10, int)
+    for having, count in ((3, 0), (0, 1)):
+        scores = (np.arange(10)[:, None] < having).astype(float)
+        assert len(contradictions(tree, scores, scores >= 0, labels)) == count
