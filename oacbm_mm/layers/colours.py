@@ -93,7 +93,7 @@ class ColourNet(nn.Module):
             shares: (..., V) under the concept's map.
             colours: (..., V) the concept's own colour, one-hot.
         """
-        roots = shares.clamp(min=1e-8).sqrt()
+        roots = (shares + 1e-8).sqrt()
         own = (roots * colours).sum(dim=-1, keepdim=True)
         inputs = torch.cat([3 * prior[..., None], 3 * own, 3 * roots, colours], dim=-1)
         layers = self.weights.split(_SIZES)

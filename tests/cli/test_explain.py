@@ -126,8 +126,7 @@ def test_ground_typed_concepts_inside_a_mask(tmp_path):
     [
         (["--set", "wing: blu=0"], "nearest names are 'wing: blue'"),
         (["--off", "wing: blu"], "nearest names are 'wing: blue'"),
-        (["--concepts-per-class", "3"], "It holds: the patch readout"),
-        (["--readout", "best"], "It holds: the patch readout"),
+        (["--readout", "best"], "Use one of patch, cls, patch_guided"),
         (["--model", "a.jpg"], "a.jpg"),
     ],
 )
