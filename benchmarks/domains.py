@@ -1,6 +1,6 @@
 """Measure what a model says that it does not know, on flowers, blood cells and magnetic tiles.
 
-python -m benchmarks.domains --out DIR
+python -m benchmarks.domains --out DIR [--fast]
 
 Each model is fitted from class labels alone, and the other two domains are its strangers. Every
 photo is read whole.
@@ -25,16 +25,7 @@ from oacbm_mm.concepts import ConceptTree, Row, read_tree
 from oacbm_mm.memory import keep_freed_memory
 
 CELLS = {"train": 100, "val": 60}  # The first photos of each class.
-STRANGERS = 100  # From each of the other domains.
-TILES = ConceptTree(
-    [
-        Row("good", "surface", "smooth and even"),
-        Row("blowhole", "pit", "small dark round hole"),
-        Row("break", "chip", "missing piece at the edge"),
-        Row("crack", "crack line", "thin and dark"),
-        Row("uneven", "grinding band", "wide and of different brightness"),
-    ]
-)
+STRANGERS = 50  # From each of the other domains.
 NEW_CONCEPTS = {
     "flowers": ["stem: thick", "petal: glossy"],
     "cells": ["membrane: smooth", "nucleus: dark"],
@@ -63,7 +54,10 @@ def domains():
             *(class_folders(flowers / split) for split in ("train", "test")),
         ),
         "cells": (read_tree(DATA / "cells/concepts.csv"), *map(cell_folders, CELLS)),
-        "tiles": (TILES, *(class_folders(tiles / split) for split in ("train", "val"))),
+        "tiles": (
+            read_tree(DATA / "tiles/concepts.csv"),
+            *(class_folders(tiles / split) for split in ("train", "val")),
+        ),
     }
 
 
@@ -80,12 +74,13 @@ def flat(folders):
     return [Path(photo) for photos in folders.values() for photo in photos]
 
 
-def fitted(tree, train, fresh, count, out):
+def fitted(tree, train, fresh, count, out, fast):
     """Fit on a seeded `count` photos a class. With a `val`, `fit` holds none of them out."""
     train = {name: Random(0).sample(x, min(count, len(x))) for name, x in train.items()}
     val = linked({name: photos[-1:] for name, photos in fresh.items()}, out / "val")
+    options = {"model.proposer": None, "model.grounder.backbone.fast": fast}
     with redirect_stdout(io.StringIO()):
-        fit(linked(train, out / "train"), out / "run", tree, val, options={"model.proposer": None})
+        fit(linked(train, out / "train"), out / "run", tree, val, options=options)
     return out / "run/model.pth"
 
 
@@ -128,7 +123,7 @@ def true_reasons(model, fresh):
     show("cells: within-class AUC", 100 * np.mean(aucs))
 
 
-def lost_to_edits(name, checkpoint, fresh, others):
+def lost_to_edits(name, model, fresh, others):
     """Add a class from a new concept, with and without photos, or give an old class one."""
 
     def edits():
@@ -138,7 +133,6 @@ def lost_to_edits(name, checkpoint, fresh, others):
             row = Row(next(iter(tree.objects)), *text.split(": "))
             yield lambda model, row=row: model.edit(ConceptTree([*tree.rows, row]))
 
-    model = ConceptInferencer(checkpoint, cache=True)
     before, tree, losses = right(model, fresh)[1].mean(), model.tree, []
     state = {key: value.clone() for key, value in model.model.state_dict().items()}
     for edit in edits():
@@ -169,24 +163,25 @@ def copies(train, root):
     )
 
 
-def main(out):
+def main(out, fast):
     every = domains()
     for name, (tree, train, fresh) in every.items():
         others = (flat(domain[2]) for other, domain in every.items() if other != name)
         strangers = [photo for photos in others for photo in Random(0).sample(photos, STRANGERS)]
         for count in (8, 30):
-            checkpoint = fitted(tree, train, fresh, count, out / f"{name}-{count}")
-            model = ConceptInferencer(checkpoint, cache=True)
+            checkpoint = fitted(tree, train, fresh, count, out / f"{name}-{count}", fast)
+            model = ConceptInferencer(checkpoint, fast=fast, cache=True)
             unknown_photos(f"{name}, {count} a class", model, fresh, strangers)
         new_class = sorted((DATA / "tiles/novel/fray").iterdir()) if name == "tiles" else strangers
-        lost_to_edits(name, checkpoint, fresh, new_class)
-    checkpoint = fitted(*every["cells"], CELLS["train"], out / "cells")
-    true_reasons(ConceptInferencer(checkpoint, cache=True), every["cells"][2])
+        lost_to_edits(name, model, fresh, new_class)
+    checkpoint = fitted(*every["cells"], CELLS["train"], out / "cells", fast)
+    true_reasons(ConceptInferencer(checkpoint, fast=fast, cache=True), every["cells"][2])
     copies(every["flowers"][1], out / "copies")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a folder for the models")
+    parser.add_argument("--fast", action="store_true", help="int8 towers")
     keep_freed_memory()
-    main(parser.parse_args().out)
+    main(**vars(parser.parse_args()))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import f1_score, roc_auc_score
 
 from oacbm_mm.concepts.tree import ConceptTree
 
@@ -30,6 +29,8 @@ class ConceptFigures(NamedTuple):
 
 def auc(truth: NDArray[Any], scores: NDArray[Any]) -> float:
     """Give the area under the ROC curve of (N,) scores, where (N,) `truth` has both 0 and 1."""
+    from sklearn.metrics import roc_auc_score  # It is slow to import.
+
     return 100 * float(roc_auc_score(truth, scores))
 
 
@@ -99,6 +100,8 @@ def _f1_by_value(scores: NDArray[Any], answers: NDArray[Any]) -> dict[int, float
     If some photo has none of them, that is value V, and scores one less their sum. So a concept
     alone is a yes or a no at a half. A facet that shows only one value has no score.
     """
+    from sklearn.metrics import f1_score  # It is slow to import.
+
     known = (answers >= 0).all(axis=1) & (answers.sum(axis=1) <= 1)
     scores, answers = scores[known], answers[known]
     if not answers.any(axis=1).all():
