@@ -33,7 +33,7 @@ _UNLISTED = 0.5  # The weight of a concept that the class does not own, as an ex
 def labelled_batches(
     model: ConceptModel, data: Any, title: str | None, limit: int, held: bool | None = None
 ) -> Iterator[tuple[ImageFeatures, Targets]]:
-    """Yield at most `limit` photos, but one of each class: the marked ones, and an even sample.
+    """Yield at most `limit` photos, but one of each class: an even sample, the labelled first.
 
     Args:
         held: Take only those in a third of each class's groups or, if False, only the others.
@@ -41,13 +41,13 @@ def labelled_batches(
     order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
     records = list(map(data.get_data_info, order.tolist()))
     labels = torch.tensor([record.get("gt_label", -1) for record in records])
-    marked = torch.tensor([record.get("marked", False) for record in records])
+    rank = torch.tensor([2 * record.get("marked", 0) + ("answers" in record) for record in records])
     groups = torch.tensor([r.get("group", n) for n, r in zip(order.tolist(), records, strict=True)])
     evenly = even_sample(labels, len(labels))
     if held is not None:
         evenly = evenly[folds(labels + 1, groups)[0][evenly] == held]
     groups = groups[order.argsort()]
-    first = evenly[(~marked[evenly]).argsort(stable=True)]
+    first = evenly[(-rank[evenly]).argsort(stable=True)]
     batches = order[first[: max(limit, len(labels.unique()))]].sort()[0].split(_BATCH)
     for index in progress(batches, title, " batches") if title else batches:
         batch = model.data_preprocessor(pseudo_collate([data[n] for n in index.tolist()]), True)

@@ -62,7 +62,7 @@ def vocabulary(session: Session) -> Plain:
         "rows": [
             {"object": now.owner(row), "part": row.part, "attribute": row.attribute}
             for row in now.answers.rows
-            if row.split != "unused"
+            if row.split != "unused" and row.part
         ],
         "problems": list(session.photos.problems.copy().values()),
         "advice": next_step(session)._asdict(),

@@ -22,7 +22,7 @@ _WHOLE_PHOTO = 10.0  # The logit of every pixel, until it is fitted.
 _SHARPNESS = 10.0
 _OFF_OBJECT = 0.7  # A part whose marks have less of the object mask than this widens it.
 _STANDS_OUT = 0.11  # Tiles have 0.08, blood cells 0.15, and flowers and food about 0.4.
-_SMALL = 0.8  # The share of the median object that a window holds, if objects are small.
+_SMALL = 0.8  # A window holds this much of three small objects in four. Birds have 0.68.
 _OBJECT = ""  # The probe's name for the object, which no part can have.
 
 
@@ -76,7 +76,7 @@ class ProbeMaskHead(BaseModule):
 
     def are_small(self, masks: Tensor) -> bool:
         """Tell whether most of (n, 1, h, w) objects fit in a window."""
-        return bool(best_windows((2 * masks - 1).relu())[1].median() >= _SMALL)
+        return bool(best_windows((2 * masks - 1).relu())[1].quantile(0.25) >= _SMALL)
 
     def fit_finder(self, glances: Tensor, masks: Tensor) -> None:
         """Learn (n, 1, h, w) masks from the (n, G, ., .) features of a glance, on the CPU."""
