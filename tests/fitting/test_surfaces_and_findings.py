@@ -130,3 +130,9 @@ def test_tuning_moves_the_last_block_alone_and_the_rest_is_fitted_on_other_photo
     assert moved == [False, True]
     kept, every = (len(one.head.kept.patch) for one in (model, counter))
     assert kept == pytest.approx(every / 3, abs=2)
+
+
+def test_a_photo_of_another_domain_is_unknown_though_it_has_a_known_defect(inspector):
+    pixels = np.array(tile(DEFECTS["blowhole"], 900)[0]).astype(float)
+    pixels[pixels.mean(axis=2) > 100] = (110, 150, 140)
+    assert inspector(picture(pixels, np.random.default_rng(0)))[0].unknown

@@ -26,6 +26,16 @@ _MAX_WIDTH = 256  # More concepts are projected to this many, so that size grows
 _TINY = 1e-4
 
 
+def _local(features: Tensor) -> Tensor:
+    """(n, D) those of `Familiarity.features` that lie under the maps."""
+    return features[:, 0] if features.ndim == 3 else features
+
+
+def _overall(features: Tensor) -> Tensor:
+    """(n, D) those that tell the domain."""
+    return features[:, 1] if features.ndim == 3 else features
+
+
 class _Space(NamedTuple):
     """Where the classes lie.
 
@@ -43,13 +53,13 @@ class _Space(NamedTuple):
 
     @classmethod
     def fit(cls, scores: Tensor, features: Tensor, labels: Tensor, classes: int) -> "_Space":
-        centre, axes = torch.cat([scores, features], dim=1).mean(dim=0), None
+        centre, axes = torch.cat([scores, _local(features)], dim=1).mean(dim=0), None
         residuals = scores - class_means(scores, labels, classes)[labels]
         if scores.shape[1] > _MAX_WIDTH:
             axes = torch.linalg.svd(scores - scores.mean(dim=0), full_matrices=False)[2]
             residuals = residuals @ (axes := axes[:_MAX_WIDTH].T)
         whitening = torch.linalg.inv(torch.linalg.cholesky(covariance(residuals))).T
-        anchors = class_means(features, labels, classes)
+        anchors = class_means(_overall(features), labels, classes)
         space = cls(centre, whitening if axes is None else axes @ whitening, anchors, anchors)
         return space._replace(
             means=class_means(space.directions(scores, features), labels, classes)
@@ -57,6 +67,7 @@ class _Space(NamedTuple):
 
     def directions(self, scores: Tensor, features: Tensor) -> Tensor:
         """(n, W + D) unit vectors: half the whitened scores and half the features, both centred."""
+        features = _local(features)
         centres = self.centre.split([scores.shape[1], features.shape[1]])
         halves = (scores - centres[0]) @ self.whitening, features - centres[1]
         return torch.cat([F.normalize(half) for half in halves], dim=1) / 2**0.5
@@ -64,7 +75,7 @@ class _Space(NamedTuple):
     def distances(self, scores: Tensor, features: Tensor) -> Tensor:
         """(2, n, C) the cosine distances of the directions, and the features' squared distances."""
         cosine = 1 - self.directions(scores, features) @ F.normalize(self.means).T
-        squared = torch.cdist(features, self.anchors).square()
+        squared = torch.cdist(_overall(features), self.anchors).square()
         both = torch.stack([cosine.clamp(min=1e-3), squared.clamp(min=_TINY)])
         return both.masked_fill(~self.anchors.any(dim=1), torch.inf)
 
@@ -154,16 +165,23 @@ class Familiarity(Fitted):
         return Rejection(asked, most, threshold, reached, photos, groups)
 
     def features(self, grounding: Grounding) -> Tensor:
-        """(N, D) the mean of the features under the maps of the concepts that it knows."""
-        parts = grounding.parts
+        """(N, D) the mean of the features under the maps of the concepts that it knows.
+
+        A defect's map covers a few patches, which say little of the domain. So where a class is
+        defined by absence it is (N, 2, D), with the mean over the object as the second.
+        """
+        parts, surface = grounding.parts, grounding.vocabulary.tree.by_absence.any()
         known = parts.concept_to_map
         if self.is_fitted:
+            surface = self.meta.value.get("surface", False)
             columns = self._columns(grounding.vocabulary.tree)
             known = known[columns[columns >= 0].to(known.device)]
         maps, presence = (values[:, known.unique()] for values in (parts.maps, parts.presence))
         weights = maps * (presence / maps.sum(dim=(2, 3)).clamp(min=1e-12))[..., None, None]
-        pooled = pool_features(grounding.features.frozen, weights.sum(dim=1, keepdim=True))
-        return F.normalize(pooled[:, 0].float(), dim=1).cpu()
+        weights = weights.sum(dim=1, keepdim=True)
+        weights = torch.cat([weights, grounding.objects.masks], dim=1) if surface else weights
+        pooled = pool_features(grounding.features.frozen, weights).squeeze(dim=1)
+        return F.normalize(pooled.float(), dim=-1).cpu()
 
     def forward(self, scores: Tensor, features: Tensor, rows: Tensor, tree: ConceptTree) -> Tensor:
         """Give the (N,) familiarity of (N, K) patch scores and (N, D) `features`.
@@ -200,6 +218,7 @@ class Familiarity(Fitted):
         usual = (to_own[:, held_out] if held_out.any() else between).mean(dim=1)
         each = [_usual(to_own[:, held_out & (labels == c)], usual) for c in range(classes)]
         meta: dict[str, Any] = {"concepts": [concept.key for concept in tree.concepts]}
+        meta |= {"surface": examples.features.ndim == 3}
         meta |= {"usual": usual[0].item(), "between": between[0].mean().item()}
         cosine, radii = torch.stack(each).T
         self.store(meta, **space._asdict(), distances=cosine, radii=radii)
@@ -221,7 +240,7 @@ class Familiarity(Fitted):
             assert photos is not None
             shown = photos[photos.labels == label]
             data = self._known_scores(shown.scores.patch, tree), shown.features
-            both, count = (space.directions(*data), shown.features), len(shown.labels)
+            both, count = (space.directions(*data), _overall(shown.features)), len(shown.labels)
             means[label], anchors[label] = (x.mean(dim=0) for x in both)
             others = [(x.sum(dim=0) - x) / max(count - 1, 1) for x in both]
             left_out = _Space(space.centre, space.whitening, *others).distances(*data)
