@@ -138,8 +138,6 @@ def settings_for(plan: Plan) -> Settings:
     recipe, masks = load_config(base), plan.measured.has_masks
     metrics = ["HIoUMetric"] if masks else ["PointingMetric"] if plan.measured.has_points else []
     fresh: tuple[Settings, int] = {}, recipe.get("input_size", TOWER_SIZE)
-    if plan.tree.seen().by_absence.any() and not plan.source.partial:  # Defects are small.
-        fresh = {}, recipe.get("defect_input_size", fresh[1])
     start, size = _starting_grounder(plan.start, recipe) if plan.start else fresh
     settings: Settings = {
         "_base_": [base, _RUNTIME],

@@ -1,6 +1,7 @@
 """What a person's yes and no add to a reader, be they a few clicks or a table of findings."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +16,7 @@ from oacbm_mm.structures.examples import MANY_ANSWERS, PartFeatures
 Keys = Sequence[tuple[str, str]]
 
 _FEW_PENALTY = 0.3
-_PENALTIES = (0.1, 0.4, 1.5, 6.0, 25.0)  # Relative to the features' variance.
+PENALTIES = (0.1, 0.4, 1.5, 6.0, 25.0)  # Relative to the features' variance.
 
 
 class AnswerCorrection(Fitted):
@@ -54,12 +55,14 @@ class AnswerCorrection(Fitted):
         answers: Tensor,
         groups: Tensor,
         facets: Tensor | None = None,
+        penalties: Sequence[float] = PENALTIES,
     ) -> Tensor:
         """Learn from (N, K) answers of 1 and 0, where -1 is none.
 
         Args:
             groups: (N,) photos that are left out together.
             facets: (K,) as `ConceptTree.exclusive_groups`.
+            penalties: Those to choose from, for a concept with many answers.
 
         Returns:
             The (N, K) corrected probabilities, each without the answers of its group.
@@ -76,7 +79,8 @@ class AnswerCorrection(Fitted):
             first = same[0]
             inputs = F.normalize(parts.features[:, parts.map_of[first]] - centres[first])
             wanted = (answers if many[first] else answers - probabilities)[:, same]
-            rows, regress = given[:, first], _detect if many[first] else _correct
+            rows = given[:, first]
+            regress = partial(_detect, penalties) if many[first] else _correct
             weights[same], held_out = regress(inputs[rows], wanted[rows], groups[rows])
             detected[:, same] = (inputs @ weights[same].T).index_put((rows,), held_out)
         link = torch.zeros(len(keys), 3)
@@ -101,13 +105,15 @@ def _correct(inputs: Tensor, errors: Tensor, groups: Tensor) -> tuple[Tensor, Te
     return ridge.fit(errors).weight, ridge.leave_one_out(errors, groups)
 
 
-def _detect(inputs: Tensor, answers: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+def _detect(
+    penalties: Sequence[float], inputs: Tensor, answers: Tensor, groups: Tensor
+) -> tuple[Tensor, Tensor]:
     """Likewise for answers, less their mean, each column under the penalty that predicts it best.
 
     The mean is that of all photos. One that left a photo out would speak against its answer.
     """
     answers, fits = answers - answers.mean(dim=0), []
-    for penalty in _PENALTIES:
+    for penalty in penalties:
         ridge = Ridge(inputs, penalty, relative=True, intercept=False)
         fits.append((ridge.fit(answers).weight, ridge.leave_one_out(answers, groups).T))
     weights, held_out = map(torch.stack, zip(*fits, strict=True))

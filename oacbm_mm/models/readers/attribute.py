@@ -20,7 +20,7 @@ from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.layers.pooling import paired_products, pool_features
 from oacbm_mm.layers.probe import LinearProbe
 from oacbm_mm.layers.ridge import Ridge
-from oacbm_mm.models.readers.answers import AnswerCorrection
+from oacbm_mm.models.readers.answers import PENALTIES, AnswerCorrection
 from oacbm_mm.models.readers.base import BaseReader, at_most_one, cls_scores
 from oacbm_mm.models.readers.text_prior import TextPrior
 from oacbm_mm.models.readers.visibility import Visibility
@@ -33,6 +33,7 @@ from oacbm_mm.structures.vocabulary import Queries, Vocabulary
 
 _TEXT_SHARE = 0.03  # What a unit of the text's margin adds to a detector's probability.
 _CLASS_LEVEL_PENALTY = 30.0  # A stiffer detector follows the attribute more, and the class less.
+_DEFECT_PENALTY = 6.0  # Items are often shot several times, which makes a chosen one too low.
 _SUREST = 1e-3  # A fitted probability stays this far from 0 and 1.
 
 
@@ -223,7 +224,10 @@ class AttributeReader(BaseReader):
             [(part, "") for part in tree.parts],
         )
         by_part = replace(parts, map_of=parts.map_of[first])
-        held_out = self.part_answers.fit(visibility, by_part, keys, there, targets.groups)
+        penalties = PENALTIES if (answers[:, bare] >= 0).any() else [_DEFECT_PENALTY]
+        held_out = self.part_answers.fit(
+            visibility, by_part, keys, there, targets.groups, None, penalties
+        )
         return held_out[:, part_of].clamp(0.0, 1.0)
 
     def _fit_detectors(
