@@ -23,8 +23,8 @@ Models:
       - Task: Image Classification
         Dataset: cub50  # 703 `test` photos of species 1 to 50
         Metrics:
-          Top 1 Accuracy: 86.8
-          Pointing: 97.1
+          Top 1 Accuracy: 86.5
+          Pointing: 97.6
     Config: configs/oacbm_cub.py
     Metadata:
       Training Data: CUB-200-2011
@@ -45,8 +45,8 @@ Models:
       - Task: Image Classification
         Dataset: cub50
         Metrics:
-          Top 1 Accuracy: 85.5
-          Pointing: 96.3
+          Top 1 Accuracy: 85.1
+          Pointing: 97.0
     Config: configs/oacbm_cub_small.py
     Metadata:
       Training Data: CUB-200-2011
@@ -65,11 +65,11 @@ Models:
       - Task: Open Concept Grounding
         Dataset: ade-parts  # 471 `val` crops of one object each
         Metrics:
-          pred_all/hIoU: 25.0
-          pred_obj/hIoU: 40.7
-          oracle_all/hIoU: 34.3
-          oracle_obj/hIoU: 69.2
-          object/IoU: 76.5
+          pred_all/hIoU: 25.1
+          pred_obj/hIoU: 40.8
+          oracle_all/hIoU: 34.1
+          oracle_obj/hIoU: 69.1
+          object/IoU: 76.6
     Config: configs/oacbm_adeparts.py
     Metadata:
       Training Data: ADE20K-Part-234
