@@ -141,6 +141,9 @@ def check_command(page, words, monkeypatch):
             resolvers.get(key, shipped.model_path)(name)
     if str(args.get("config")).startswith(("configs/", "oacbm_mm::")):
         check_types(load_config(args["config"], args["cfg_options"]).model)
+    elif args.get("_command") == "fit" and args["cfg_options"]:
+        recipe = "oacbm_mm::_base_/recipes/class_labels.py"
+        check_types(load_config(recipe, args["cfg_options"]).model)
     else:
         assert is_run(page, words) or not args.get("cfg_options"), "No config checks the options."
 

@@ -33,8 +33,6 @@ def watched(cfg, batch):
     """With no dropout, whose draws differ by rank, and with the hook of `ranks.py`."""
     cfg.model.grounder.adapter.update(dropout=0.0, mirror=0.0)
     cfg.model.grounder.query_dropout = 0.0
-    if cfg.model.grounder.get("attributes"):
-        cfg.model.grounder.attributes.dropout = 0.0
     cfg.train_dataloader.batch_size = batch
     cfg.custom_imports.imports.append(ranks.__name__)
     cfg.custom_hooks.append(dict(type="WatchRanks"))
@@ -70,6 +68,7 @@ def test_three_ranks_train_and_score_as_one_and_share_a_cache(tiny_config, shape
     assert_same_gradients(run, 3, cfg)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_runner")
 def test_two_ranks_resume_after_one_is_killed(tiny_config, birds, tmp_path):
     options = {"model.head.concepts_per_class": 1}

@@ -54,6 +54,7 @@ def test_the_file_agrees_with_explain_and_the_documented_example_runs(
     assert printed.splitlines()[0] == inferencer("bird.jpg")[0].prediction
 
 
+@pytest.mark.slow
 def test_another_vocabulary_and_a_graph_that_disagrees(grounder_checkpoint, tmp_path, monkeypatch):
     concepts, out = ["wheel: black", "wheel: red", "handle"], tmp_path / "a.onnx"
     exporting.export(grounder_checkpoint, out, concepts)

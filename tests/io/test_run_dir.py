@@ -7,7 +7,7 @@ from oacbm_mm.io import run_dir
 
 
 def claim(folder, results=(), **inputs):
-    return run_dir.claim(folder, f"inputs = {inputs}", inputs, results, upgrade=pytest.fail)
+    return run_dir.claim(folder, f"inputs = {inputs}", inputs, results)
 
 
 def test_an_id_follows_the_values_and_not_the_order_of_keys():

@@ -60,8 +60,8 @@ def find_masks(survey: Survey) -> Splits:
         unused = [mask for p, pairs in found.items() for _, mask in pairs if mask != best[p]]
         survey.note("Skipped, as their photos have another mask", unused)
         scan = partial(read_id_masks, best, Legends(survey.files, survey.used).near)
-    masks, splits = cache(scan), photos_by_split(survey, sorted([*found, *sound]))
-    return {s: partial(_read, survey.path, some, classes, masks) for s, some in splits.items()}
+    masks, split = cache(scan), photos_by_split(survey, sorted([*found, *sound]))
+    return {s: partial(_read, survey.path, some, classes, masks) for s, some in split.items()}
 
 
 def _find_stated(survey: Survey) -> Splits:
