@@ -90,7 +90,8 @@ def _within_classes(
     truth: NDArray[np.bool_], scores: NDArray[Any], classes: NDArray[np.int64]
 ) -> list[float]:
     counts = (np.bincount(classes[side & (classes >= 0)]) for side in (truth, ~truth))
-    enough = np.intersect1d(*[np.flatnonzero(count >= MIN_ON_EACH_SIDE) for count in counts])
+    having, lacking = (np.flatnonzero(count >= MIN_ON_EACH_SIDE) for count in counts)
+    enough = np.intersect1d(having, lacking)
     return [auc(truth[classes == label], scores[classes == label]) for label in enough]
 
 
