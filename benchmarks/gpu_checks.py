@@ -76,9 +76,10 @@ def configs(folder: Path, small: bool) -> dict[str, Config]:
 
 
 def weights(checkpoint: Path) -> torch.Tensor:
-    """All that steps move. Only the last epoch has the object context, which is fitted at once."""
+    """All that steps move. Only the last epoch has the stages that are fitted at once."""
     state = read_checkpoint(checkpoint)["state_dict"]
-    stepped = (x for name, x in state.items() if not name.startswith("context."))
+    fitted = ("context.", "head.", "grounder.attributes.")
+    stepped = (x for name, x in state.items() if not name.startswith(fitted))
     return torch.cat([x.flatten() for x in stepped if x.dtype == torch.float32])
 
 
