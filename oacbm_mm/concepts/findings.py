@@ -22,11 +22,7 @@ def contradictions(
     Args:
         scores: (n, K) for the training photos. Only those that are `visible` count.
     """
-    found, typical = [], np.ones(tree.ownership.shape)
-    for row in tree.concept_rows:  # A weight under 1 says that only some of the class have it.
-        if row.object:
-            place = tree.object_index[row.object_id], tree.concept_index[row.concept]
-            typical[place] = min(row.weight, 1)
+    found, typical = [], tree.weights.clip(max=1)  # The share of a class that has the concept.
     for label, name in enumerate(tree.objects):
         own, shown, owned = scores[labels == label], visible[labels == label], tree.ownership[label]
         against = (shown & np.where(owned, own < _ABSENT_BELOW, own >= _PRESENT_FROM)).sum(axis=0)

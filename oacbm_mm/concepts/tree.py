@@ -256,6 +256,24 @@ class ConceptTree:
         return owned
 
     @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        """(O, K) the weight of each class's rows, and 0 elsewhere."""
+        table = np.zeros(self.ownership.shape)
+        for row in self.concept_rows:
+            if row.object:
+                owner = self.object_index[row.object_id]
+                table[owner, self.concept_index[row.concept]] = row.weight
+        return table
+
+    @cached_property
+    def has_part(self) -> NDArray[np.bool_]:
+        """(O, R) true where the object has some concept of the part."""
+        owners, concepts = self.ownership.nonzero()
+        table = np.zeros((len(self.objects), len(self.parts)), dtype=bool)
+        table[owners, self.part_of[concepts]] = True
+        return table
+
+    @cached_property
     def by_absence(self) -> NDArray[np.bool_]:
         """(O,) true for a class with no concept, which is defined by showing none of the parts."""
         return np.logical_not(self.ownership.any(axis=1))

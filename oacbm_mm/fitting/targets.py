@@ -17,7 +17,6 @@ from oacbm_mm.layers.classifiers import even_sample, folds
 from oacbm_mm.layers.colours import SHADES
 from oacbm_mm.layers.marks import Marks, click_heat
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.heads.transfer import row_weights
 from oacbm_mm.models.losses.grounding_loss import attribute_targets
 from oacbm_mm.structures.examples import Targets
 from oacbm_mm.structures.features import ImageFeatures
@@ -114,7 +113,9 @@ def soften_class_level_targets(targets: Targets, colours: Tensor, tree: ConceptT
     owned, part_of = targets.values > 0, torch.as_tensor(tree.part_of)
     named = torch.zeros_like(colours[..., 0]).index_add(1, part_of, (owned & is_colour).float())
     unknown = is_colour & ~owned & ((named[:, part_of] == 0) | (shares > _PLAINLY_THERE))
-    typical = F.pad(row_weights(tree).clamp(max=1), (0, 0, 0, 1))[targets.labels]
+    typical = F.pad(torch.as_tensor(tree.weights).float().clamp(max=1), (0, 0, 0, 1))[
+        targets.labels
+    ]
     values = torch.where(is_colour, owned * (shares >= _NOT_THERE), typical)
     listed = owned | torch.as_tensor(tree.exclusive_groups >= 0)
     weights = targets.weights * torch.where(listed, 1, _UNLISTED) * ~unknown

@@ -10,6 +10,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.fitting.probes import fit_zoom
 from oacbm_mm.fitting.targets import Batches
 from oacbm_mm.io.progress import progress
+from oacbm_mm.layers.discovery import standard_answers
 from oacbm_mm.layers.ridge import Ridge
 from oacbm_mm.structures.examples import MANY_ANSWERS
 
@@ -47,8 +48,7 @@ def tune(grounder: Any, batches: Batches) -> None:
 
     photos = torch.arange(len(tokens))
     frozen = torch.cat([patches(rows).half().cpu() for rows in photos.split(_BATCH)])
-    centred = (answers - answers.relu().sum(dim=0) / known.sum(dim=0).clamp(min=1)) * known
-    wanted = centred / (centred.std(dim=0) + 0.05)
+    wanted = standard_answers(answers)
     head = Ridge(frozen.mean(dim=1, dtype=torch.float32), 1.0, relative=True).fit(wanted)
     weight, bias = (values.to(device).requires_grad_() for values in head)
     weights = [weight, bias, *(one for block in blocks for one in block.parameters())]

@@ -79,6 +79,13 @@ def stands_out(features: Tensor, masks: Tensor) -> float:
     return 1 - F.cosine_similarity(inner, outer).median().item()
 
 
+def standard_answers(answers: Tensor) -> Tensor:
+    """Centre and scale each column of (n, K) answers of 1 and 0. A -1, for none, becomes 0."""
+    known = answers >= 0
+    centred = (answers - answers.relu().sum(dim=0) / known.sum(dim=0).clamp(min=1)) * known
+    return centred / (centred.std(dim=0) + 0.05)
+
+
 def answer_hints(ridge: PatchRegression, answers: Tensor, part_of: Tensor, bare: Tensor) -> Tensor:
     """Find, for each part, the patches from which its answers are best predicted.
 
@@ -90,9 +97,7 @@ def answer_hints(ridge: PatchRegression, answers: Tensor, part_of: Tensor, bare:
     Returns:
         (n, P, R) hints in standard deviations.
     """
-    known = answers >= 0
-    centred = (answers - answers.relu().sum(dim=0) / known.sum(dim=0)) * known
-    centred = (centred / (centred.std(dim=0) + 0.05))[:, None]
+    centred = standard_answers(answers)[:, None]
     predicted = ridge.denoised(centred.expand(-1, ridge.features.shape[1], -1))
     gains = predicted.where(bare, predicted * (2 * centred - predicted)) @ part_of
     return ridge.standard(ridge.denoised(ridge.contrast(gains, gains.shape[-1] > 1)))

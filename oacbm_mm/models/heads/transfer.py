@@ -196,17 +196,8 @@ def _new_classes(
 
 def _typicality(tree: ConceptTree) -> Tensor:
     """(O, K) each row's weight, over the mean of all. 0 where a class does not own the concept."""
-    table, owned = row_weights(tree), torch.as_tensor(tree.ownership)
+    table, owned = torch.as_tensor(tree.weights).float(), torch.as_tensor(tree.ownership)
     return owned * (table / table[owned].mean().clamp(min=1e-6)).clamp(1e-3, 2)
-
-
-def row_weights(tree: ConceptTree) -> Tensor:
-    """(O, K) the weight of each class's rows, and 0 elsewhere."""
-    table = torch.zeros(tree.ownership.shape)
-    for row in tree.concept_rows:
-        if row.object:
-            table[tree.object_index[row.object_id], tree.concept_index[row.concept]] = row.weight
-    return table
 
 
 def _described(means: Tensor, trained: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

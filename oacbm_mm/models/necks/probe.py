@@ -246,10 +246,10 @@ def _hints(
 
 def _gate(under: Tensor, names: Tensor, labels: Tensor, tree: ConceptTree) -> Linear:
     """Scale each part's name, so that it tells the classes that have the part from the others."""
-    has = torch.as_tensor(tree.ownership).float() @ F.one_hot(torch.as_tensor(tree.part_of)).float()
+    has = torch.as_tensor(tree.has_part).float()
     if not (labels >= 0).any():
         return Linear(0 * names, 0 * names[:, 0])
-    has, under = (has > 0).float()[labels[labels >= 0]], under[labels >= 0]
+    has, under = has[labels[labels >= 0]], under[labels >= 0]
     scale, offset = platt((under * names).sum(dim=-1), has, torch.ones_like(has))[:-1].T
     optional = ~has.bool().all(dim=0)  # A part that every class has is always open.
     return Linear((optional * scale)[:, None] * names, optional * offset)

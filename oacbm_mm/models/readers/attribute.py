@@ -212,7 +212,7 @@ class AttributeReader(BaseReader):
         part_of, bare = torch.as_tensor(tree.part_of), torch.as_tensor(tree.is_part_only)
         there, answers = torch.full_like(parts.presence, -1), _answers(targets)
         if tree.by_absence.any():
-            has = (torch.as_tensor(tree.ownership).float() @ F.one_hot(part_of).float()).sign()
+            has = torch.as_tensor(tree.has_part).float()
             there = F.pad(has, (0, 0, 0, 1), value=-1)[targets.labels]
             there[:, part_of[(answers >= 0).sum(dim=0) >= MANY_ANSWERS]] = -1
         there[:, part_of[bare]] = answers[:, bare].where(
