@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .classifiers import Linear, folds
+from .sparse import stepwise_logistic
 
 _LEAST_VARIANCE = 1e-3
 _SHRINKAGE = 0.3
@@ -74,11 +75,15 @@ def discriminant(means: Tensor, noise: Tensor, signs: Tensor, used: Tensor | boo
     return Linear(_DAMPING * weight / spread, -_DAMPING / 2 * (weight * wanted).sum(dim=1))
 
 
-def signed_logistic(scores: Tensor, labels: Tensor, signs: Tensor, used: Tensor) -> Linear:
-    """Fit a logistic regression that is drawn towards the discriminant, on the `used` weights."""
+def signed_logistic(
+    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None = None
+) -> Linear:
+    """Fit a logistic regression: on `keep` concepts a class, or drawn towards the discriminant."""
     means = class_means(scores, labels, len(signs))
     noise = score_noise(scores, means, labels)
-    prior, spread = discriminant(means, noise, signs, used), noise.diagonal().sqrt()
+    if keep and keep < scores.shape[1]:
+        return stepwise_logistic(scores, labels, signs, noise, keep)
+    prior, spread = discriminant(means, noise, signs), noise.diagonal().sqrt()
     start = torch.cat([prior.weight * spread, prior.bias[:, None]], dim=1)
     inputs, targets = F.pad(scores / spread, (0, 1), value=1.0), F.one_hot(labels, len(signs))
     prior_precision = _PRIOR_PHOTOS * torch.block_diag(
@@ -92,7 +97,7 @@ def signed_logistic(scores: Tensor, labels: Tensor, signs: Tensor, used: Tensor)
         errors = (inputs @ weight.T).softmax(dim=1) - targets
         return rate * (errors.T @ inputs + (weight - start) @ prior_precision)
 
-    weight = _fista(step, start, F.pad(signs, (0, 1)), F.pad(used, (0, 1), value=True))
+    weight = _fista(step, start, F.pad(signs, (0, 1)), True)
     return Linear(weight[:, :-1] / spread, weight[:, -1])
 
 
@@ -122,23 +127,6 @@ def temperature(logits: Tensor, labels: Tensor, distinct: int | None = None) -> 
     return float(2 ** minimize_scalar(loss, bounds=(-4, 6), method="bounded").x)
 
 
-def pruned_logistic(
-    scores: Tensor, labels: Tensor, signs: Tensor, keep: int | None
-) -> tuple[Linear, Tensor]:
-    """Fit `signed_logistic`, and prune it in three rounds to `keep` concepts a class.
-
-    Returns:
-        The head, and (C, K) true for the weights that are left.
-    """
-    used = torch.ones_like(signs, dtype=torch.bool)
-    linear = signed_logistic(scores, labels, signs, used)
-    for count in (4 * keep, 2 * keep, keep) if keep else ():
-        if count < scores.shape[1]:
-            used = strongest_concepts(linear.weight * scores.std(dim=0, correction=0), count)
-            linear = signed_logistic(scores, labels, signs, used)
-    return linear, used
-
-
 def calibrated_head(
     scores: Tensor,
     labels: Tensor,
@@ -147,7 +135,7 @@ def calibrated_head(
     groups: Tensor | None = None,
     corrected: Tensor | None = None,
 ) -> tuple[Linear, Tensor]:
-    """Fit `pruned_logistic`, and scale it by a cross-validated temperature.
+    """Fit `signed_logistic`, and scale it by a cross-validated temperature.
 
     Args:
         groups: (n,) as `folds` takes them.
@@ -161,10 +149,10 @@ def calibrated_head(
     if corrected is not None:
         differ = (corrected != scores).any(dim=1)
         inputs, photos = torch.cat([scores, corrected[differ]]), torch.cat([photos, photos[differ]])
-    linear, used = pruned_logistic(inputs, labels[photos], signs, keep)
+    linear = signed_logistic(inputs, labels[photos], signs, keep)
     logits = F.linear(scores, *linear)
     for held in folds(labels, groups):
-        rest = signed_logistic(inputs[~held[photos]], labels[photos][~held[photos]], signs, used)
+        rest = signed_logistic(inputs[~held[photos]], labels[photos][~held[photos]], signs, keep)
         logits[held] = F.linear(scores[held], *rest)
     divisor = temperature(logits, labels, None if groups is None else len(groups.unique()))
     return Linear(linear.weight / divisor, linear.bias / divisor), logits / divisor

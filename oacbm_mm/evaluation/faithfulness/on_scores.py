@@ -11,7 +11,7 @@ from oacbm_mm.evaluation.faithfulness.scenes import Scene
 from oacbm_mm.evaluation.faithfulness.subject import Subject
 from oacbm_mm.evaluation.interventions import Decisions, percent, random_ranks
 from oacbm_mm.io.progress import progress
-from oacbm_mm.layers.discriminant import pruned_logistic
+from oacbm_mm.layers.discriminant import signed_logistic
 
 Result = dict[str, Any]
 
@@ -60,7 +60,7 @@ def _refitted(train: Answers, test: Answers, field: str, keep: int) -> float:
     # A quarter is about the spread of scores in 0..1.
     known, new = ((getattr(split, field) - mean) / (4 * spread + 1e-6) for split in (train, test))
     free = torch.zeros(train.logits.shape[1], known.shape[1])
-    return percent(pruned_logistic(known, train.labels, free, keep)[0].predict(new) == test.labels)
+    return percent(signed_logistic(known, train.labels, free, keep).predict(new) == test.labels)
 
 
 def corrections(test: Answers, weight: Tensor, seed: int = 0) -> Result:
