@@ -11,6 +11,7 @@ from mmengine.runner import set_random_seed
 
 from oacbm_mm import shipped
 from oacbm_mm.engine.building import build_model
+from oacbm_mm.engine.devices import Device, using_device
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.vocabularies import Concepts
@@ -52,6 +53,7 @@ def distil(
     format: str | None = None,
     split: str | None = None,
     force: bool = False,
+    device: Device = None,
 ) -> dict[str, float]:
     """Write `model.pth` in `out`, and return how far it agrees with its teacher on held photos.
 
@@ -65,11 +67,12 @@ def distil(
         size: The side of the student's input.
         epochs: Passes over the photos, to learn the maps.
         force: Replace results in `out` that were changed, or that `distil` did not write.
+        device: By default a GPU, if there is one.
     """
     recipe.check_bounds(epochs=epochs, size=size, seed=seed)
     folder, path = absolute(out), shipped.model_path(model)
     outputs = Outputs(folder, "distil", [_MODEL, _AGREEMENT], force)
-    with run_dir.occupied(outputs, [_TRAINING]):
+    with using_device(device), run_dir.occupied(outputs, [_TRAINING]):
         teacher = ConceptInferencer(path, concepts, cache=True)
         if isinstance(teacher.model.grounder, DistilledGrounder):
             raise UserError(f"{model} is distilled already. Give the model that taught it.")

@@ -20,6 +20,7 @@ from oacbm_mm.concepts.draft import LLM
 from oacbm_mm.datasets.alignment import Alignment
 from oacbm_mm.datasets.layouts import Columns, Source, scoring_split
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
+from oacbm_mm.engine.devices import Device, using_device
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tuning import tune
 from oacbm_mm.fitting import recipe
@@ -69,6 +70,7 @@ def fit(
     sensitivity: Mapping[str, Percent | None] | None = None,
     reject: Percent | None = None,
     force: bool = False,
+    device: Device = None,
 ) -> dict[str, float]:
     """Check `data`, train on it, and return the scores on `val`, or else on a held-out fifth.
 
@@ -100,6 +102,7 @@ def fit(
         sensitivity: The percentage of its photos to find, for each class that is named.
         reject: The percentage of known photos that may be called unknown.
         force: Replace results in `out` that were changed, or that `fit` did not write.
+        device: By default a GPU, if there is one.
 
     Returns:
         The contents of `metrics.json`: each score in percent, by a key such as "accuracy/top1".
@@ -111,7 +114,7 @@ def fit(
         raise UserError("--labels fits probes afresh. Leave out --untrained and --start-from.")
     folder = absolute(out)
     columns = Columns.of(image_column, label_column, group_column, concept_columns)
-    with open_run(folder, force) as outputs:
+    with using_device(device), open_run(folder, force) as outputs:
         tree, sources = checked_data(
             data, val, concepts, folder, llm, format, split, labels, columns
         )

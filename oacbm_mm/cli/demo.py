@@ -2,6 +2,7 @@
 
 import argparse
 
+from oacbm_mm.cli._device import add_device_argument
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._runs import add_options_argument
 from oacbm_mm.memory import keep_freed_memory
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the folder for the photos and the results (default: %(default)s)",
     )
     add_options_argument(parser)
+    add_device_argument(parser)
     add_force_argument(parser)
 
 
@@ -25,5 +27,5 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.fitting.run_folder import summary
 
     keep_freed_memory()
-    print(summary(demo(args.out, args.cfg_options, args.force), args.out))
+    print(summary(demo(args.out, args.cfg_options, args.force, args.device), args.out))
     return 0

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from oacbm_mm.cli._data import add_data_arguments
+from oacbm_mm.cli._device import add_device_argument
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import positive
 from oacbm_mm.memory import keep_freed_memory
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=positive, default=224, metavar="PIXELS", help="its input (default: 224)")
     add("--epochs", type=positive, metavar="N", help="(default: from the number of photos)")
     add("--seed", type=int, default=0, help="for training and the held-out tenth (default: 0)")
+    add_device_argument(parser)
     add_force_argument(parser)
 
 
@@ -37,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.apis.distil import distil
 
     keep_freed_memory()
-    names = ("concepts", "tower", "size", "epochs", "seed", "format", "split", "force")
+    names = ("concepts", "tower", "size", "epochs", "seed", "format", "split", "force", "device")
     found = distil(args.model, args.data, args.out, **{name: vars(args)[name] for name in names})
     print(f"Against the teacher, on a held-out tenth of the {found['photos']:,} photos:")
     print(

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oacbm_mm.cli._device import add_device_argument
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.cli._operating_point import add_point_arguments, sensitivities
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_point_arguments(parser)
     add("--val", metavar="DATA", help="labelled photos to score before and after the edit")
     add_head_arguments(parser)
-    add("--device", help="cpu, cuda:0, ... (default: a GPU if there is one)")
+    add_device_argument(parser)
     add_force_argument(parser)
 
 

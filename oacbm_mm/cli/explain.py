@@ -5,10 +5,9 @@ import math
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, load_inferencer, report
+from oacbm_mm.cli._explain import add_photo_arguments, claimed, load_inferencer
 from oacbm_mm.cli._heads import add_head_arguments, head_options
 from oacbm_mm.errors import UserError
-from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.shipped import CLASSIFIER
 
 if TYPE_CHECKING:
@@ -44,14 +43,16 @@ def run(args: argparse.Namespace) -> int:
     tree = None if args.concepts is None else as_tree(args.concepts)
     if tree is not None:
         check_has_objects(tree)
-    photos = check_inputs(args)
 
-    with locked_folder(args.out):
+    with claimed(args) as photos:
         inferencer = load_inferencer(args, tree, options)
         for name, _ in settings:
             find_concept(inferencer.tree, name)
         for name in args.off:
             inferencer.switch_off(name)
+
+        from oacbm_mm.cli._report import report
+
         return report(inferencer, photos, args, True, lambda one: reduce(_set, settings, one))
 
 

@@ -7,6 +7,7 @@ from oacbm_mm.cli._data import (
     add_concept_columns_argument,
     add_data_arguments,
 )
+from oacbm_mm.cli._device import add_device_argument
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import add_llm_arguments, llm_from_args, positive
 from oacbm_mm.cli._operating_point import add_point_arguments, sensitivities
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_point_arguments(parser)
     add_options_argument(parser)
     add_llm_arguments(parser)
+    add_device_argument(parser)
     add_force_argument(parser)
 
 
@@ -78,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
         sensitivity=sensitivities(args),
         reject=args.reject,
         force=args.force,
+        device=args.device,
     )
     print(summary(metrics, args.out))
     return 0

@@ -2,9 +2,8 @@
 
 import argparse
 
-from oacbm_mm.cli._explain import add_photo_arguments, check_inputs, load_inferencer, report
+from oacbm_mm.cli._explain import add_photo_arguments, claimed, load_inferencer
 from oacbm_mm.cli._heads import add_head_arguments, head_options
-from oacbm_mm.io.outputs import locked_folder
 from oacbm_mm.shipped import GROUNDER
 
 HELP = "Map concepts on photos: those of a tree, or ones typed on the spot."
@@ -27,10 +26,12 @@ def run(args: argparse.Namespace) -> int:
 
     tree = None if args.concepts is None else as_tree(args.concepts)
     typed = typed_tree(args.concept, base=tree) if args.concept else None
-    photos = check_inputs(args)
 
-    with locked_folder(args.out):
+    with claimed(args) as photos:
         inferencer = load_inferencer(args, tree, head_options(args))
         if typed is not None:  # Again, now that the model's own spellings are known.
             inferencer.tree = typed_tree(args.concept, inferencer.model.grounder.saved_tree, tree)
+
+        from oacbm_mm.cli._report import report
+
         return report(inferencer, photos, args, classify=False)

@@ -4,6 +4,7 @@ import argparse
 from contextlib import suppress
 
 from oacbm_mm.cli._data import add_column_arguments, add_data_arguments
+from oacbm_mm.cli._device import add_device_argument
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.cli._llm import positive
 from oacbm_mm.cli._runs import add_options_argument
@@ -21,11 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8610, help="0 takes any free one (default: 8610)")
     add("--size", type=positive, metavar="PIXELS", help="the side of the model's input")
     add_options_argument(parser)
+    add_device_argument(parser)
     add_force_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from oacbm_mm.datasets.layouts import Columns
+    from oacbm_mm.engine.devices import using_device
     from oacbm_mm.teaching.server import listen, make_server
     from oacbm_mm.teaching.session import open_session
 
@@ -33,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
     settings = dict(size=args.size, options=args.cfg_options, format=args.format, split=args.split)
     settings["columns"] = Columns(args.image_column, args.label_column, args.group_column)
     with (
+        using_device(args.device),
         listen(args.port) as listener,
         open_session(args.data, args.out, args.concepts, force=args.force, **settings) as session,
     ):

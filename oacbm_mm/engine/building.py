@@ -8,11 +8,11 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
-from mmengine.device import get_device
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 from torch import Tensor
 
 from oacbm_mm.engine.configs import plain_errors
+from oacbm_mm.engine.devices import chosen_device
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.progress import progress
 from oacbm_mm.io.storage import PathLike
@@ -54,7 +54,7 @@ def build_model(cfg: Config, checkpoint: PathLike | None) -> ConceptModel:
             raise UserError(
                 f"{checkpoint} does not fit {name}. Give the config of its training."
             ) from None
-    return model.to(get_device()).eval()
+    return model.to(chosen_device()).eval()
 
 
 def batches(

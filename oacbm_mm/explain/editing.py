@@ -219,12 +219,14 @@ class Editing:
     def _examples(self, photos: Inputs, tree: ConceptTree, label: int) -> Examples:
         """Read photos of one class, on the tree's seen concepts."""
         rows = [
-            (one.scores.patch.cpu(), one.scores.cls.cpu(), self.head.familiarity.features(one))
+            (one.scores.patch, one.scores.cls, self.head.familiarity.features(one))
             for one in self._groundings(photos, tree.seen())
         ]
         if not rows:
             raise UserError("No photo was given for the new class. Give one or more.")
-        patch, cls, features = (torch.cat(column).float() for column in zip(*rows, strict=True))
+        patch, cls, features = (
+            torch.cat(column).float().cpu() for column in zip(*rows, strict=True)
+        )
         return Examples(ConceptScores(patch, cls), features, torch.full((len(patch),), label))
 
 

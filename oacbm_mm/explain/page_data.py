@@ -5,6 +5,7 @@ import io
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule
 _ICON_SIDE = 72
 _MAP_LEVELS = 63
 _MASK_LEVELS = 255
+_key = lru_cache(maxsize=1)(digest)
 _WORDING = {
     "where": WHERE,
     "noReason": NO_REASON,
@@ -42,6 +44,30 @@ class Block(NamedTuple):
     json: str
 
 
+class PagePhoto(NamedTuple):
+    """The JSON of a photo's blocks, as any process can make it: `photo` names no vocabulary yet."""
+
+    vocabulary: str
+    entry: str
+    photo: str
+
+
+class PageEncoder:
+    """Encodes photos. A run of them under one tree and one model shares one vocabulary's text."""
+
+    def __init__(self) -> None:
+        self._last: object = None
+        self._vocabulary = ""
+
+    def __call__(self, explanation: Explanation, truth: int | None = None) -> PagePhoto:
+        """Encode a photo. `truth` is the number of its true class in the page's scorecard."""
+        readable, notes = explanation.readable.tobytes(), explanation.shared_notes
+        if self._last != (model := (explanation.tree, explanation.rule, readable, notes)):
+            self._last, self._vocabulary = model, _json(_vocabulary(explanation))
+        entry = {**_entry(explanation), "truth": truth}
+        return PagePhoto(self._vocabulary, _json(entry), _json(_photo(explanation)))
+
+
 class PageData:
     """The blocks of a page. Photos of one tree and one model share one vocabulary block.
 
@@ -58,8 +84,6 @@ class PageData:
         self._max_photos = max_photos
         self._bytes_left = max_bytes
         self._vocabularies: dict[str, int] = {}
-        self._last: object = None
-        self._vocabulary = 0
 
     @property
     def count(self) -> int:
@@ -75,10 +99,10 @@ class PageData:
     def full(self) -> bool:
         return self.shown >= self._max_photos or self._bytes_left <= 0
 
-    def blocks(self, explanation: Explanation) -> list[Block]:
-        """Encode and count the next photo. A full page gives no blocks."""
-        self.unknown += bool(explanation.rule and explanation.unknown)
-        return self.admit([] if self.full else list(self.encode(explanation)))
+    def blocks(self, photo: PagePhoto | None, unknown: bool) -> list[Block]:
+        """Count the next photo, and give its blocks. A full page needs no `photo`."""
+        self.unknown += unknown
+        return self.admit([] if self.full or photo is None else list(self.numbered(photo)))
 
     def admit(self, blocks: list[Block]) -> list[Block]:
         """Count one photo's blocks against the limits, and return them unless the page is full."""
@@ -89,26 +113,21 @@ class PageData:
         self.shown += 1
         return blocks
 
-    def encode(self, explanation: Explanation, truth: int | None = None) -> Iterator[Block]:
-        """Yield the photo's vocabulary if it is new, then its entry and its photo block.
-
-        Args:
-            truth: The number of its true class in the page's scorecard.
-        """
-        readable, notes = explanation.readable.tobytes(), explanation.shared_notes
-        if self._last != (model := (explanation.tree, explanation.rule, readable, notes)):
-            self._last = model
-            block = json_block("vocabulary", _vocabulary(explanation))
-            if (key := digest(block.json)) not in self._vocabularies:
-                self._vocabularies[key] = len(self._vocabularies)
-                yield block
-            self._vocabulary = self._vocabularies[key]
-        yield json_block("entry", {**_entry(explanation), "truth": truth})
-        yield json_block("photo", {"vocabulary": self._vocabulary, **_photo(explanation)})
+    def numbered(self, photo: PagePhoto) -> Iterator[Block]:
+        """Yield the photo's vocabulary if it is new, then its entry and its photo block."""
+        if (key := _key(photo.vocabulary)) not in self._vocabularies:
+            self._vocabularies[key] = len(self._vocabularies)
+            yield Block("vocabulary", photo.vocabulary)
+        yield Block("entry", photo.entry)
+        yield Block("photo", f'{{"vocabulary":{self._vocabularies[key]},{photo.photo[1:]}')
 
 
 def json_block(kind: str, value: dict[str, Any]) -> Block:
-    return Block(kind, htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False))
+    return Block(kind, _json(value))
+
+
+def _json(value: dict[str, Any]) -> str:
+    return str(htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False))
 
 
 def distinct_names(classes: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Writing `report.html`, `explanations.json` and the COCO file, one photo at a time."""
+"""Writing `report.html`, `explanations.json`, the table and the COCO file, in flat memory."""
 
 import base64
 import hashlib
@@ -17,9 +17,10 @@ import jinja2
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.figures import Truth
-from oacbm_mm.explain.coco import coco_text, photo_record
+from oacbm_mm.explain.coco import coco_text
 from oacbm_mm.explain.explanation import Explanation
-from oacbm_mm.explain.page_data import Block, PageData, json_block
+from oacbm_mm.explain.page_data import Block, PageData, PageEncoder, json_block
+from oacbm_mm.explain.records import Record, Recorder, json_text
 from oacbm_mm.explain.scorecard import Scorecard
 from oacbm_mm.io.outputs import Outputs, locked_folder
 from oacbm_mm.io.storage import PathLike, replacing, write_json
@@ -31,10 +32,10 @@ MAX_PAGE_BYTES = 200_000_000
 """A page takes no more photos once its data has reached this size."""
 SCORECARD = "per_class.json"
 """The file in which `write_scored` leaves the scorecard."""
-COCO = "predictions.coco.json"
+COCO, TABLE = "predictions.coco.json", "explanations.csv"
 
 _JSON, _PAGE, _SPOOL = "explanations.json", "report.html", ".unfinished-"
-_SPOOL_FILES = r"entries|blocks|failures|coco|state\.json|\.[0-9a-f]{32}\.tmp\.json"
+_SPOOL_FILES = r"entries|blocks|failures|coco|rows|state\.json|\.[0-9a-f]{32}\.tmp\.json"
 _SCRIPTS = (
     "data wording search picture scene concepts pinned pointing sliders photos answer scorecard "
     "scorecard_concepts report"
@@ -75,8 +76,11 @@ def write_report(
     Returns:
         The number of explanations.
     """
-    data = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
-    blocks = chain.from_iterable(map(data.blocks, explanations))
+    data, encode = PageData(MAX_PHOTOS, MAX_PAGE_BYTES), PageEncoder()
+    blocks = chain.from_iterable(
+        data.blocks(None if data.full else encode(one), bool(one.rule and one.unknown))
+        for one in explanations
+    )
     _write(Path(path), _page(blocks, data, failures, title))
     return data.count
 
@@ -88,6 +92,7 @@ def write_outputs(
     title: str = TITLE,
     save_coco: bool = False,
     force: bool = False,
+    save_csv: bool = False,
 ) -> int:
     """Write `report.html` and `explanations.json` in one pass, as `write_report` does.
 
@@ -100,15 +105,17 @@ def write_outputs(
         title: The page's heading.
         save_coco: Also write the objects and their parts to `predictions.coco.json`.
         force: Replace those files even if they were changed, or are not ours.
+        save_csv: Also write `explanations.csv`. All explanations must then have the same concepts.
 
     Returns:
         The number of explanations.
     """
     with locked_folder(out_dir):
-        spool = Spool(out_dir, uuid.uuid4().hex, save_coco, force)
+        spool = Spool(out_dir, uuid.uuid4().hex, save_coco, force, save_csv)
+        record = Recorder(save_coco, save_csv)
         try:
             for explanation in explanations:
-                spool.add(explanation)
+                spool.add([record(explanation, spool.page_has_room)])
             spool.publish(failures, title)
         finally:
             spool.remove()
@@ -130,13 +137,14 @@ def write_scored(
         notes: Sentences on how the photos were scored, to keep with the scorecard.
     """
     data, vocabularies, places = PageData(MAX_PHOTOS, MAX_PAGE_BYTES), [], []
+    encode = PageEncoder()
     with TemporaryFile(dir=out_dir) as waiting:
         for explanation, truth in scored:
             result = scorecard.add(explanation, truth)
-            *vocabulary, entry, photo = data.encode(explanation, result.truth)
+            *vocabulary, entry, photo = data.numbered(encode(explanation, result.truth))
             vocabularies += vocabulary
             places.append(waiting.tell())
-            text = _json_text(explanation.to_json() | scorecard.truth_keys(result))
+            text = json_text(explanation.to_json() | scorecard.truth_keys(result))
             pickle.dump((text, [entry, photo]), waiting)
 
         def ranked() -> Iterator[tuple[str, list[Block]]]:
@@ -151,33 +159,39 @@ def write_scored(
         photos = chain.from_iterable(data.admit(blocks) for _, blocks in ranked())
         blocks = chain(vocabularies, [json_block("scorecard", card)], photos)
         _write(Path(out_dir, _PAGE), _page(blocks, data, (), TITLE, card))
-    Outputs(out_dir, "fit", ()).remove_stale(COCO)
+    Outputs(out_dir, "fit", ()).remove_stale(COCO, TABLE)
 
 
 class Spool:
-    """A report in the making, on disk: memory stays flat, and a kill loses one photo.
+    """A report in the making, on disk: memory stays flat, and a kill loses one batch.
 
     It is a hidden folder with files that only grow, and a note of how much of each is whole.
     The caller locks `out_dir`.
 
     Args:
         run_id: The run's name. What an earlier process left under it in `out_dir` is taken up.
-        save_coco: Write the COCO file too. A run's name must differ with this.
+        save_coco: Write the COCO file too. A run's name must differ with this, and `save_csv`.
         force: Replace the files even if they were changed, or are not ours.
 
     Attributes:
-        failures: (photo, reason) of each photo that failed before the last one that was added.
+        failures: (photo, reason) of each photo so far that could not be read.
     """
 
     def __init__(
-        self, out_dir: PathLike, run_id: str, save_coco: bool = False, force: bool = False
+        self,
+        out_dir: PathLike,
+        run_id: str,
+        save_coco: bool = False,
+        force: bool = False,
+        save_csv: bool = False,
     ) -> None:
         self.folder = Path(out_dir, _SPOOL + run_id)
         self._page = PageData(MAX_PHOTOS, MAX_PAGE_BYTES)
-        self._files = [self.folder / name for name in ("entries", "blocks", "failures")]
-        self._files += [self.folder / "coco"] * save_coco
-        self._outputs = Outputs(out_dir, "explain", [_JSON, _PAGE] + [COCO] * save_coco, force)
-        self._vocabulary: object = None  # The last that the COCO file was told of.
+        self._files = [
+            self.folder / name for name in ("entries", "blocks", "failures", "coco", "rows")
+        ]
+        names = [_JSON, _PAGE] + [COCO] * save_coco + [TABLE] * save_csv
+        self._outputs = Outputs(out_dir, "explain", names, force)
         for name in self._outputs.names:
             _refuse_folder(Path(out_dir, name))
         with _naming(Path(out_dir)):
@@ -187,6 +201,8 @@ class Spool:
                     file.truncate(size)
         lines = (self.folder / "failures").read_bytes().splitlines()
         self.failures = [(photo, reason) for photo, reason in map(json.loads, lines)]
+        with _open(self.folder / "rows") as rows:
+            self._header = rows.readline()
 
     def _sizes(self) -> list[int]:
         return [path.stat().st_size for path in self._files]
@@ -209,24 +225,43 @@ class Spool:
         """How many of the photos so far are none of the classes."""
         return self._page.unknown
 
-    def add(self, explanation: Explanation, failures: Sequence[tuple[str, str]] = ()) -> None:
-        """Record one photo, and those that failed since the one before."""
-        if not self.count:  # Before the work, and again before the files are replaced.
+    @property
+    def page_has_room(self) -> bool:
+        """Whether the next record needs its `page`."""
+        return not self._page.full
+
+    def add(self, records: Sequence[Record], failures: Sequence[tuple[str, str]] = ()) -> None:
+        """Keep a batch's photos, and its failures. A kill leaves all of them or none."""
+        if records and not self.count:  # Before the work, and again before the files are replaced.
             self._outputs.check()
-        entry = _json_text(explanation.to_json())
-        texts = [
-            "," * bool(self.count) + f"\n{entry}",
-            "".join(f"{kind} {text}\n" for kind, text in self._page.blocks(explanation)),
-            "".join(f"{json.dumps(failure)}\n" for failure in failures),
-        ]
-        if COCO in self._outputs.names:
-            last, self._vocabulary = self._vocabulary, (explanation.tree, explanation.rule)
-            texts.append(json.dumps(photo_record(explanation, last != self._vocabulary)) + "\n")
-        for path, text in zip(self._files, texts, strict=True):
-            with _open(path, "a") as file:
-                file.write(text)
+        entries, blocks, rows = [], [], []
+        for record in records:
+            entries.append("," * bool(self.count) + f"\n{record.entry}")
+            blocks += self._page.blocks(record.page, record.unknown)
+            rows += [self._new_header(record), record.rows]
+        texts = (
+            entries,
+            [f"{kind} {text}\n" for kind, text in blocks],
+            [f"{json.dumps(failure)}\n" for failure in failures],
+            [record.coco for record in records],
+            rows,
+        )
+        for path, pieces in zip(self._files, texts, strict=True):
+            if any(pieces):
+                with _open(path, "a") as file:
+                    file.writelines(pieces)
         self.failures += failures
         write_json(self.folder / "state.json", {"sizes": self._sizes(), "page": self._page.state})
+
+    def _new_header(self, record: Record) -> str:
+        """Give the table's first line, once."""
+        before, self._header = self._header, record.header
+        if before and before != record.header:
+            raise UserError(
+                f"The explanations differ in their concepts or in having a class, so one {TABLE} "
+                "cannot hold them. Write each kind to a folder of its own."
+            )
+        return "" if before else record.header
 
     def publish(self, failures: Sequence[tuple[str, str]], title: str = TITLE) -> None:
         """Write the files. The spool is then of no use, nor are those of earlier runs."""
@@ -239,13 +274,21 @@ class Spool:
                 _write(out_dir / _PAGE, _page(blocks, self._page, failures, title))
             if COCO in self._outputs.names:
                 _write(out_dir / COCO, coco_text(self._coco_records, out_dir))
-        self._outputs.remove_stale(COCO)
+            if TABLE in self._outputs.names:
+                _write(out_dir / TABLE, self._table())
+        self._outputs.remove_stale(COCO, TABLE)
         for unfinished in out_dir.glob(f"{_SPOOL}*"):
             _remove_spool(unfinished)
 
     def _coco_records(self) -> Iterator[dict[str, Any]]:
         with _open(self.folder / "coco") as lines:
             yield from map(json.loads, lines)
+
+    def _table(self) -> Iterator[str]:
+        with _open(self.folder / "rows") as lines:
+            yield "" if all(map(str.isascii, lines)) else "\ufeff"  # Excel needs it to read UTF-8.
+            lines.seek(0)
+            yield from lines
 
     def remove(self) -> None:
         _remove_spool(self.folder)
@@ -261,10 +304,6 @@ def _remove_spool(folder: Path) -> None:
             for file in files:
                 file.unlink()
             folder.rmdir()
-
-
-def _json_text(entry: dict[str, Any]) -> str:
-    return json.dumps(entry, indent=1, ensure_ascii=False, allow_nan=False)
 
 
 def _page(

@@ -1,15 +1,19 @@
 """Which objects a whole photo has, where each is read, and which is the main one. No torch.
 
-docs/method.md#whole-photos gives the rules and their reasons.
+docs/method.md#whole-photos gives the rules and their reasons. They are written as `plans`, for one
+photo: a `yield` asks the model, and `batching` serves it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.explain.explanation import Explanation
+from oacbm_mm.explain.plans import Look, Plan, Read
 from oacbm_mm.structures.boxes import LARGE, Proposal, area, grown, iou, share_inside, window_around
 from oacbm_mm.structures.crop import Box, Grid, Window
 
@@ -39,8 +43,46 @@ class Sighting(NamedTuple):
     limit: Box | None
 
 
-Reader = Callable[[Sighting], Explanation]
 Found = tuple[Sighting, Explanation]
+
+
+def search(
+    whole: Explanation, own_tree: ConceptTree | None, all_objects: bool, margin: float, most: int
+) -> Plan[Explanation | None]:
+    """Go from the whole photo's explanation to its main object's, or to None with no proposer.
+
+    Args:
+        own_tree: If `whole` has no class, a tree to classify by, so that familiarity can choose.
+        margin: The proposer's, and `most` its `max_objects`.
+    """
+    if is_blank(whole.thumbnail):
+        return replace(whole, empty=True, objects=() if all_objects else None)
+    classified = whole
+    if own_tree is not None:
+        (classified,) = yield [Read((0, 0, *whole.size), own_tree, classify=True)]
+    if (proposals := (yield from propose(classified, all_objects))) is None:
+        return None
+    every = sightings(proposals, classified, margin, most)
+    sighting, found = choose((yield from objects(every, classified, all_objects)), classified)
+    places, readings = [place for place, _ in found], [reading for _, reading in found]
+    if classified is not whole:
+        readings = yield from _read(places, whole)
+    main = next((readings[n] for n, place in enumerate(places) if place is sighting), whole)
+    if all_objects:
+        return replace(main, objects=tuple(readings), empty=not readings)
+    notes = (*main.extra_notes, *note_on_others(sighting, every))
+    # What only the mask shows may be of an unknown class, which the familiarity then says.
+    empty = not readings and (whole.rule is None or not whole.object_found)
+    return replace(main, extra_notes=notes, empty=empty)
+
+
+def propose(whole: Explanation, all_objects: bool) -> Plan[list[Proposal] | None]:
+    """Ask the detector, as closely as the whole photo's reading calls for."""
+    glance = has_large_object(whole)
+    (proposals,) = yield [Look(glance, required=all_objects)]
+    if glance and all_objects and len(proposals or ()) >= CROWD:
+        (proposals,) = yield [Look(False, required=True)]
+    return proposals
 
 
 def sightings(
@@ -88,19 +130,34 @@ def _is_other(one: Proposal | Sighting, box: Box) -> bool:
     return one.score >= _SURE and not nested
 
 
-def objects(every: Sequence[Sighting], read: Reader) -> Iterator[Found]:
-    """Read each sighting when it is asked for, and pass over those with no object of their own."""
+def objects(every: Sequence[Sighting], whole: Explanation, read_all: bool) -> Plan[list[Found]]:
+    """Read the sightings, and pass over those with no object of their own.
+
+    Without `read_all` they are read one by one, up to the first that is known.
+    """
+    found: list[Found] = []
     taken: list[Grid] = []
-    for sighting in every:
-        one = read(sighting)
-        if not (sighting.score or is_known(one)) or _shows_another(one, every):
-            continue
-        mask = one.view.pasted(one.view.object_mask, one.size)
-        if any(np.minimum(mask, other).sum() >= _MOSTLY * mask.sum() for other in taken):
-            continue
-        if is_known(one) and (sighting.score or _can_tell(one)):
-            taken.append(mask)
-        yield sighting, one
+    for some in [every] if read_all else ([one] for one in every):
+        for sighting, one in zip(some, (yield from _read(some, whole)), strict=True):
+            if not (sighting.score or is_known(one)) or _shows_another(one, every):
+                continue
+            mask = one.view.pasted(one.view.object_mask, one.size)
+            if any(np.minimum(mask, other).sum() >= _MOSTLY * mask.sum() for other in taken):
+                continue
+            if is_known(one) and (sighting.score or _can_tell(one)):
+                taken.append(mask)
+            found.append((sighting, one))
+        if found and is_known(found[-1][1]):
+            break
+    return found
+
+
+def _read(some: Sequence[Sighting], whole: Explanation) -> Plan[list[Explanation]]:
+    """Read them under the vocabulary of the whole photo's explanation."""
+    classify = whole.rule is not None
+    reads = [Read(one.window, whole.tree, classify, one.limit) for one in some if one.limit]
+    crops = iter((yield reads) if reads else ())
+    return [replace(next(crops) if one.limit else whole, given_box=one.box) for one in some]
 
 
 def _shows_another(one: Explanation, every: Sequence[Sighting]) -> bool:
@@ -132,19 +189,13 @@ def is_known(one: Explanation) -> bool:
     return one.rule is None or not one.unknown
 
 
-def choose(
-    found: Iterator[Found], whole: Explanation, read_all: bool
-) -> tuple[Sighting, list[Found]]:
+def choose(found: Sequence[Found], whole: Explanation) -> tuple[Sighting, list[Found]]:
     """Give the main object, and all that were read, the most familiar first.
 
     The main one is the first that is known, or else the whole photo's if that is, or else the most
-    familiar. With no object at all it is the whole photo. Without `read_all`, reading stops at it.
+    familiar. With no object at all it is the whole photo.
     """
-    seen = []
-    for one in found:
-        seen.append(one)
-        if is_known(one[1]) and not read_all:
-            break
+    seen = list(found)
     photo: Window = (0, 0, *whole.size)
     plain = Sighting(whole.box, 0.0, photo, None), whole
     main = next((one for one in seen if is_known(one[1])), None)

@@ -28,20 +28,26 @@ def deep_values(image: Image.Image) -> NDArray[Any] | None:
     """Give (H, W) or (H, W, 3 or 4) RGB(A) values, if the image's file has over 8 bits."""
     if image.mode.startswith("I"):
         return np.asarray(image)
-    file = getattr(image, "filename", "")
-    if not file or image.mode not in ("RGB", "RGBA") or _bits(image, file) != 16:
+    file = getattr(image, "file_bytes", b"") or getattr(image, "filename", "")
+    if not file or image.mode not in ("RGB", "RGBA") or _bits(image) != 16:
         return None
     import cv2  # Pillow keeps only the high byte of a colour.
 
-    values = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED)
+    values = cv2.imdecode(_file_bytes(image), cv2.IMREAD_UNCHANGED)
     if values is None or values.ndim != 3:
         raise ValueError("its 16-bit colours cannot be decoded")
     return values[..., [2, 1, 0, 3][: values.shape[2]]]
 
 
-def _bits(image: Image.Image, file: str) -> int:
+def _file_bytes(image: Any, count: int = -1) -> NDArray[np.uint8]:
+    if data := getattr(image, "file_bytes", b""):
+        return np.frombuffer(data, np.uint8, count)
+    return np.fromfile(image.filename, np.uint8, count)
+
+
+def _bits(image: Image.Image) -> int:
     if image.format == "PNG":
-        return int(np.fromfile(file, np.uint8, 25)[-1])  # The last byte is the header's bit depth.
+        return int(_file_bytes(image, 25)[-1])  # The last byte is the header's bit depth.
     bits = image.getexif().get(ExifTags.Base.BitsPerSample, 8) if image.format == "TIFF" else 8
     return int(np.max(bits))
 

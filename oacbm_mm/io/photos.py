@@ -1,13 +1,15 @@
 """Finding, reading and resizing photos, the same way in training and inference."""
 
+import io
 import math
 import os
 import re
 import struct
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,7 @@ from oacbm_mm.io.storage import PathLike
 MAX_PIXELS = 100_000_000
 _SUFFIXES = ".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .gif .avif .heic .heif .hif"
 PHOTO_SUFFIXES = frozenset(_SUFFIXES.split())
+_JPEG = frozenset((".jpg", ".jpeg", ".jfif"))
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
 _LITTER = re.compile(
     r"__macosx|thumbs\.db|desktop\.ini|\$recycle\.bin|system volume information|lost\+found"
@@ -33,6 +36,8 @@ _LITTER = re.compile(
     r"|_?thumbnails|__pycache__|work_dirs",
     re.IGNORECASE,
 )
+
+_OPENING = threading.Lock()  # `catch_warnings` swaps the filters of all threads.
 
 register_heif_opener()  # It turns a photo upright as it decodes, and resets the EXIF orientation.
 
@@ -50,8 +55,22 @@ class Photo:
         return self.frame.size
 
 
+@dataclass(frozen=True)
+class PhotoBytes:
+    """A photo's file in memory. Messages call it by its name."""
+
+    name: str
+    data: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PhotoFile = PathLike | PhotoBytes
+
+
 def read_photo(
-    source: PathLike | Image.Image | NDArray[Any],
+    source: PhotoFile | Image.Image | NDArray[Any],
     max_side: int | None = None,
     value_range: ValueRange | None = None,
 ) -> Photo:
@@ -100,9 +119,9 @@ def read_frame(path: PathLike) -> Frame:
         return _frame(image)
 
 
-def has_more_pages(path: PathLike) -> bool:
+def has_more_pages(path: PhotoFile) -> bool:
     """Tell whether a file is a stack or an animation, of which only the first page is read."""
-    if Path(path).suffix.lower() in PHOTO_SUFFIXES - {".jpg", ".jpeg", ".jfif"}:
+    if isinstance(path, PhotoBytes) or Path(path).suffix.lower() in PHOTO_SUFFIXES - _JPEG:
         with suppress(UserError), open_image(path) as image:
             return image.format != "MPO" and bool(getattr(image, "is_animated", False))
     return False
@@ -166,14 +185,17 @@ def is_hidden(name: str) -> bool:
 
 
 @contextmanager
-def open_image(path: PathLike) -> Iterator[Image.Image]:
+def open_image(path: PhotoFile) -> Iterator[Image.Image]:
     """Open a photo or mask within the pixel limit. A decoding fault inside names the file."""
     with _decoding(path):
-        if os.path.getsize(path) == 0:
+        if not (path.data if isinstance(path, PhotoBytes) else os.path.getsize(path)):
             raise UserError(f"{path} is an empty file. Replace or remove it.")
-        with warnings.catch_warnings():
+        file = io.BytesIO(path.data) if isinstance(path, PhotoBytes) else path
+        with _OPENING, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(path, formats=_FORMATS)
+            image = Image.open(file, formats=_FORMATS)
+        if isinstance(path, PhotoBytes):
+            vars(image)["file_bytes"] = path.data  # For `deep_values`.
         with image:
             _check_size(image.size, path)
             yield image

@@ -34,9 +34,9 @@ class Progress:
         self._due = monotonic() + (_BAR_DELAY if self._terminal else _LINE_DELAY)
         self._is_drawn = False
 
-    def update(self, note: str = "", seconds_left: float | None = None) -> None:
-        """Count one more. By default the pace is the mean after the first, which warms up."""
-        now, self.done = monotonic(), self.done + 1
+    def update(self, note: str = "", seconds_left: float | None = None, count: int = 1) -> None:
+        """Count more. By default the pace is the mean after the first update, which warms up."""
+        now, self.done = monotonic(), self.done + count
         since, counted = self._first = self._first or (now, self.done)
         if now < self._due:
             return

@@ -1,8 +1,10 @@
 """What is computed once a photo, whatever the vocabulary."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -41,8 +43,23 @@ class ImageFeatures:
     anomaly: Tensor | None = None
 
     def __getitem__(self, rows: slice | Tensor) -> "ImageFeatures":
-        towers = TowerFeatures(*(features[rows] for features in self.towers))
-        windows, anomaly = (x if x is None else x[rows] for x in (self.windows, self.anomaly))
-        return ImageFeatures(
-            self.pixels[rows], towers, self.frozen[rows], self.adapted[rows], windows, anomaly
-        )
+        return _map([self], lambda values: values[0][rows])
+
+    def float(self) -> "ImageFeatures":
+        return _map([self], lambda values: values[0].float())
+
+    @staticmethod
+    def cat(batches: Sequence["ImageFeatures"]) -> "ImageFeatures":
+        return batches[0] if len(batches) == 1 else _map(batches, torch.cat)
+
+
+def _map(batches: Sequence[ImageFeatures], function: Callable[[Any], Tensor]) -> ImageFeatures:
+    """Make each tensor from the list of the batches' own."""
+    fields: dict[str, Any] = {}
+    for name, first in vars(batches[0]).items():
+        values = [getattr(batch, name) for batch in batches]
+        if name == "towers":
+            fields[name] = TowerFeatures(*map(function, zip(*values, strict=True)))
+        elif first is not None:
+            fields[name] = function(values)
+    return ImageFeatures(**fields)

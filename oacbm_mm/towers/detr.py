@@ -13,7 +13,7 @@ from .weights import Weights
 
 
 class Detr(nn.Module):
-    """Turns (3, H, W) RGB in 0..1 into Q `boxes`, as x0, y0, x1, y1 in 0..1, and their `scores`.
+    """Turns (B, 3, H, W) RGB in 0..1 into Q `boxes` each, as x0, y0, x1, y1 in 0..1, and `scores`.
 
     A score is the probability of being any object at all.
     """
@@ -36,9 +36,9 @@ class Detr(nn.Module):
             self.register_buffer(name, torch.tensor(values)[:, None, None])
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        batch = ((pixels - self.mean) / self.std)[None]
+        batch = (pixels - self.mean) / self.std
         output = self.model(batch.contiguous(memory_format=torch.channels_last))
         return {
-            "boxes": box_convert(output.pred_boxes[0], "cxcywh", "xyxy").clamp(0, 1),
-            "scores": 1 - output.logits[0].softmax(dim=-1)[:, -1],
+            "boxes": box_convert(output.pred_boxes, "cxcywh", "xyxy").clamp(0, 1),
+            "scores": 1 - output.logits.softmax(dim=-1)[..., -1],
         }

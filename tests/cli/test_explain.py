@@ -1,5 +1,6 @@
 """`oacbm explain` and `oacbm ground`."""
 
+import filecmp
 import json
 import os
 import subprocess
@@ -162,37 +163,34 @@ def test_cheap_mistakes_are_refused_before_torch_is_imported():
         assert cause in line
 
 
-@pytest.mark.parametrize("stop", [1, 2, 4])
+@pytest.mark.parametrize("stop", [1, 2])
 def test_a_stopped_folder_goes_on_and_ends_as_an_unbroken_one(stop, monkeypatch, capsys):
     for number in range(8):
         save(Path(f"many/{number}.jpg"), np.roll(RGB, 9 * number, axis=1))
     for number in (0, 3):
         Path(f"many/{number}.jpg").write_bytes(Path("cut.jpg").read_bytes())
-    assert main(["explain", "many", "--out", "whole"]) == 1
+    words = ["explain", "many", "--save-csv", "--batch-size", "3"]
+    assert main([*words, "--out", "whole"]) == 1
     added, add = [], Spool.add
 
-    def dying(spool, explanation, *rest):
+    def dying(spool, records, failures):
         if len(added) == stop and not Path("died").exists():
             Path("died").touch()
             with (spool.folder / "entries").open("a") as file:
                 file.write(',{"half an en')
             raise KeyboardInterrupt
-        added.append(explanation.image)
-        add(spool, explanation, *rest)
+        added.append(len(records))
+        add(spool, records, failures)
 
     monkeypatch.setattr(Spool, "add", dying)
-    assert oacbm("explain", "many") == 130 and not Path("out/explanations.json").exists()
+    assert oacbm(*words) == 130 and not Path("out/explanations.json").exists()
     capsys.readouterr()
-    assert oacbm("explain", "many") == 1
+    assert oacbm(*words) == 1
     assert capsys.readouterr().err.count("skipped") == 2
-    whole = json.loads(Path("whole/explanations.json").read_text())
-    assert added == [one["image"] for one in written()] == [one["image"] for one in whole]
-    assert [one["logit"] for one in written()] == pytest.approx(
-        [x["logit"] for x in whole], abs=1e-4
-    )
-    page = Path("out/report.html").read_text()
-    assert (page.count('class="photo"'), page.count('class="vocabulary"')) == (6, 1)
-    assert sorted(os.listdir("out")) == [RECORD, "explanations.json", "report.html"]
+    assert added == [2, 2, 2] and len(written()) == 6
+    files = ["explanations.csv", "explanations.json", "report.html"]
+    assert sorted(os.listdir("out")) == [RECORD, *files]
+    assert filecmp.cmpfiles("out", "whole", files, shallow=False)[0] == files
 
 
 @pytest.mark.parametrize("change", ["flag", "photo", "release"])
@@ -200,7 +198,7 @@ def test_a_changed_run_starts_afresh(change, monkeypatch, capsys):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Spool, "publish", lambda *_: 1 / 0)
         if change == "release":
-            patch.setattr("oacbm_mm.cli._explain.__version__", "0.0.1")
+            patch.setattr("oacbm_mm.cli._report.__version__", "0.0.1")
         oacbm("explain", "a.jpg")
     if change == "photo":
         save(Path("a.jpg"), RGB[:30])

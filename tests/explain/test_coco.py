@@ -19,6 +19,7 @@ from oacbm_mm.datasets.checks import check_data
 from oacbm_mm.datasets.layouts import read_source
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.outlines import PART_ABOVE, area, object_regions, part_regions
+from oacbm_mm.explain.records import Recorder
 from oacbm_mm.explain.report import Spool, write_outputs
 
 FILE = Path("out/predictions.coco.json")
@@ -155,7 +156,7 @@ def test_a_resumed_run_writes_the_same_file(scene):
     FILE.unlink()
     for photo in photos:
         spool = Spool("out", "a" * 10, save_coco=True)
-        spool.add(photo)
+        spool.add([Recorder(save_coco=True)(photo)])
         with (spool.folder / "coco").open("a") as file:
             file.write('{"cut short')
     Spool("out", "a" * 10, save_coco=True).publish([])

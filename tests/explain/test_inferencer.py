@@ -1,3 +1,4 @@
+import io
 from dataclasses import replace
 
 import numpy as np
@@ -83,6 +84,8 @@ def test_each_kind_of_photo_gives_its_clean_twin(classifier, tmp_path):
     image = Image.fromarray(RGB)
     colour = [
         image,
+        save(tmp_path / "8.png", stored(RGB, 8), exif=exif(8)).read_bytes(),
+        io.BytesIO(save(tmp_path / "plain.tif", RGB).read_bytes()),
         save(tmp_path / "3.png", stored(RGB, 3), exif=exif(3)),
         save(tmp_path / "6.webp", stored(RGB, 6), exif=exif(6), lossless=True),
         save(tmp_path / "cmyk.tif", image.convert("CMYK")),
@@ -111,10 +114,69 @@ def test_unreadable_photos_are_listed_or_raised(classifier, tmp_path):
         classifier.encode(tmp_path)
 
 
+def test_bytes_and_open_files_are_named_and_their_faults_too(classifier, tmp_path):
+    path, failures = save(tmp_path / "a.jpg", RGB), []
+    with path.open("rb") as file:
+        (one,) = classifier(file)
+        assert one.image == str(path) and not file.closed
+    assert_same(one, classifier.encode(bytearray(path.read_bytes())).explain())
+    broken = [b"", b"text", path.read_bytes()[:1500]]
+    assert not list(classifier.stream(broken, failures=failures))
+    starts = ["image 1 is an empty", "image 2 is not a readable", "image 3 cannot be read"]
+    assert all(why.startswith(x) for (_, why), x in zip(failures, starts, strict=True))
+    with path.open(encoding="utf-8") as text, pytest.raises(UserError, match="mode 'rb'"):
+        classifier(text)
+
+
+def test_a_generator_may_reuse_its_array_and_close_its_images(classifier, tmp_path):
+    def frames(frame):
+        for shift in (0, 9):
+            frame[:] = np.roll(RGB, shift, axis=1)
+            yield frame
+        with Image.open(save(tmp_path / "a.png", RGB[::-1])) as image:
+            yield image
+
+    expected = classifier([RGB, np.roll(RGB, 9, axis=1), RGB[::-1]])
+    for pair in zip(classifier.stream(frames(RGB.copy())), expected, strict=True):
+        assert_same(*pair)
+
+
+def test_the_batch_size_is_the_users_and_moves_no_answer(classifier, classifier_checkpoint):
+    inferencer, sizes = ConceptInferencer(classifier_checkpoint, batch_size=5), []
+    photos, backbone = (
+        [np.roll(RGB, n, axis=1) for n in range(7)],
+        inferencer.model.grounder.backbone,
+    )
+    with backbone.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0]))):
+        for pair in zip(inferencer(photos), classifier(photos), strict=True):
+            assert_same(*pair)
+    assert sizes == [5, 2]
+    with pytest.raises(UserError, match="batch size is 0"):
+        ConceptInferencer(classifier_checkpoint, batch_size=0)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_half_precision_reaches_the_towers_and_no_later_stage(classifier_checkpoint, precision):
+    exact, half = (
+        ConceptInferencer(classifier_checkpoint, device="cpu", precision=name)
+        for name in (None, precision)
+    )
+    assert 0 < np.abs(half(RGB)[0].scores - exact(RGB)[0].scores).max() < 0.1
+    (grounding,) = half._groundings(RGB, half.tree)
+    assert grounding.features.towers.patches.dtype == grounding.parts.maps.dtype == torch.float32
+
+
+def test_an_overflow_in_float16_names_the_way_out(classifier_checkpoint):
+    inferencer = ConceptInferencer(classifier_checkpoint, device="cpu", precision="float16")
+    inferencer.model.grounder.backbone.image.tower.std /= 1e6
+    with pytest.raises(UserError, match="--precision float32"):
+        inferencer(RGB)
+
+
 def test_a_stream_reads_little_ahead(classifier):
-    photos = iter([RGB] * 100)
+    photos = iter([RGB] * 1000)
     assert next(classifier.stream(photo for photo in photos)).image == "image 1"
-    assert len(list(photos)) > 90
+    assert len(list(photos)) >= 1000 - 3 * classifier.batch_size()
 
 
 def test_the_towers_run_once_for_any_number_of_questions(classifier):

@@ -1,5 +1,7 @@
 """The inferencer's parts that need no torch: photos, regions, vocabularies and model names."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -34,7 +36,7 @@ def test_paths_are_named_exactly_as_given(tmp_path, monkeypatch):
     assert names(["my photos/.DS_Store", RGB, Image.fromarray(RGB)]) == ["image 2", "image 3"]
 
 
-@pytest.mark.parametrize("wrong", [None, b"\xff\xd8", [["a.jpg"]], ""])
+@pytest.mark.parametrize("wrong", [None, io.StringIO("a"), [["a.jpg"]], ""])
 def test_what_is_no_photo_is_refused(wrong):
     with pytest.raises(UserError, match="Give a"):
         names(wrong)

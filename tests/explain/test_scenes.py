@@ -38,11 +38,20 @@ def redness(self, grounding, rule):
     return (red * masks).sum(dim=(1, 2, 3)) / (masks.sum(dim=(1, 2, 3)) + 1e-6)
 
 
+def detect(monkeypatch, proposals):
+    """Script the detector by a function of `glance`."""
+    monkeypatch.setattr(
+        DetectorProposer,
+        "__call__",
+        lambda _, photos, __, glance: [proposals(glance) for _ in photos],
+    )
+
+
 @pytest.fixture(autouse=True)
 def proposed(monkeypatch):
     """The boxes that the detector gives."""
     boxes = []
-    monkeypatch.setattr(DetectorProposer, "__call__", lambda *_: [Proposal(b, 0.9) for b in boxes])
+    detect(monkeypatch, lambda _: [Proposal(box, 0.9) for box in boxes])
     monkeypatch.setattr(Grounder, "find_objects", bright)
     monkeypatch.setattr(BaseHead, "familiarity_of", redness)
     monkeypatch.setattr(Familiarity, "threshold", lambda *_: 0.7)
@@ -99,7 +108,7 @@ def test_an_unknown_object_gives_way_and_all_come_by_familiarity(model, proposed
     (one,), (every,) = (model.stream(scene, None, None, classify, way) for way in (False, True))
     assert one.box == every.box == SMALL and every.main_number == 0
     assert [each.box for each in every.objects] == [SMALL, BIG]
-    np.testing.assert_array_equal(one.scores, every.scores)
+    np.testing.assert_allclose(one.scores, every.scores, atol=1e-6)
     assert all((each.rule is not None) == classify for each in (one, *every.objects))
     if classify:
         assert [each.unknown for each in every.objects] == [False, True]
@@ -113,7 +122,7 @@ def test_what_holds_an_object_and_a_piece_of_it_are_no_objects(model, proposed):
 
 def test_the_detector_only_glances_at_a_photo_of_a_large_known_object(model, monkeypatch):
     glances = []
-    monkeypatch.setattr(DetectorProposer, "__call__", lambda *args: glances.append(args[-1]) or [])
+    detect(monkeypatch, lambda glance: glances.append(glance) or [])
     model([photo(white=LONE), photo(cyan=LONE), photo(white=SMALL)])
     assert glances == [True, False, False]
 
@@ -199,6 +208,25 @@ def test_only_all_objects_of_a_crowd_take_a_closer_look(
     model, monkeypatch, count, all_objects, glances
 ):
     looks, crowd = [], [Proposal((20 * n, 0, 20 * n + 18, 18), 0.9) for n in range(count)]
-    monkeypatch.setattr(DetectorProposer, "__call__", lambda *args: looks.append(args[-1]) or crowd)
+    detect(monkeypatch, lambda glance: looks.append(glance) or crowd)
     model(photo(white=LONE), all_objects=all_objects)
     assert looks == glances
+
+
+@pytest.mark.parametrize("all_objects", [False, True])
+def test_a_batch_shares_its_passes_and_answers_as_each_photo_alone(
+    model, monkeypatch, proposed, all_objects
+):
+    proposed += [BIG, SMALL]
+    scenes = [photo(snow=BIG, white=SMALL), photo(), photo(cyan=BIG, white=SMALL), photo(snow=BIG)]
+    alone = [model(scene, all_objects=all_objects)[0] for scene in scenes]
+    sizes, encode = [], model._encode
+    monkeypatch.setattr(model, "_encode", lambda some: sizes.append(len(some)) or encode(some))
+    together = model(scenes, all_objects=all_objects)
+    assert sizes == ([4, 4, 2] if all_objects else [4, 3, 1])
+    assert [one.box for one in together] == [BIG, (0, 0, 300, 200), SMALL, BIG]
+    for ours, theirs in zip(together, alone, strict=True):
+        pairs = zip((ours, *(ours.objects or ())), (theirs, *(theirs.objects or ())), strict=True)
+        for one, other in pairs:
+            assert (one.box, one.notes) == (other.box, other.notes)
+            np.testing.assert_allclose(one.scores, other.scores, atol=1e-5)

@@ -12,8 +12,8 @@ from oacbm_mm.apis import ConceptInferencer, runs
 from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
 from oacbm_mm.errors import UserError
-from oacbm_mm.explain.encoded_photo import EncodedPhoto
 from oacbm_mm.explain.explanation import Explanation
+from oacbm_mm.explain.object_search import ObjectSearch
 from oacbm_mm.fitting import proposer_choice
 from oacbm_mm.fitting.run_folder import summary
 from tests.fitting.test_class_folders import TREE, save
@@ -46,18 +46,18 @@ def answers(monkeypatch, data):
     photos = sorted(map(str, (data / "val").rglob("*.png")))
 
     def choose(whole, cropped):
-        def answer(photo, one, all_objects):
-            on = photo._stages.search.is_on(all_objects)
+        def answer(search, one, all_objects):
+            on = search.is_on(all_objects)
             if on and cropped is None:
-                return real(photo, one, all_objects)
+                return (yield from real(search, one, all_objects))
             truth = one.rule.classes.index(one.image.split("/")[-2])
             label = (truth + (photos.index(one.image) not in (cropped if on else whole))) % 3
             rule = replace(one.rule, bias=1e3 * np.eye(3)[label], threshold=None)
             return replace(one, rule=rule)
 
-        monkeypatch.setattr(EncodedPhoto, "with_objects", answer)
+        monkeypatch.setattr(ObjectSearch, "plan", answer)
 
-    real = EncodedPhoto.with_objects
+    real = ObjectSearch.plan
     return choose
 
 

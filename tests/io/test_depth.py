@@ -9,7 +9,7 @@ from oacbm_mm.datasets.checks import check_data
 from oacbm_mm.datasets.transforms import LoadPhoto
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.inputs import read_picture
-from oacbm_mm.io.photos import find_range, read_photo
+from oacbm_mm.io.photos import PhotoBytes, find_range, read_photo
 
 RAMP = np.tile(np.arange(256, dtype=np.uint16), (8, 1))
 
@@ -26,7 +26,7 @@ def test_twelve_bits_keep_their_levels(tmp_path, suffix, colour):
     clean = np.dstack([RAMP, RAMP // 2, 255 - RAMP]) if colour else RAMP
     path = write(tmp_path / f"a{suffix}", clean * 16)
     assert find_range([path]) == (0, 4095)
-    for source in (path, clean * 16):
+    for source in (path, PhotoBytes("a", path.read_bytes()), clean * 16):
         pixels = np.asarray(read_photo(source, value_range=(0, 4095)).image, int)
         assert np.abs(pixels - np.atleast_3d(clean)).max() <= 1
 

@@ -165,6 +165,6 @@ def _labels(teacher: ConceptInferencer, grounding: Grounding) -> Tensor:
     head, tree = teacher.head, grounding.vocabulary.tree
     if not tree.objects:
         return torch.full((len(grounding),), -1)
-    labels, rule = head(grounding).argmax(dim=1).cpu(), head.rule(tree)
+    labels, rule = head(grounding).argmax(dim=1), head.rule(tree)
     familiarity = head.familiarity_of(grounding, rule)
     return labels if familiarity is None else labels.where(familiarity >= (rule.threshold or 0), -1)

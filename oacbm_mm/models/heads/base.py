@@ -201,10 +201,12 @@ class BaseHead(BaseModule):
         """
         if rule.threshold is None or (match := self._match(grounding.vocabulary.tree)) is None:
             return None
-        logits = rule.logits(_array(head_inputs(grounding, self.readout)))
-        predicted = (logits - rule.shift).argmax(axis=1)
-        data = grounding.scores.patch.float().cpu(), self.familiarity.features(grounding)
-        return self.familiarity(*data, match.rows[predicted], grounding.vocabulary.tree)
+        scores = head_inputs(grounding, self.readout)
+        with torch.autocast(scores.device.type, enabled=False):
+            predicted = (rule_logits(rule, scores) - _tensor(rule.shift, scores)).argmax(dim=1)
+            rows = match.rows.to(scores.device)[predicted]
+            data = grounding.scores.patch.float(), self.familiarity.features(grounding)
+            return self.familiarity(*data, rows, grounding.vocabulary.tree)
 
     def kept_accuracy(self, classes: Sequence[str]) -> tuple[float, int] | None:
         """Score the kept photos of the classes with these ids, if there are any.

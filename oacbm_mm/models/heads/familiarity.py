@@ -85,8 +85,8 @@ class Familiarity(Fitted):
 
     There are two distances, and the worse one counts. A cosine's tells close kinds apart, such as a
     new species from the known ones, but it sees only a direction. The Euclidean distance of the
-    features from the nearest class tells a photo of another domain. `_Space` describes the buffers,
-    and all results are on the CPU.
+    features from the nearest class tells a photo of another domain. `_Space` describes the buffers.
+    It is fitted on the CPU, and measures on the device of its inputs.
 
     `meta` holds the "concepts", the two ratios' "threshold" and "far" limit, the "usual" cosine
     distance, and that "between" a photo and the next class. A percentage under "reject" replaces
@@ -107,7 +107,7 @@ class Familiarity(Fitted):
 
     @property
     def _space(self) -> _Space:
-        return _Space(*(getattr(self, name).cpu() for name in _Space._fields))
+        return _Space(*(getattr(self, name) for name in _Space._fields))
 
     def _columns(self, tree: ConceptTree) -> Tensor:
         if not (self._latest and self._latest[0] is tree and self._latest[1] is self.meta.value):
@@ -117,8 +117,8 @@ class Familiarity(Fitted):
 
     def _known_scores(self, scores: Tensor, tree: ConceptTree) -> Tensor:
         """Put (n, K) scores in the order of fitting. A concept that the tree lacks has its mean."""
-        columns = self._columns(tree)
-        return scores[:, columns].where(columns >= 0, self.centre[: len(columns)].cpu())
+        columns = self._columns(tree).to(scores.device)
+        return scores[:, columns].where(columns >= 0, self.centre[: len(columns)].to(scores))
 
     def threshold(self, tree: ConceptTree) -> float | None:
         """None before fitting, with rejection off, and for a tree that lacks half its concepts."""
@@ -176,12 +176,13 @@ class Familiarity(Fitted):
             surface = self.meta.value.get("surface", False)
             columns = self._columns(grounding.vocabulary.tree)
             known = known[columns[columns >= 0].to(known.device)]
-        maps, presence = (values[:, known.unique()] for values in (parts.maps, parts.presence))
+        used = torch.zeros_like(parts.presence[0]).index_fill(0, known, 1.0)
+        maps, presence = parts.maps, parts.presence * used
         weights = maps * (presence / maps.sum(dim=(2, 3)).clamp(min=1e-12))[..., None, None]
         weights = weights.sum(dim=1, keepdim=True)
         weights = torch.cat([weights, grounding.objects.masks], dim=1) if surface else weights
         pooled = pool_features(grounding.features.frozen, weights).squeeze(dim=1)
-        return F.normalize(pooled.float(), dim=-1).cpu()
+        return F.normalize(pooled.float(), dim=-1)
 
     def forward(self, scores: Tensor, features: Tensor, rows: Tensor, tree: ConceptTree) -> Tensor:
         """Give the (N,) familiarity of (N, K) patch scores and (N, D) `features`.
@@ -196,12 +197,13 @@ class Familiarity(Fitted):
         return near.minimum(far * self.meta.value["threshold"] / self.meta.value["far"])
 
     def _ratios(self, distances: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        (cosine, squared), objects = distances, torch.arange(len(rows))
+        (cosine, squared), rows = distances, rows.to(distances.device)
+        objects = torch.arange(len(rows), device=rows.device)
         shown = (rows >= 0) & cosine[objects, rows].isfinite()
         # With no photo of its class, it need only be as near as one known class is to the next.
         nearest = self.meta.value["between"] / cosine.amin(dim=1)
-        near = (self.distances.cpu()[rows] / cosine[objects, rows]).where(shown, nearest)
-        return near, (self.radii.cpu() / squared).amax(dim=1)
+        near = (self.distances.to(cosine)[rows] / cosine[objects, rows]).where(shown, nearest)
+        return near, (self.radii.to(squared) / squared).amax(dim=1)
 
     def fit(self, examples: Examples, predicted: Tensor, tree: ConceptTree) -> None:
         """Learn from n photos, whose (n,) out-of-fold classes are `predicted`."""
@@ -233,7 +235,8 @@ class Familiarity(Fitted):
 
     def adopt(self, rows: Tensor, photos: Examples | None, tree: ConceptTree) -> None:
         """Keep the classes of these rows, where -1 is a new one, and learn those of `photos`."""
-        space, usual = self._space, torch.stack([self.distances, self.radii]).cpu()
+        space = _Space(*(values.cpu() for values in self._space))
+        usual = torch.stack([self.distances, self.radii]).cpu()
         means, anchors = (x[rows] * (rows >= 0)[:, None] for x in (space.means, space.anchors))
         prior, usual = torch.tensor([self.meta.value["usual"], usual[1].mean()]), usual[:, rows]
         for label in () if photos is None else photos.labels.unique():

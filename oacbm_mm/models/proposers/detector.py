@@ -1,9 +1,11 @@
 """Object proposals from a pretrained detector, whose classes are never read."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 from torchvision.ops import nms
@@ -12,6 +14,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import TensorCache, tensor_key
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import resize_photo
+from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.registry import register
 from oacbm_mm.structures.boxes import MARGIN, Proposal
 from oacbm_mm.structures.crop import as_box
@@ -21,7 +24,11 @@ DETR = "facebook/detr-resnet-50"
 _REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 _SAME_OBJECT = 0.4  # The IoU above which the weaker of two boxes goes.
 _MOST_STRETCHED = 4
+_STRIDE = 32  # The backbone's. It would pad any other side, and few shapes make full batches.
+_CPU_BATCH, _BATCH = 4, 32
 _SMALL = 0.12  # A box under this share of the photo's size gives way to less sure ones.
+
+Pixels = NDArray[np.uint8]
 
 
 @register("MODELS")
@@ -31,7 +38,7 @@ class DetectorProposer:
     Args:
         pretrained: A DETR's hub name or folder.
         revision: Its hub commit. The default weights are pinned to one.
-        size: The detector sees as many pixels as a square of this side has.
+        size: The detector sees about as many pixels as a square of this side has.
         glance: The same where the photo already shows a large, known object.
         min_score: The least probability of being an object.
         min_side: The least size of a box, as a share of the photo's. Sizes are roots of areas.
@@ -73,10 +80,15 @@ class DetectorProposer:
         return Detr(self._weights).eval()
 
     def __call__(
-        self, image: Image.Image, size: Size, device: torch.device, glance: bool = False
-    ) -> list[Proposal]:
-        """Propose boxes, the best first, in a photo of `size` that `image` shows at any scale."""
-        boxes, scores = self._detect(image, self.glance if glance else self.size, device)
+        self, photos: Sequence[tuple[Image.Image, Size]], device: torch.device, glance: bool = False
+    ) -> list[list[Proposal]]:
+        """Propose boxes, the best first, in each photo: an image at any scale, and its size."""
+        side = self.glance if glance else self.size
+        output = self._detect([_resized(image, side) for image, _ in photos], device)
+        pairs = zip(output["boxes"], output["scores"], photos, strict=True)
+        return [self._best(boxes, scores, size) for boxes, scores, (_, size) in pairs]
+
+    def _best(self, boxes: Tensor, scores: Tensor, size: Size) -> list[Proposal]:
         sides = boxes[:, 2:] - boxes[:, :2]
         large = (sides.prod(dim=1) >= self.min_side**2) & (sides * torch.tensor(size) > 1).all(1)
         likely = large & (scores >= self.min_score)
@@ -86,19 +98,32 @@ class DetectorProposer:
         kept = kept[worth[kept].argsort(descending=True, stable=True)[: self.max_objects]]
         return [Proposal(as_box(boxes[number]), scores[number].item()) for number in kept]
 
+    def _detect(self, photos: Sequence[Pixels], device: torch.device) -> dict[str, Tensor]:
+        """Give (B, Q, 4) `boxes` and (B, Q) `scores`, on the CPU."""
+        compute = partial(self._compute, photos, device)
+        if not self.cache:
+            return compute(range(len(photos)))
+        keys = [tensor_key(torch.from_numpy(pixels)) for pixels in photos]
+        return TensorCache(f"detr-v2 {self._weights.fingerprint}").fetch(keys, compute)
+
     @torch.no_grad()
-    def _detect(self, image: Image.Image, side: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        stretch = np.clip(image.width / image.height, 1 / _MOST_STRETCHED, _MOST_STRETCHED) ** 0.5
-        seen = resize_photo(image, (round(side * stretch), round(side / stretch)))
-        pixels = torch.from_numpy(seen).permute(2, 0, 1) / 255
+    def _compute(
+        self, photos: Sequence[Pixels], device: torch.device, rows: Sequence[int]
+    ) -> dict[str, Tensor]:
+        """Batch photos by shape. Padding would make a photo's boxes depend on its neighbours."""
+        detector, found = self._detector.to(device), {}
+        most = _CPU_BATCH if torch.device(device).type == "cpu" else _BATCH
+        for shape in dict.fromkeys(photos[row].shape for row in rows):
+            alike = [row for row in rows if photos[row].shape == shape]
+            for some in (alike[start : start + most] for start in range(0, len(alike), most)):
+                output = detector(as_inputs([photos[row] for row in some], device) / 255)
+                both = torch.cat([output["boxes"], output["scores"][..., None]], dim=-1)
+                found.update(zip(some, both, strict=True))
+        both = torch.stack([found[row] for row in rows]).cpu()
+        return {"boxes": both[..., :4], "scores": both[..., 4]}
 
-        def compute(_: list[int]) -> dict[str, Tensor]:
-            output = self._detector.to(device)(pixels.to(device))
-            return {name: values[None].cpu() for name, values in output.items()}
 
-        if self.cache:
-            cache = TensorCache(f"detr-v1 {self._weights.fingerprint}")
-            output = cache.fetch([tensor_key(pixels)], compute)
-        else:
-            output = compute([0])
-        return output["boxes"][0], output["scores"][0]
+def _resized(image: Image.Image, side: int) -> Pixels:
+    stretch = np.clip(image.width / image.height, 1 / _MOST_STRETCHED, _MOST_STRETCHED) ** 0.5
+    width, height = (_STRIDE * max(1, round(side * x / _STRIDE)) for x in (stretch, 1 / stretch))
+    return resize_photo(image, (width, height))
