@@ -18,6 +18,8 @@ from oacbm_mm.explain.regions import mask_cover
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.losses import box_cover
 from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.proposers.names import SURROUNDINGS, name_maps
+from oacbm_mm.structures.boxes import Proposal
 from oacbm_mm.structures.crop import Window
 from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Objects
@@ -70,13 +72,21 @@ class Stages:
         answers: dict[int, Any] = {}
         for numbers in groups.values():
             if isinstance(first := asked[numbers[0]][1], Look):
-                pictures = [asked[number][0].picture for number in numbers]
-                answers.update(zip(numbers, self.search.propose(pictures, first), strict=True))
+                proposed = self._look([asked[number][0] for number in numbers], first)
+                answers.update(zip(numbers, proposed, strict=True))
                 continue
             for some in chunks(numbers, self.batch_size(first.tree)):
                 scenes, reads = zip(*(asked[number] for number in some), strict=True)
                 answers.update(zip(some, self._read(scenes, reads), strict=True))
         return [answers[number] for number in range(len(asked))]
+
+    @torch.no_grad()
+    def _look(self, scenes: Sequence[Scene], look: Look) -> Sequence[list[Proposal] | None]:
+        pictures, views = self._encoded([(scene, scene.whole) for scene in scenes])
+        named, embed = None, self.model.grounder.vocabulary
+        if self.search.proposer.by_name and look.tree and embed(look.tree).objects.numel():
+            named = name_maps(views[0].towers, embed(look.tree), embed(SURROUNDINGS)).cpu()
+        return self.search.propose(pictures, look, named)
 
     @torch.no_grad()
     def _read(self, scenes: Sequence[Scene], reads: Sequence[Read]) -> list[Explanation]:

@@ -47,13 +47,15 @@ class ObjectSearch:
             whole = replace(whole, model_notes=(*whole.model_notes, *self.notes))
         return replace(whole, objects=(whole,) * whole.object_found) if all_objects else whole
 
-    def propose(self, pictures: Sequence[Picture], look: Look) -> Sequence[list[Proposal] | None]:
+    def propose(
+        self, pictures: Sequence[Picture], look: Look, named: torch.Tensor | None
+    ) -> Sequence[list[Proposal] | None]:
         """Propose objects. Give None if the weights cannot be had, unless the user asked for it."""
         asked = look.required or self.crop
         if asked or not self.notes:
             photos = [(picture.sharpest, picture.frame.size) for picture in pictures]
             try:
-                return self.proposer(photos, self.device, look.glance)
+                return self.proposer(photos, self.device, look.glance, named)
             except DownloadError as error:
                 if asked:
                     raise

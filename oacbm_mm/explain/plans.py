@@ -22,10 +22,12 @@ class Look(NamedTuple):
     Attributes:
         glance: Look at the proposer's smaller size.
         required: Fail instead, since the user asked for objects.
+        tree: Its objects may be looked for by name too.
     """
 
     glance: bool
     required: bool
+    tree: ConceptTree | None = None
 
 
 class Read(NamedTuple):

@@ -60,7 +60,8 @@ def search(
     classified = whole
     if own_tree is not None:
         (classified,) = yield [Read((0, 0, *whole.size), own_tree, classify=True)]
-    if (proposals := (yield from propose(classified, all_objects))) is None:
+    named = whole.tree if whole.tree.objects else classified.tree
+    if (proposals := (yield from propose(classified, named, all_objects))) is None:
         return None
     every = sightings(proposals, classified, margin, most)
     sighting, found = choose((yield from objects(every, classified, all_objects)), classified)
@@ -76,12 +77,14 @@ def search(
     return replace(main, extra_notes=notes, empty=empty)
 
 
-def propose(whole: Explanation, all_objects: bool) -> Plan[list[Proposal] | None]:
+def propose(
+    whole: Explanation, tree: ConceptTree, all_objects: bool
+) -> Plan[list[Proposal] | None]:
     """Ask the detector, as closely as the whole photo's reading calls for."""
     glance = has_large_object(whole)
-    (proposals,) = yield [Look(glance, required=all_objects)]
+    (proposals,) = yield [Look(glance, all_objects, tree if all_objects or not glance else None)]
     if glance and all_objects and len(proposals or ()) >= CROWD:
-        (proposals,) = yield [Look(False, required=True)]
+        (proposals,) = yield [Look(False, True, tree)]
     return proposals
 
 

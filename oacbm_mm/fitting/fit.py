@@ -18,6 +18,7 @@ from oacbm_mm.fitting.probes import fit_probes, fit_zoom
 from oacbm_mm.fitting.readability import readable_concepts
 from oacbm_mm.fitting.targets import Batches, soften_class_level_targets
 from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.proposers.names import SURROUNDINGS
 from oacbm_mm.models.readers.attribute import AttributeReader
 from oacbm_mm.structures.examples import Examples, PartFeatures, Targets
 from oacbm_mm.structures.features import ImageFeatures
@@ -88,6 +89,8 @@ def fit_model(
         fit = replace(fit, logits=_fit_head(model, fit))
     if model.context_scale and targets.in_mask is not None:
         model.context.fit(photos.context_features, targets.in_mask, tree)
+    if model.proposer and model.proposer.by_name:
+        grounder.text.rows(SURROUNDINGS)  # The checkpoint then needs no language model.
     return fit
 
 

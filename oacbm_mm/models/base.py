@@ -28,6 +28,7 @@ _SETTINGS = (
     "what_pooling",
     "unseen_offset",
     "object_scale",
+    "description_weight",
     "background_threshold",
     "context_scale",
     "sharpen",

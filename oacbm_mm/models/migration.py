@@ -20,7 +20,8 @@ _MODEL = dict(head=None, loss=None, flip_tta=False, data_preprocessor=None, cali
 _DEFAULTS: dict[str, Node] = {
     "OACBMClassifier": dict(_MODEL, proposer=None),
     "OACBMSegmentor": dict(_MODEL, proposer=None, what_scale=60.0, what_pooling=0.75)
-    | dict(unseen_offset=0.0, object_scale=400.0, background_threshold=0.5, context_scale=0.0),
+    | dict(unseen_offset=0.0, object_scale=400.0, background_threshold=0.5, context_scale=0.0)
+    | dict(description_weight=0.0),
     "Grounder": dict(mask_head=None, adapter=None, attributes=None, exclusive=True)
     | dict(query_dropout=0.0, frozen=False, prompts=None, keep_parts=48),
     "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True, ramp=0.0),
@@ -32,7 +33,8 @@ _DEFAULTS: dict[str, Node] = {
     | dict(adapter_revision=None, vocabulary=None, dataset_name=None, cat_bg=True, device=None)
     | dict(templates=["a photo of a {}."], align=None, align_revision=None, phrases=4000),
     "DetectorProposer": dict(pretrained="facebook/detr-resnet-50", revision=None, size=512)
-    | dict(glance=288, min_score=0.3, min_side=0.05, max_objects=10, margin=0.2, cache=False),
+    | dict(glance=288, min_score=0.3, min_side=0.05, max_objects=10, margin=0.2, cache=False)
+    | dict(by_name=False),
     "HCMaskHead": dict(width=64, clusters=[8, 4, 1], edge_aware=True, single=False)
     | dict(background=0, channels=None, num_classes=2, sharpen=False, ramp=0.0),
     "CostAggregationNeck": dict(queries="factorised", concept_encoder=None, sharpen=False)

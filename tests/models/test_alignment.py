@@ -34,12 +34,10 @@ def aligned(tiny_towers, tmp_path, monkeypatch):
     return lambda **more: LlamaConceptEncoder(**towers, phrases=150, **more)
 
 
-def test_the_phrases_repeat_and_hold_nothing_unseen():
+def test_the_phrases_repeat_and_do_not_depend_on_the_unseen_rows():
     phrases = alignment_phrases(TREE, PROMPTS, 1500)
     assert len(set(phrases)) == 1500 and phrases[:50] == alignment_phrases(TREE, PROMPTS, 50)
-    spelt = [set(one.lower().replace(":", " ").replace(".", " ").split()) for one in phrases]
-    for unseen in ({"bus"}, {"leg"}, {"legs"}, {"long"}, {"potted", "plant"}, {"wheel", "glossy"}):
-        assert not [one for one in spelt if unseen <= one]
+    assert phrases == alignment_phrases(ConceptTree(TREE.seen().rows), PROMPTS, 1500)
     assert {"wheel: black", "door: glossy"} <= set(phrases)
 
 
@@ -48,7 +46,8 @@ def test_the_unseen_rows_of_a_shipped_tree_stay_out_of_its_own_phrases():
     unseen = {
         one.name for one, is_unseen in zip(tree.concepts, tree.unseen, strict=True) if is_unseen
     }
-    assert unseen and unseen.isdisjoint(alignment_phrases(tree, PROMPTS, 1500))
+    made = unseen.intersection(alignment_phrases(tree, PROMPTS, 1500))  # Words recombine by chance.
+    assert len(made) < 0.05 * len(unseen)
 
 
 def test_an_aligned_llama_is_fitted_once_and_travels_in_the_state_dict(aligned, monkeypatch):

@@ -5,16 +5,18 @@ from functools import cached_property, partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
-from torchvision.ops import nms
+from torchvision.ops import box_area, nms
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import TensorCache, tensor_key
 from oacbm_mm.io.frames import Size
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.layers.blocks import as_inputs
+from oacbm_mm.models.proposers.names import named_share, region_boxes
 from oacbm_mm.registry import register
 from oacbm_mm.structures.boxes import MARGIN, Proposal
 from oacbm_mm.structures.crop import as_box
@@ -23,6 +25,9 @@ from oacbm_mm.towers import Weights, resolve
 DETR = "facebook/detr-resnet-50"
 _REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 _SAME_OBJECT = 0.4  # The IoU above which the weaker of two boxes goes.
+_SAME_REGION = 0.5  # Likewise between those boxes and the named regions.
+_REGION_SCORE = 0.5  # A named region is worth reading, and no proof of an object.
+_UNNAMED = 0.05  # Keeps the order among boxes that show no named object.
 _MOST_STRETCHED = 4
 _STRIDE = 32  # The backbone's. It would pad any other side, and few shapes make full batches.
 _CPU_BATCH, _BATCH = 4, 32
@@ -45,6 +50,8 @@ class DetectorProposer:
         max_objects: The most objects a photo.
         margin: What a crop adds to each side of a box, as a share of the box.
         cache: Keep the detector's output on disk.
+        by_name: In a scene, add a box for each region that shows one of the tree's objects, and
+            rank all boxes by how far they show one.
     """
 
     def __init__(
@@ -58,6 +65,7 @@ class DetectorProposer:
         max_objects: int = 10,
         margin: float = MARGIN,
         cache: bool = False,
+        by_name: bool = False,
     ) -> None:
         if min(size, glance) < 32 or max_objects < 1 or margin < 0:
             raise UserError(
@@ -68,6 +76,7 @@ class DetectorProposer:
         self.revision = revision or (_REVISION if pretrained == DETR else None)
         self.size, self.glance, self.min_score, self.min_side = size, glance, min_score, min_side
         self.max_objects, self.margin, self.cache = max_objects, margin, cache
+        self.by_name = by_name
 
     @cached_property
     def _weights(self) -> Weights:
@@ -80,23 +89,47 @@ class DetectorProposer:
         return Detr(self._weights).eval()
 
     def __call__(
-        self, photos: Sequence[tuple[Image.Image, Size]], device: torch.device, glance: bool = False
+        self,
+        photos: Sequence[tuple[Image.Image, Size]],
+        device: torch.device,
+        glance: bool = False,
+        named: Tensor | None = None,
     ) -> list[list[Proposal]]:
-        """Propose boxes, the best first, in each photo: an image at any scale, and its size."""
+        """Propose boxes, the best first, in each photo: an image at any scale, and its size.
+
+        Args:
+            named: (B, O, h, w) from `name_maps`, on the CPU.
+        """
         side = self.glance if glance else self.size
         output = self._detect([_resized(image, side) for image, _ in photos], device)
-        pairs = zip(output["boxes"], output["scores"], photos, strict=True)
-        return [self._best(boxes, scores, size) for boxes, scores, (_, size) in pairs]
+        return [
+            self._best(
+                output["boxes"][n], output["scores"][n], size, named if named is None else named[n]
+            )
+            for n, (_, size) in enumerate(photos)
+        ]
 
-    def _best(self, boxes: Tensor, scores: Tensor, size: Size) -> list[Proposal]:
-        sides = boxes[:, 2:] - boxes[:, :2]
-        large = (sides.prod(dim=1) >= self.min_side**2) & (sides * torch.tensor(size) > 1).all(1)
-        likely = large & (scores >= self.min_score)
-        boxes, scores = boxes[likely] * torch.tensor([*size, *size]), scores[likely]
-        kept = nms(boxes, scores, _SAME_OBJECT)
-        worth = scores * (sides[likely].prod(dim=1).sqrt() / _SMALL).clamp(max=1)
-        kept = kept[worth[kept].argsort(descending=True, stable=True)[: self.max_objects]]
+    def _best(
+        self, boxes: Tensor, scores: Tensor, size: Size, named: Tensor | None
+    ) -> list[Proposal]:
+        likely = self._is_large(boxes, size) & (scores >= self.min_score)
+        kept = nms(boxes[likely], scores[likely], _SAME_OBJECT)
+        boxes, scores = boxes[likely][kept], scores[likely][kept]
+        worth = scores
+        if named is not None:
+            regions = region_boxes(named)
+            regions = regions[self._is_large(regions, size)]
+            boxes = torch.cat([boxes, regions])
+            scores = F.pad(scores, (0, len(regions)), value=_REGION_SCORE)
+            worth = scores.sqrt() * (named_share(named, boxes) + _UNNAMED)
+        worth = worth * (box_area(boxes).sqrt() / _SMALL).clamp(max=1)
+        kept = nms(boxes, worth, _SAME_REGION)[: self.max_objects]
+        boxes = boxes * torch.tensor([*size, *size])
         return [Proposal(as_box(boxes[number]), scores[number].item()) for number in kept]
+
+    def _is_large(self, boxes: Tensor, size: Size) -> Tensor:
+        pixels = (boxes[:, 2:] - boxes[:, :2]) * torch.tensor(size)
+        return (box_area(boxes) >= self.min_side**2) & (pixels > 1).all(dim=1)
 
     def _detect(self, photos: Sequence[Pixels], device: torch.device) -> dict[str, Tensor]:
         """Give (B, Q, 4) `boxes` and (B, Q) `scores`, on the CPU."""

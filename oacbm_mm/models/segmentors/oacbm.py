@@ -38,6 +38,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         context_scale: The weight of `ObjectContext`, which is fitted as training ends: how like the
             masked object is to those that showed a concept. It moves labels, and never a score.
         object_scale: The inverse temperature of the zero-shot object probabilities of `pred_obj`.
+        description_weight: For those, an object's text is its name's plus this times the mean of
+            its concepts'.
         background_threshold: Without a mask head, a pixel is background where no map reaches this.
         pretrained: Must be None, as must `train_cfg`. mmseg's `init_model` passes both.
     """
@@ -52,6 +54,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         pretrained: None = None,
         train_cfg: None = None,
         context_scale: float = 6.0,
+        description_weight: float = 0.3,
         **shared: Any,
     ) -> None:
         if pretrained or train_cfg:
@@ -60,7 +63,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         self.what_scale, self.what_pooling = what_scale, what_pooling
         self.unseen_offset = unseen_offset
         self.object_scale, self.background_threshold = object_scale, background_threshold
-        self.context_scale = context_scale
+        self.context_scale, self.description_weight = context_scale, description_weight
 
     def set_vocabulary(self, tree: ConceptTree) -> None:
         super().set_vocabulary(tree)
@@ -95,9 +98,11 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
             return torch.zeros_like(grounding.scores.patch)
         inside = self.context.features(grounding.features, grounding.objects)
         object_feats = F.normalize(F.normalize(towers.pooled) + inside)
-        cosines = (object_feats @ grounding.vocabulary.objects.T).float()
-        objects = (self.object_scale * cosines).softmax(dim=1)
-        return ((objects @ objects.new_tensor(tree.ownership)).float() + 1e-30).log()
+        names, concepts = grounding.vocabulary.objects, grounding.vocabulary.concepts
+        owned = concepts.new_tensor(tree.ownership)
+        texts = F.normalize(names + self.description_weight * F.normalize(owned @ concepts))
+        objects = (self.object_scale * (object_feats @ texts.T).float()).softmax(dim=1)
+        return ((objects @ owned.float()).float() + 1e-30).log()
 
     def postprocess_result(
         self, grounding: Grounding, data_samples: Any = None
