@@ -11,7 +11,7 @@ from mmengine.runner import set_random_seed
 
 from oacbm_mm import shipped
 from oacbm_mm.engine.building import build_model
-from oacbm_mm.engine.devices import Device, using_device
+from oacbm_mm.engine.devices import Device, chosen_device, using_device
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.vocabularies import Concepts
@@ -54,6 +54,7 @@ def distil(
     split: str | None = None,
     force: bool = False,
     device: Device = None,
+    fast: bool = False,
 ) -> dict[str, float]:
     """Write `model.pth` in `out`, and return how far it agrees with its teacher on held photos.
 
@@ -68,12 +69,13 @@ def distil(
         epochs: Passes over the photos, to learn the maps.
         force: Replace results in `out` that were changed, or that `distil` did not write.
         device: By default a GPU, if there is one.
+        fast: Run the teacher's towers on the CPU in int8.
     """
     recipe.check_bounds(epochs=epochs, size=size, seed=seed)
     folder, path = absolute(out), shipped.model_path(model)
     outputs = Outputs(folder, "distil", [_MODEL, _AGREEMENT], force)
     with using_device(device), run_dir.occupied(outputs, [_TRAINING]):
-        teacher = ConceptInferencer(path, concepts, cache=True)
+        teacher = ConceptInferencer(path, concepts, chosen_device(), fast=fast, cache=True)
         if isinstance(teacher.model.grounder, DistilledGrounder):
             raise UserError(f"{model} is distilled already. Give the model that taught it.")
         if len((tree := teacher.tree.seen()).concepts) > MAX_CONCEPTS:
@@ -88,6 +90,7 @@ def distil(
         inputs = {"the teacher": digest(path.read_bytes()), "the tree": digest(repr(tree.rows))}
         inputs |= {"the data": digest(repr(files)), "--tower": digest(resolve(tower).fingerprint)}
         inputs |= {"--size": str(size), "--epochs": str(epochs), "--seed": str(seed)}
+        inputs |= {"--fast": "on"} if fast else {}
         text = _CONFIG.format(size=size, model=pformat(settings["model"], sort_dicts=False))
         results = [name for name in _OUTPUTS if (folder / name).exists()]
         run_dir.claim(folder, text, inputs, results)

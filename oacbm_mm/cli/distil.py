@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=positive, default=224, metavar="PIXELS", help="its input (default: 224)")
     add("--epochs", type=positive, metavar="N", help="(default: from the number of photos)")
     add("--seed", type=int, default=0, help="for training and the held-out tenth (default: 0)")
+    add("--fast", action="store_true", help="run the teacher's towers on the CPU in int8")
     add_device_argument(parser)
     add_force_argument(parser)
 
@@ -40,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
 
     keep_freed_memory()
     names = ("concepts", "tower", "size", "epochs", "seed", "format", "split", "force", "device")
-    found = distil(args.model, args.data, args.out, **{name: vars(args)[name] for name in names})
+    given = {name: vars(args)[name] for name in (*names, "fast")}
+    found = distil(args.model, args.data, args.out, **given)
     print(f"Against the teacher, on a held-out tenth of the {found['photos']:,} photos:")
     print(
         *(f"  {text.format(found[key])}" for key, text in _WORDS.items() if key in found), sep="\n"

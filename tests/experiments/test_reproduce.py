@@ -72,6 +72,9 @@ def test_classification(tiny_config, birds, classifier_checkpoint, tmp_path, cap
         cfg.model.head.readout = readout
         top1 = runs.test(cfg, classifier_checkpoint, work_dir=tmp_path)["accuracy/top1"]
         assert rows["OA-CBM", readout]["accuracy/top1"][0] == pytest.approx(top1, abs=0.006)
+    papers = rows["OA-CBM", "patch, the paper's head"]
+    assert papers["pointing"] == rows["OA-CBM", "patch"]["pointing"]
+    assert papers["accuracy/answered"] == papers["accuracy/top1"]  # It calls nothing unknown.
     assert "pointing" in rows["OA-CBM", "patch"] and "pointing" not in rows["LaBo", ""]
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -14,27 +15,44 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.evaluation.tally import Figures, Tally, share
 from oacbm_mm.layers.classifiers import cross_validated, logistic
 from oacbm_mm.models.base import ConceptModel
-from oacbm_mm.models.heads.base import layer_settings
+from oacbm_mm.models.heads.base import BaseHead, layer_settings
+from oacbm_mm.models.heads.bottleneck import ConceptBottleneckHead
 from oacbm_mm.models.segmentors.oacbm import OACBMSegmentor, set_pred_masks
 from oacbm_mm.structures.grounding import Objects
 
-HEADS = ("patch", "patch-10", "patch-5", "patch_guided", "cls")
+_LAYERS = ("patch", "patch-10", "patch-5", "patch_guided", "cls")
+PAPERS_HEAD = "paper/"
+"""Starts the name of a layer of the paper's head."""
 
 
 @torch.no_grad()
 def score_classes(model: Any, data: Any) -> dict[str, Figures]:
-    """Top-1 and pointing under each of `HEADS` that the model has or can fit, by its name."""
-    for name in HEADS:
-        with suppress(UserError):  # The paper's head and the baselines' have only their own.
-            model.head.choose("", **layer_settings(name))
-    tallies = {name: Tally(data.tree) for name in model.head.layers}
+    """Top-1 and pointing under each head that the model has or can fit, by its name."""
+    heads = _heads(model.head)
+    tallies = {name: Tally(data.tree) for name in heads}
     for inputs, samples in batches(model, data):
         grounding = model.extract_feat(inputs)
-        for name, tally in tallies.items():
-            model.head.chosen = name
-            model.add_class_and_points(grounding, samples)
-            tally.add(samples)
+        model.add_class_and_points(grounding, samples)
+        for name, head in heads.items():
+            for sample in samples:
+                sample.pop("pred_unknown", None)  # The paper's head would leave another's.
+            tallies[name].add(head.predict(grounding, samples))
     return {name: tally.figures() for name, tally in tallies.items()}
+
+
+def _heads(head: BaseHead) -> dict[str, BaseHead]:
+    """Give a head for each layer, and the paper's too if there are scores to fit it on."""
+    heads = {}
+    for name in dict.fromkeys([*_LAYERS, *head.layers]):
+        with suppress(UserError):  # The paper's head and the baselines' have only their own.
+            (other := copy(head)).choose("", **layer_settings(name))
+            heads[name] = other
+    if (kept := head.kept.examples) is not None and (tree := head.trained.tree) is not None:
+        for readout in ("patch", "cls"):
+            heads[PAPERS_HEAD + readout] = papers = ConceptBottleneckHead(readout).eval()
+            papers.start_training(tree)
+            papers.fit(kept)
+    return heads
 
 
 @torch.no_grad()

@@ -176,8 +176,9 @@ def classification(study: Study) -> Iterator[Entry]:
     if "ours" in study.methods:
         seeds = [study.classes(study.ours(cfg, seed)) for seed in range(study.seeds)]
         for name in seeds[0]:
-            readout, _, count = name.partition("-")
+            readout, _, count = name.removeprefix(scoring.PAPERS_HEAD).partition("-")
             setting = f"{readout}, {count} concepts a class" if count else readout
+            setting += ", the paper's head" * name.startswith(scoring.PAPERS_HEAD)
             rows = [_unpointed(one[name]) if readout == "cls" else one[name] for one in seeds]
             yield Entry(section, OURS, setting, rows)
     if "probe" in study.methods:

@@ -40,6 +40,8 @@ def baseline(cfg: Config, name: str) -> Config:
     shared = backbone.guidance and ours.backbone.get("guidance")  # Else it keeps its own DINO.
     for key in (*_TOWER_KEYS, *(_GUIDANCE_KEYS if shared else ())):
         backbone[key] = ours.backbone.get(key)
+    if backbone.type == "CLIPBackbone" and ours.backbone.get("fast"):  # SC-CLIP has no such form.
+        backbone.fast = True
     own.model.grounder.concept_encoder = ours.concept_encoder
     own.model.grounder.prompts = ours.get("prompts")
     # What the config holds of the settings that are searched is for its own data.

@@ -1,0 +1,13 @@
+# The default classifier: oacbm_cub.py on all 200 species. The maps that `cub50` learned point as
+# well on the others, so it keeps them, and fits the reader and the head on every training photo.
+_base_ = ["oacbm_cub.py"]
+
+data = dict(data_root="data/cub200")
+train_dataloader = dict(dataset=data)
+test_dataloader = dict(dataset=data)
+fit_photos = 6000
+
+# To train the maps too, delete these lines.
+load_from, partial_load = "oacbm_mm::cub50", True
+train_cfg = dict(_delete_=True, type="FittingLoop", max_epochs=1)
+param_scheduler = None
