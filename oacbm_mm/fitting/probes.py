@@ -10,7 +10,7 @@ from torch import Tensor
 from oacbm_mm.fitting.targets import Batches
 from oacbm_mm.layers import zoom
 from oacbm_mm.layers.blocks import resize
-from oacbm_mm.layers.marks import Marks
+from oacbm_mm.layers.marks import Marks, grow_clicks
 from oacbm_mm.layers.upsampling import SCALE
 from oacbm_mm.models.mask_heads.probe import ProbeMaskHead
 from oacbm_mm.models.necks.probe import ProbeNeck
@@ -76,8 +76,8 @@ def fit_probes(grounder: Any, batches: Batches) -> Batches:
 
 
 def _marks(targets: Targets) -> Marks:
-    assert targets.heat is not None and targets.absent is not None
-    return Marks(targets.heat, targets.absent)
+    assert targets.heat is not None and targets.absent is not None and targets.clicked is not None
+    return Marks(targets.heat, targets.absent, targets.clicked)
 
 
 def _as_encoded(features: ImageFeatures, images: Sequence[Tensor]) -> list[Tensor]:
@@ -101,6 +101,10 @@ def fit_marks(
     """Learn the marked parts, or `only` one. Those that lie off the object are added to it."""
     said = (marks.shown | marks.absent).any(dim=1)
     frozen, marks = frozen[said], Marks(*(values[said] for values in marks))
-    neck.fit_marks(frozen, marks, parts, only)
-    if isinstance(mask_head, ProbeMaskHead) and said.any():
-        mask_head.take_in(neck, frozen, marks, parts)
+    if not said.any():
+        return neck.fit_marks(frozen, marks, parts, only)
+    by_probe = isinstance(mask_head, ProbeMaskHead)
+    masks = mask_head.without_marks(frozen) if by_probe else torch.ones_like(marks.heat[:, :1])
+    neck.fit_marks(frozen, grow_clicks(marks, masks), parts, only)
+    if by_probe:
+        mask_head.take_in(neck, masks, marks, parts)

@@ -81,18 +81,20 @@ def label_targets(samples: Sequence[Any], index: Tensor, tree: ConceptTree) -> T
 
 def marks_of(samples: Sequence[Any], tree: ConceptTree, size: tuple[int, int]) -> Marks:
     """Draw the samples' keypoints and part masks on a grid of patches, for the seen parts."""
-    count, heat, absent = len(tree.parts), [], []
+    count, heat, absent, clicked = len(tree.parts), [], [], []
     part_of = F.pad(torch.as_tensor(tree.part_of), (0, 1), value=count)
     for sample in samples:
         points = sample.get("gt_points", torch.zeros(0, 3)).cpu()
         heat.append(click_heat(points / torch.tensor([1, *sample.img_shape[::-1]]), count, size))
+        clicked.append(heat[-1].amax(dim=(1, 2)) > 0)
         if "gt_sem_seg" in sample:
             labels = part_of[sample.gt_sem_seg.data.cpu().clamp(max=len(tree.concepts))]
             drawn = (labels == torch.arange(count)[:, None, None, None]).any(dim=1)
             heat[-1] = heat[-1].maximum(F.adaptive_avg_pool2d(drawn.float(), size))
+            clicked[-1] &= ~drawn.flatten(1).any(dim=1)
         absent.append(sample.get("gt_absent", torch.zeros(count)).cpu() > 0)
     seen = positions(tree.seen().parts, tree.parts)
-    return Marks(torch.stack(heat)[:, seen], torch.stack(absent)[:, seen])
+    return Marks(*(torch.stack(rows)[:, seen] for rows in (heat, absent, clicked)))
 
 
 def soften_class_level_targets(targets: Targets, colours: Tensor, tree: ConceptTree) -> Targets:

@@ -74,6 +74,7 @@ def migrate(checkpoint: Any) -> Any:
     else:  # A stock model with one of our stages in it has no description.
         version = 2 if _heads(state) or _prefixes(state, "adapter.about.data") else FORMAT_VERSION
     if version >= FORMAT_VERSION:
+        _no_growth(state)
         return checkpoint
     for prefix in _prefixes(state, ".about.data"):
         state[f"{prefix}.meta.data"] = state.pop(f"{prefix}.about.data")
@@ -84,6 +85,7 @@ def migrate(checkpoint: Any) -> Any:
             _fill_arguments(node)
             _upgrade_state(state, prefix, node)
         description["format_version"] = FORMAT_VERSION
+    _no_growth(state)
     checkpoint["meta"] = {**(checkpoint.get("meta") or {}), "migrated_from": version}
     return checkpoint
 
@@ -231,6 +233,15 @@ def _probe_neck_state(state: State, prefix: str) -> None:
     _write(state, f"{prefix}trust", trust)
     _write(state, f"{prefix}floors", floors)
     _unfitted(state, f"{prefix}good.", "mean", "whitening")
+
+
+def _no_growth(state: State) -> None:
+    """Probes that were fitted before maps grew go on without that."""
+    for prefix in _prefixes(state, ".finder.meta.data"):
+        _unfitted(state, f"{prefix}.novelty.", "mean", "components")
+    for prefix in _prefixes(state, ".floors.data"):
+        _unfitted(state, f"{prefix}.novelty.", "mean", "components")
+        _unfitted(state, f"{prefix}.sides.", "weight", "bias")
 
 
 def _probe(state: State, prefix: str, names: list[Any], weight: Tensor, bias: Tensor) -> None:

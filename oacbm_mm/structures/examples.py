@@ -50,6 +50,7 @@ class Targets(Rows):
         in_mask: (N, K) true for the concepts that the part masks show.
         heat: (N, R, h, w) in 0..1, where each part was clicked or drawn. For probes alone.
         absent: (N, R) true where a part was said not to be there. Likewise.
+        clicked: (N, R) true where a part was clicked and not drawn. Likewise.
         visibility: (N, R) a teacher's, as the factor that each part has in its scores.
         cls: (N, K) a teacher's scores of the whole photo.
     """
@@ -64,6 +65,7 @@ class Targets(Rows):
     in_mask: Tensor | None = None
     heat: Tensor | None = None
     absent: Tensor | None = None
+    clicked: Tensor | None = None
     visibility: Tensor | None = None
     cls: Tensor | None = None
 

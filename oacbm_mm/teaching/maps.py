@@ -69,11 +69,12 @@ class LiveMaps:
     def _teach(self, part: str, marked: dict[int, PhotoAnswers]) -> None:
         if not marked:
             return self.neck.forget_marks(part)
-        parts = list(dict.fromkeys([part, *(p[0] for one in marked.values() for p in one.points)]))
+        parts = sorted({part}.union(*(one.parts for one in marked.values())))
         frozen, heat = self._frozen(list(marked)), []
         for one in marked.values():
             rows = torch.tensor([(parts.index(name), x, y) for name, x, y in one.points])
             points = rows.view(-1, 3) / torch.tensor([1, *one.size])
             heat.append(click_heat(points, len(parts), (frozen.shape[2], frozen.shape[3])))
         absent = torch.tensor([[name in one.absent for name in parts] for one in marked.values()])
-        fit_marks(self.mask_head, self.neck, frozen, Marks(torch.stack(heat), absent), parts, part)
+        marks = Marks(torch.stack(heat), absent, torch.ones_like(absent))
+        fit_marks(self.mask_head, self.neck, frozen, marks, parts, part)

@@ -10,13 +10,15 @@ from mmengine.model import BaseModule
 from torch import Tensor
 
 from oacbm_mm.concepts.colours import COLOURS, colour_of
-from oacbm_mm.concepts.tree import WHOLE, ConceptTree
+from oacbm_mm.concepts.mirror import mirror_parts
+from oacbm_mm.concepts.tree import WHOLE, ConceptTree, Row
 from oacbm_mm.layers.anomaly import PatchGaussian
 from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.layers.colours import ColourNet
 from oacbm_mm.layers.discovery import PatchRegression, answer_hints, find_parts
-from oacbm_mm.layers.marks import Marks, fit_part, in_context
+from oacbm_mm.layers.growing import Novelty, fill_in
+from oacbm_mm.layers.marks import Marks, fit_part, in_context, slopes
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.layers.platt import platt
 from oacbm_mm.layers.pooling import pool_features, softmax_pool
@@ -34,6 +36,7 @@ TRUSTED_FROM = 0.2
 _PEAK, _SLOPE = 4.0, 4.0  # The logit at a map's peak, and its fall for each standard deviation.
 _OFF_OBJECT = 4.0  # Standard deviations that a place loses for lying off the object.
 _MARKED_EDGE, _MARKED_SLOPE = 0.55, 8.0  # A marked part's map is a half at this share of its peak.
+_FILL, _MARKED_FILL = 3.0, 4.0  # The sharpness of `fill_in`.
 _DEFECT_SLOPE = 40.0  # A defect's map is a half at 90% of the photo's highest distance.
 
 
@@ -54,6 +57,8 @@ class ProbeNeck(BaseModule):
         gate: Tells whether a part is there, from the text-space features under its map.
         trust: How far each part's hints agreed, by its name.
         floors: For each marked part, the value under which it is not there.
+        sides: For each marked part that is a left or right one, a probe on the features' slopes.
+        novelty: Finds the patches that are filled in from around them. A model of 0.1.0 has none.
         good: The patches of the classes that are defined by absence.
     """
 
@@ -66,12 +71,17 @@ class ProbeNeck(BaseModule):
     ) -> None:
         super().__init__(init_cfg)
         self.widths = [text_channels, guidance_channels]
-        self.probe, self.gate = LinearProbe(), LinearProbe()
+        self.probe, self.gate, self.sides = LinearProbe(), LinearProbe(), LinearProbe()
         self.trust, self.floors = JsonBuffer({}), JsonBuffer({})
-        self.good = PatchGaussian()
+        self.good, self.novelty = PatchGaussian(), Novelty()
 
     def map_size(self, guidance: Tensor) -> tuple[int, int]:
         return SCALE * guidance.shape[2], SCALE * guidance.shape[3]
+
+    @property
+    def leaves_gaps(self) -> bool:
+        """Whether label maps leave out what no map claims. Those of 0.1.0 fill the object."""
+        return self.novelty.is_fitted
 
     def doubtful(self, tree: ConceptTree) -> tuple[str, ...]:
         """Name the parts whose maps cannot be trusted."""
@@ -87,12 +97,7 @@ class ProbeNeck(BaseModule):
         values = cosine_maps(patches, queries.embeddings.float())
         values = values / (values.std(dim=(2, 3), keepdim=True) + 1e-6)
         values = self.probe(guidance, names).where(self.probe.knows(names)[:, None, None], values)
-        logits = _about_peaks(resize(values, masks.shape[-2:]), masks)
-        if self.floors.value:
-            floors = values.new_tensor([[[self.floors.value.get(name, -1)]] for name in names])
-            values = resize(in_context(values), masks.shape[-2:])
-            edges = _MARKED_EDGE * (values * masks).amax(dim=(2, 3), keepdim=True)
-            logits = (_MARKED_SLOPE * (values - edges.maximum(floors))).where(floors >= 0, logits)
+        logits = self._logits(values, guidance, masks, names)
         under = F.normalize(pool_features(patches, logits.sigmoid() * masks), dim=-1)
         weight, bias = self.gate.select(names, under.shape[-1])
         # The tree need not list every part of a class, so only a clear no closes a gate.
@@ -105,6 +110,23 @@ class ProbeNeck(BaseModule):
             logits = _about_peaks(ratios, masks).where(is_defect, logits)
             gates = self.good.surprise(distances).sigmoid().clamp(min=0.01).where(is_defect, gates)
         return independent_maps(queries, logits, masks, gates.log())
+
+    def _logits(
+        self, values: Tensor, guidance: Tensor, masks: Tensor, names: Sequence[str]
+    ) -> Tensor:
+        """Turn the probes' (N, Q, h, w) values into logits on the (N, 1, H, W) masks' grid."""
+        novelty = self.novelty(guidance) if self.novelty.is_fitted else None
+        named = values if novelty is None else in_context(fill_in(values, novelty, _FILL))
+        logits = _about_peaks(resize(named, masks.shape[-2:]), masks)
+        if not self.floors.value:
+            return logits
+        floors = values.new_tensor([[[self.floors.value.get(name, -1)]] for name in names])
+        values = in_context(values if novelty is None else fill_in(values, novelty, _MARKED_FILL))
+        if self.sides.is_fitted:
+            values = values + slopes(self.sides(guidance, names))
+        values = resize(values, masks.shape[-2:])
+        edges = _MARKED_EDGE * (values * masks).amax(dim=(2, 3), keepdim=True)
+        return (_MARKED_SLOPE * (values - edges.maximum(floors))).where(floors >= 0, logits)
 
     def anomaly(self, features: ImageFeatures) -> Tensor:
         """(N, 1, h, w) each patch's distance from those of good photos."""
@@ -165,7 +187,7 @@ class ProbeNeck(BaseModule):
             trust = torch.ones(1)
         trust[torch.tensor([part == WHOLE for part in tree.parts])] = 1  # The grounder maps it.
         values = (features @ probe.weight.T).mT.unflatten(-1, masks.shape[-2:])
-        maps = _about_peaks(values, masks).sigmoid() * masks
+        maps = _about_peaks(in_context(values), masks).sigmoid() * masks
         chunks = zip(patches.split(32), maps.split(32), strict=True)
         under = F.normalize(torch.cat([pool_features(x.float(), m) for x, m in chunks]), dim=-1)
         self.probe.assign(tree.parts, probe)
@@ -174,6 +196,8 @@ class ProbeNeck(BaseModule):
         self.gate.assign(tree.parts, gate)
         self.trust.set(dict(zip(tree.parts, trust.tolist(), strict=True)))
         self.floors.set({})
+        self.sides.clear()
+        self.novelty.fit(guidance)
 
     def fit_marks(
         self, frozen: Tensor, marks: Marks, parts: Sequence[str], only: str | None = None
@@ -184,19 +208,23 @@ class ProbeNeck(BaseModule):
             frozen: (n, D + G, h, w) of the marked photos.
             only: Fit this part alone. If its marks are gone, so is its probe.
         """
-        features = in_context(frozen[:, self.widths[0] :].float())
+        features = frozen[:, self.widths[0] :].float()
+        twins = mirror_parts(ConceptTree(Row("", part) for part in parts)).tolist()
         for number, part in enumerate(parts):
             if only in (None, part) and marks.shown[:, number].any():
-                probe, floor = fit_part(features, marks, number)
+                probe, sides, floor = fit_part(features, marks, number, twins[number])
                 self.floors.set({**self.floors.value, part: floor})
                 self.probe.update([part], probe)
                 self.gate.discard(part)
+                if sides is not None:
+                    self.sides.update([part], sides)
             elif only == part:
                 self.forget_marks(part)
 
     def forget_marks(self, part: str) -> None:
         if part in self.floors.value:
             self.probe.discard(part)
+            self.sides.discard(part)
             self.floors.set({name: x for name, x in self.floors.value.items() if name != part})
 
 

@@ -38,7 +38,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         context_scale: The weight of `ObjectContext`, which is fitted as training ends: how like the
             masked object is to those that showed a concept. It moves labels, and never a score.
         object_scale: The inverse temperature of the zero-shot object probabilities of `pred_obj`.
-        background_threshold: Without a mask head, a pixel is background where no map reaches this.
+        background_threshold: Without a mask head, or under a `ProbeNeck`, a pixel is background
+            where no map reaches this.
         pretrained: Must be None, as must `train_cfg`. mmseg's `init_model` passes both.
     """
 
@@ -118,7 +119,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         return grounding.objects.mask_logits[:, 0]
 
     def labels(self, grounding: Grounding, samples: Sequence[Any]) -> Iterator[dict[str, Tensor]]:
-        """Each photo's (F, H, W) labels by protocol. The `pred_` ones have no background yet."""
+        """Each photo's (F, H, W) labels by protocol. The `pred_` ones are not cut to the object."""
         priors = self._owner_prior(grounding)
         for one, sample, prior in zip(grounding, samples, priors, strict=True):
             size = tuple(sample.get("ori_shape", grounding.features.pixels.shape[-2:]))
@@ -127,7 +128,11 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
             else:
                 (best,) = self._best(one, one.parts.mapped, size, [None])
                 (weighted,) = self._best(wider, wider.parts.mapped, size, [prior])
-            yield {"pred_all": best, "pred_obj": weighted, **self._oracles(sample, one, best)}
+            labels = {"pred_all": best, "pred_obj": weighted}
+            if getattr(getattr(self.grounder, "neck", None), "leaves_gaps", False):
+                claimed = above(one.parts.maps[0].amax(dim=0), self.background_threshold, size)
+                labels = {name: x.where(claimed, len(prior)) for name, x in labels.items()}
+            yield labels | self._oracles(sample, one, best)
 
     def _with_maps_of(self, grounding: Grounding, concepts: Tensor) -> Grounding:
         """Knowing the object lets a weak part win, so a pruned photo is grounded again with it."""
