@@ -20,7 +20,8 @@ _MODEL = dict(head=None, loss=None, flip_tta=False, data_preprocessor=None, cali
 _DEFAULTS: dict[str, Node] = {
     "OACBMClassifier": dict(_MODEL, proposer=None),
     "OACBMSegmentor": dict(_MODEL, proposer=None, what_scale=60.0, what_pooling=0.75)
-    | dict(unseen_offset=0.0, object_scale=400.0, background_threshold=0.5, context_scale=0.0),
+    | dict(unseen_offset=0.0, object_scale=400.0, background_threshold=0.5, context_scale=0.0)
+    | dict(description_weight=0.0),
     "Grounder": dict(mask_head=None, adapter=None, attributes=None, exclusive=True)
     | dict(query_dropout=0.0, frozen=False, prompts=None, keep_parts=48),
     "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True, ramp=0.0),
@@ -32,7 +33,8 @@ _DEFAULTS: dict[str, Node] = {
     | dict(adapter_revision=None, vocabulary=None, dataset_name=None, cat_bg=True, device=None)
     | dict(templates=["a photo of a {}."], align=None, align_revision=None, phrases=4000),
     "DetectorProposer": dict(pretrained="facebook/detr-resnet-50", revision=None, size=512)
-    | dict(glance=288, min_score=0.3, min_side=0.05, max_objects=10, margin=0.2, cache=False),
+    | dict(glance=288, min_score=0.3, min_side=0.05, max_objects=10, margin=0.2, cache=False)
+    | dict(by_name=False),
     "HCMaskHead": dict(width=64, clusters=[8, 4, 1], edge_aware=True, single=False)
     | dict(background=0, channels=None, num_classes=2, sharpen=False, ramp=0.0),
     "CostAggregationNeck": dict(queries="factorised", concept_encoder=None, sharpen=False)
@@ -74,7 +76,6 @@ def migrate(checkpoint: Any) -> Any:
     else:  # A stock model with one of our stages in it has no description.
         version = 2 if _heads(state) or _prefixes(state, "adapter.about.data") else FORMAT_VERSION
     if version >= FORMAT_VERSION:
-        _no_growth(state)
         return checkpoint
     for prefix in _prefixes(state, ".about.data"):
         state[f"{prefix}.meta.data"] = state.pop(f"{prefix}.about.data")
@@ -85,7 +86,6 @@ def migrate(checkpoint: Any) -> Any:
             _fill_arguments(node)
             _upgrade_state(state, prefix, node)
         description["format_version"] = FORMAT_VERSION
-    _no_growth(state)
     checkpoint["meta"] = {**(checkpoint.get("meta") or {}), "migrated_from": version}
     return checkpoint
 
@@ -134,6 +134,7 @@ def _upgrade_state(state: State, prefix: str, node: Node) -> None:
         names = ["", *map(str, range(len(old["bias"])))]  # The object, then the parts off it.
         _probe(state, f"{prefix}probe.", names, old["weight"], old["bias"])
         _unfitted(state, f"{prefix}finder.", "weight", "bias")
+        _unfitted(state, f"{prefix}novelty.", "mean", "components")
     elif kind == "DistilledGrounder":
         taught = _read(state, f"{prefix}attributes.calibration.meta")["parts"]
         for stage, names in (("mask_head", [""]), ("neck", taught)):
@@ -233,15 +234,8 @@ def _probe_neck_state(state: State, prefix: str) -> None:
     _write(state, f"{prefix}trust", trust)
     _write(state, f"{prefix}floors", floors)
     _unfitted(state, f"{prefix}good.", "mean", "whitening")
-
-
-def _no_growth(state: State) -> None:
-    """Probes that were fitted before maps grew go on without that."""
-    for prefix in _prefixes(state, ".finder.meta.data"):
-        _unfitted(state, f"{prefix}.novelty.", "mean", "components")
-    for prefix in _prefixes(state, ".floors.data"):
-        _unfitted(state, f"{prefix}.novelty.", "mean", "components")
-        _unfitted(state, f"{prefix}.sides.", "weight", "bias")
+    _unfitted(state, f"{prefix}novelty.", "mean", "components")
+    _unfitted(state, f"{prefix}sides.", "weight", "bias")
 
 
 def _probe(state: State, prefix: str, names: list[Any], weight: Tensor, bias: Tensor) -> None:
