@@ -1,7 +1,7 @@
 """Measure teaching, with clicks and answers simulated from true labels, over several seeds.
 
 python -m benchmarks.teaching birds [--every N]
-python -m benchmarks.teaching cars [--size N]
+python -m benchmarks.teaching cars [--size N] [--fast]
 python -m benchmarks.teaching latency [--photos N]
 python -m benchmarks.teaching misfiled [--trials N]
 """
@@ -160,6 +160,7 @@ def cars(args, work):
         work / "labels.json",
     )
     tree = ConceptTree(Row("", part.replace("_", " ")) for part in source.parts)
+    options = {"model.grounder.backbone.fast": args.fast}
     for seed in SEEDS:
         keys = random.Random(seed).sample(sorted(pool), CLICKED_CARS)
         clicks = {key: deepest_clicks(pool[key], source) for key in keys}
@@ -171,7 +172,7 @@ def cars(args, work):
             write_answers(Answers(said, tree.rows), file, folder)
             val, out = DATA / "car-parts/testset/annotations.json", work / f"{name} {seed}"
             with redirect_stdout(io.StringIO()):
-                metrics = fit(folder, out, val=val, labels=file, size=args.size)
+                metrics = fit(folder, out, val=val, labels=file, size=args.size, options=options)
             figures[f"mIoU, {name}"].append(metrics["pred_all/seen"])
             figures[f"The same inside the true object, {name}"].append(metrics["oracle_all/seen"])
     report(figures)
@@ -264,6 +265,7 @@ if __name__ == "__main__":
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--size", type=int)
+    parser.add_argument("--fast", action="store_true", help="int8 towers")
     parser.add_argument("--photos", type=int, default=500)
     parser.add_argument("--trials", type=int, default=50)
     args = parser.parse_args()

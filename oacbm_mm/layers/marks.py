@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .classifiers import Linear
-from .growing import diffuse
+from .growing import along_affinities, diffuse
 from .losses import point_heat
 from .ridge import Ridge
 
 _PENALTY = 0.3
 _SPREAD = 0.6  # A click's standard deviation, in patches.
 _CONTEXT = 0.55  # The share of a patch's value that its neighbourhood gives.
-_FLOOR = 0.5
+_FLOOR = 0.4
 _MOST_STEPS = 8
 _TWIN = 0.75  # What a twin's mark counts for.
 _SLOPE = 0.5  # The slopes' scale beside the features'.
@@ -111,11 +111,13 @@ def fit_part(features: Tensor, marks: Marks, part: int, twin: int) -> MarkedPart
     if twin != part:
         (slope, level), more = regress(slopes(features), own - other)
         values = values + more - level
-    peaks = values.amax(dim=(1, 2, 3))
+    values = values.movedim(-1, 1)
+    peak = values[shown].amax(dim=(1, 2, 3)).mean()
     # The fewer photos a probe has seen, the lower it peaks on the next one.
-    unit = (peaks[shown].mean() * shown.sum() / (shown.sum() + 1)).clamp(min=1e-6)
+    unit = (peak * shown.sum() / (shown.sum() + 1)).clamp(min=1e-6)
     floor = _FLOOR
     if (absent := marks.absent[:, part]).any():
-        floor = (1.25 * peaks[absent].quantile(0.8) / unit).clamp(_FLOOR, 0.8).item()
+        peaks = along_affinities(values[absent], features[absent]).amax(dim=(1, 2, 3))
+        floor = (1.25 * peaks.quantile(0.8) / unit).clamp(_FLOOR, 0.8).item()
     sides = None if slope is None else Linear(slope / unit, torch.zeros(1))
     return MarkedPart(Linear(probe.weight / unit, probe.bias / unit), sides, floor)

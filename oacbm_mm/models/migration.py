@@ -233,6 +233,7 @@ def _probe_neck_state(state: State, prefix: str) -> None:
     _probe(state, f"{prefix}gate.", parts, gate[:, :-1], gate[:, -1])
     _write(state, f"{prefix}trust", trust)
     _write(state, f"{prefix}floors", floors)
+    _write(state, f"{prefix}grows", False)
     _unfitted(state, f"{prefix}good.", "mean", "whitening")
     _unfitted(state, f"{prefix}novelty.", "mean", "components")
     _unfitted(state, f"{prefix}sides.", "weight", "bias")

@@ -17,7 +17,7 @@ from oacbm_mm.layers.blocks import resize
 from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.layers.colours import ColourNet
 from oacbm_mm.layers.discovery import PatchRegression, answer_hints, find_parts
-from oacbm_mm.layers.growing import Novelty, fill_in
+from oacbm_mm.layers.growing import Novelty, along_affinities, fill_in
 from oacbm_mm.layers.marks import Marks, fit_part, in_context, slopes
 from oacbm_mm.layers.neck import cosine_maps
 from oacbm_mm.layers.platt import platt
@@ -35,7 +35,8 @@ TRUSTED_FROM = 0.2
 """A map is doubtful if a part's name and its looks agree less than this on where it is."""
 _PEAK, _SLOPE = 4.0, 4.0  # The logit at a map's peak, and its fall for each standard deviation.
 _OFF_OBJECT = 4.0  # Standard deviations that a place loses for lying off the object.
-_MARKED_EDGE, _MARKED_SLOPE = 0.55, 8.0  # A marked part's map is a half at this share of its peak.
+_EDGE, _EDGE_UNGROWN = 0.4, 0.55  # A marked part's map is a half at this share of its peak.
+_MARKED_SLOPE = 8.0
 _FILL, _MARKED_FILL = 3.0, 4.0  # The sharpness of `fill_in`.
 _DEFECT_SLOPE = 40.0  # A defect's map is a half at 90% of the photo's highest distance.
 
@@ -58,7 +59,8 @@ class ProbeNeck(BaseModule):
         trust: How far each part's hints agreed, by its name.
         floors: For each marked part, the value under which it is not there.
         sides: For each marked part that is a left or right one, a probe on the features' slopes.
-        novelty: Finds the patches that are filled in from around them. A model of 0.1.0 has none.
+        novelty: Finds the patches that are filled in from around them.
+        grows: False in a model of 0.1.0, whose maps stay as they were.
         good: The patches of the classes that are defined by absence.
     """
 
@@ -72,16 +74,11 @@ class ProbeNeck(BaseModule):
         super().__init__(init_cfg)
         self.widths = [text_channels, guidance_channels]
         self.probe, self.gate, self.sides = LinearProbe(), LinearProbe(), LinearProbe()
-        self.trust, self.floors = JsonBuffer({}), JsonBuffer({})
+        self.trust, self.floors, self.grows = JsonBuffer({}), JsonBuffer({}), JsonBuffer(True)
         self.good, self.novelty = PatchGaussian(), Novelty()
 
     def map_size(self, guidance: Tensor) -> tuple[int, int]:
         return SCALE * guidance.shape[2], SCALE * guidance.shape[3]
-
-    @property
-    def leaves_gaps(self) -> bool:
-        """Whether label maps leave out what no map claims. Those of 0.1.0 fill the object."""
-        return self.novelty.is_fitted
 
     def doubtful(self, tree: ConceptTree) -> tuple[str, ...]:
         """Name the parts whose maps cannot be trusted."""
@@ -115,18 +112,22 @@ class ProbeNeck(BaseModule):
         self, values: Tensor, guidance: Tensor, masks: Tensor, names: Sequence[str]
     ) -> Tensor:
         """Turn the probes' (N, Q, h, w) values into logits on the (N, 1, H, W) masks' grid."""
-        novelty = self.novelty(guidance) if self.novelty.is_fitted else None
-        named = values if novelty is None else in_context(fill_in(values, novelty, _FILL))
+        named, marked, edge = values, values, _EDGE_UNGROWN
+        if self.novelty.is_fitted:
+            novelty = self.novelty(guidance)
+            named = in_context(fill_in(values, novelty, _FILL))
+            marked = fill_in(values, novelty, _MARKED_FILL) if self.floors.value else values
         logits = _about_peaks(resize(named, masks.shape[-2:]), masks)
         if not self.floors.value:
             return logits
-        floors = values.new_tensor([[[self.floors.value.get(name, -1)]] for name in names])
-        values = in_context(values if novelty is None else fill_in(values, novelty, _MARKED_FILL))
-        if self.sides.is_fitted:
-            values = values + slopes(self.sides(guidance, names))
-        values = resize(values, masks.shape[-2:])
-        edges = _MARKED_EDGE * (values * masks).amax(dim=(2, 3), keepdim=True)
-        return (_MARKED_SLOPE * (values - edges.maximum(floors))).where(floors >= 0, logits)
+        marked = in_context(marked)
+        if self.grows.value:
+            marked = along_affinities(marked + slopes(self.sides(guidance, names)), guidance)
+            edge = _EDGE
+        marked = resize(marked, masks.shape[-2:])
+        floors = marked.new_tensor([[[self.floors.value.get(name, -1)]] for name in names])
+        edges = edge * (marked * masks).amax(dim=(2, 3), keepdim=True)
+        return (_MARKED_SLOPE * (marked - edges.maximum(floors))).where(floors >= 0, logits)
 
     def anomaly(self, features: ImageFeatures) -> Tensor:
         """(N, 1, h, w) each patch's distance from those of good photos."""
@@ -197,6 +198,7 @@ class ProbeNeck(BaseModule):
         self.trust.set(dict(zip(tree.parts, trust.tolist(), strict=True)))
         self.floors.set({})
         self.sides.clear()
+        self.grows.set(True)
         self.novelty.fit(guidance)
 
     def fit_marks(

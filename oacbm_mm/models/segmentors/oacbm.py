@@ -15,6 +15,7 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import above, best_labels, winners
 from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.registry import register
 from oacbm_mm.structures.grounding import Grounding
 
@@ -125,7 +126,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
 
     def labels(self, grounding: Grounding, samples: Sequence[Any]) -> Iterator[dict[str, Tensor]]:
         """Each photo's (F, H, W) labels by protocol. The `pred_` ones are not cut to the object."""
-        priors = self._owner_prior(grounding)
+        priors, neck = self._owner_prior(grounding), getattr(self.grounder, "neck", None)
         for one, sample, prior in zip(grounding, samples, priors, strict=True):
             size = tuple(sample.get("ori_shape", grounding.features.pixels.shape[-2:]))
             if (wider := self._with_maps_of(one, _likely(prior))) is one:
@@ -134,7 +135,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
                 (best,) = self._best(one, one.parts.mapped, size, [None])
                 (weighted,) = self._best(wider, wider.parts.mapped, size, [prior])
             labels = {"pred_all": best, "pred_obj": weighted}
-            if getattr(getattr(self.grounder, "neck", None), "leaves_gaps", False):
+            if isinstance(neck, ProbeNeck) and neck.grows.value:
                 claimed = above(one.parts.maps[0].amax(dim=0), self.background_threshold, size)
                 labels = {name: x.where(claimed, len(prior)) for name, x in labels.items()}
             yield labels | self._oracles(sample, one, best)
