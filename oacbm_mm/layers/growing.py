@@ -14,17 +14,19 @@ _PATCHES = 30_000  # About this many are enough to fit the principal components.
 _KEPT = 0.25  # The share of the components that describe a familiar patch.
 _NOVEL_FROM, _NOVEL_AT = 1.7, 2.3  # In multiples of the usual error.
 _FILL_STEPS = 8
-_TEMPERATURE = 0.1  # Of the softmax over patches' cosines.
+_TEMPERATURE = 0.12  # Of the softmax over patches' cosines.
 _NO_SHARE = -30.0  # Of a map's peak, as a logarithm.
 
 
 def along_affinities(values: Tensor, features: Tensor) -> Tensor:
     """Average (n, R, h, w) values over the patches of their photo with like (n, G, h, w) features.
 
-    A probe peaks where its clicks lay, and this levels it over the rest of the part.
+    A probe peaks where its clicks lay, and this levels it over the rest of the part. Features
+    are centred in their photo, or a surface's many like patches would drown a small mark.
     """
     with torch.autocast(values.device.type, enabled=False):
-        patches = F.normalize(features.float().flatten(2), dim=1)
+        patches = features.float().flatten(2)
+        patches = F.normalize(patches - patches.mean(dim=2, keepdim=True), dim=1)
         weights = (patches.mT @ patches / _TEMPERATURE).softmax(dim=-1)
         return (values.float().flatten(2) @ weights.mT).reshape(values.shape)
 
