@@ -20,6 +20,7 @@ def config_for(cfg: Config, checkpoint: Mapping[str, Any], path: PathLike) -> Co
     if not (meta := description(checkpoint, path)):
         return cfg
     cfg = copy.deepcopy(cfg)
+    pipeline = (cfg.get("test_dataloader") or {}).get("dataset", {}).get("pipeline", ())
     if is_distilled(meta["model"]) and not is_distilled(cfg.model):
         model, theirs = safe_config(meta, path), cfg.model.get("grounder", {}).get("backbone", {})
         model["grounder"]["backbone"] |= {key: theirs.get(key, False) for key in ("fast", "cache")}
@@ -27,10 +28,10 @@ def config_for(cfg: Config, checkpoint: Mapping[str, Any], path: PathLike) -> Co
         if head := model["head"]:
             head |= {key: wanted[key] for key in wanted.keys() & head.keys()}
         cfg.model = model
-        for step in cfg.get("test_dataloader", {}).get("dataset", {}).get("pipeline", ()):
+        for step in pipeline:
             if step["type"] == "ResizePhoto":
                 step["size"] = tuple(meta["preprocessing"]["size"])
-    for step in cfg.get("test_dataloader", {}).get("dataset", {}).get("pipeline", ()):
+    for step in pipeline:
         if step["type"] == "LoadPhoto" and "value_range" in meta["preprocessing"]:
             step.setdefault("value_range", meta["preprocessing"]["value_range"])
     cfg.model = resolved(cfg.to_dict()["model"], meta["model"])

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
 from oacbm_mm.apis import ConceptInferencer
+from oacbm_mm.apis.export import export
 from oacbm_mm.apis.fit import fit
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.datasets.layouts import read_source
@@ -90,16 +91,20 @@ def polygons(folder, photos):
     return folder
 
 
-@pytest.mark.parametrize("kind", ["keypoints", "polygons"])
+@pytest.mark.parametrize(
+    "kind", ["keypoints", "polygons", pytest.param("exported", marks=pytest.mark.slow)]
+)
 def test_marks_on_one_class_find_the_part_on_another(
     kind, photos, settings, tmp_path, quick_runner
 ):
     (folder := tmp_path / "elsewhere").mkdir()
-    labels = keypoints(folder) if kind == "keypoints" else polygons(folder, photos)
+    labels = polygons(folder, photos) if kind == "polygons" else keypoints(folder)
     assert fit(photos, tmp_path / "out", STEMS, labels=labels, **settings)["accuracy/top1"] == 100
     (one,) = ConceptInferencer(tmp_path / "out/model.pth")(photos / "poppy/poppy5.png")
     assert one.peaks[-1] / SIZE == pytest.approx(stem_of(5), abs=0.13)
     assert one.visible.all()  # The petals were never marked, which does not make them absent.
+    if kind == "exported":
+        assert max(export(tmp_path / "out/model.pth", tmp_path / "model.onnx").values()) < 1e-3
 
 
 def test_labels_that_fit_nothing_are_refused(photos, tmp_path):
@@ -117,7 +122,9 @@ def test_only_a_photo_said_to_lack_a_part_counts_against_it():
         [click_heat(torch.tensor([[0, 0.25, 0.75]]), 1, (6, 6)), torch.zeros(1, 6, 6)]
     )
     assert heat[0, 0, 4, 1] == pytest.approx(1)
-    unknown, absent = (Marks(heat, torch.tensor([[False], [said]])) for said in (False, True))
-    alone = fit_part(features[:1], Marks(*(one[:1] for one in unknown)), 0)
-    torch.testing.assert_close(fit_part(features, unknown, 0), alone)
-    assert not torch.allclose(fit_part(features, absent, 0)[0].weight, alone[0].weight, atol=0.01)
+    clicked = torch.tensor([[True], [False]])
+    unknown, absent = (Marks(heat, ~clicked & said, clicked) for said in (False, True))
+    alone = fit_part(features[:1], Marks(*(one[:1] for one in unknown)), 0, 0).probe
+    torch.testing.assert_close(fit_part(features, unknown, 0, 0).probe, alone)
+    denied = fit_part(features, absent, 0, 0).probe
+    assert not torch.allclose(denied.weight, alone.weight, atol=0.01)
