@@ -15,6 +15,7 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.errors import UserError
 from oacbm_mm.layers.pooling import above, best_labels, winners
 from oacbm_mm.models.base import ConceptModel
+from oacbm_mm.models.necks.probe import ProbeNeck
 from oacbm_mm.registry import register
 from oacbm_mm.structures.grounding import Grounding
 
@@ -40,7 +41,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         object_scale: The inverse temperature of the zero-shot object probabilities of `pred_obj`.
         description_weight: For those, an object's text is its name's plus this times the mean of
             its concepts'.
-        background_threshold: Without a mask head, a pixel is background where no map reaches this.
+        background_threshold: Without a mask head, or under a `ProbeNeck`, a pixel is background
+            where no map reaches this.
         pretrained: Must be None, as must `train_cfg`. mmseg's `init_model` passes both.
     """
 
@@ -123,8 +125,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         return grounding.objects.mask_logits[:, 0]
 
     def labels(self, grounding: Grounding, samples: Sequence[Any]) -> Iterator[dict[str, Tensor]]:
-        """Each photo's (F, H, W) labels by protocol. The `pred_` ones have no background yet."""
-        priors = self._owner_prior(grounding)
+        """Each photo's (F, H, W) labels by protocol. The `pred_` ones are not cut to the object."""
+        priors, neck = self._owner_prior(grounding), getattr(self.grounder, "neck", None)
         for one, sample, prior in zip(grounding, samples, priors, strict=True):
             size = tuple(sample.get("ori_shape", grounding.features.pixels.shape[-2:]))
             if (wider := self._with_maps_of(one, _likely(prior))) is one:
@@ -132,7 +134,11 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
             else:
                 (best,) = self._best(one, one.parts.mapped, size, [None])
                 (weighted,) = self._best(wider, wider.parts.mapped, size, [prior])
-            yield {"pred_all": best, "pred_obj": weighted, **self._oracles(sample, one, best)}
+            labels = {"pred_all": best, "pred_obj": weighted}
+            if isinstance(neck, ProbeNeck) and neck.grows.value:
+                claimed = above(one.parts.maps[0].amax(dim=0), self.background_threshold, size)
+                labels = {name: x.where(claimed, len(prior)) for name, x in labels.items()}
+            yield labels | self._oracles(sample, one, best)
 
     def _with_maps_of(self, grounding: Grounding, concepts: Tensor) -> Grounding:
         """Knowing the object lets a weak part win, so a pruned photo is grounded again with it."""
