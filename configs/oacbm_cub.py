@@ -1,6 +1,8 @@
-# The classifier that the package ships: the recipe for keypoints, on CUB.
+# The shipped `cub50`: the recipe for keypoints, on the first 50 species of CUB.
 _base_ = ["_base_/recipes/keypoints.py", "_base_/datasets/cub.py", "_base_/default_runtime.py"]
 default_scope = "mmpretrain"
+
+model = dict(grounder=dict(attributes=dict(penalty=2.0)))
 
 # The settings were chosen on held slices of `train`. The recipe trains on all of it and keeps the
 # last epoch. To validate on a held slice, delete `holdout=None` and the last line.

@@ -6,6 +6,7 @@ data = dict(data_root="data/cub200")
 train_dataloader = dict(dataset=data)
 test_dataloader = dict(dataset=data)
 fit_photos = 6000
+model = dict(grounder=dict(attributes=dict(penalty=1.0)))
 
 # To train the maps too, delete these lines.
 load_from, partial_load = "oacbm_mm::cub50", True

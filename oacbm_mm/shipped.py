@@ -7,7 +7,7 @@ from pathlib import Path
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.storage import PathLike
 
-CLASSIFIER = "oacbm_mm::cub50"
+CLASSIFIER = "oacbm_mm::cub200"
 GROUNDER = "oacbm_mm::adeparts"
 STUDENT_TOWER = "facebook/dinov2-small"
 

@@ -58,7 +58,7 @@ class ConceptInferencer(Editing):
     """Explains photos with a segmentor's or a classifier's checkpoint. `Editing` changes it.
 
     Args:
-        model: A checkpoint's path, or a shipped model. By default `oacbm_mm::cub50`.
+        model: A checkpoint's path, or a shipped model. By default `oacbm_mm::cub200`.
         concepts: The vocabulary for calls that name none: a tree, a tree's file, or a list of
             `part: attribute` strings. By default the model's own.
         device: By default a GPU, if there is one.

@@ -36,6 +36,7 @@ _WIDTHS = (2 + 2 * len(COLOURS), 48, 48, 1)
 _SIZES = [size for inputs, outputs in pairwise(_WIDTHS) for size in (inputs * outputs, outputs)]
 _BATCH = 1024
 STEPS = 800
+_EXAMPLES, _MOST_ROUNDS = 40_000, 5  # It takes those steps again for each so many examples.
 
 
 def _perceived(rgb: Tensor) -> Tensor:
@@ -114,13 +115,14 @@ class ColourNet(nn.Module):
             recolour: How often an example's part is recoloured, while its prior stays as it was.
                 That teaches the net to believe the pixels where they plainly disagree with it.
         """
+        steps = STEPS * min(1 + len(prior) // _EXAMPLES, _MOST_ROUNDS)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             layers = nn.Sequential(*(nn.Linear(*sizes) for sizes in pairwise(_WIDTHS)))
             self.weights = parameters_to_vector(layers.parameters()).detach().requires_grad_()
             optimizer = torch.optim.AdamW([self.weights], weight_decay=0.01)
-            schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=STEPS)
-            for _ in range(STEPS):
+            schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
+            for _ in range(steps):
                 rows = torch.randint(len(prior), (_BATCH,))
                 batch = [one[rows] for one in (prior, shares, colours, targets)]
                 count = round(recolour * _BATCH)

@@ -10,7 +10,7 @@ from oacbm_mm.models.heads.transfer import TreeMatch
 from oacbm_mm.structures.examples import Examples
 from oacbm_mm.structures.grounding import ConceptScores
 
-MAX_KEPT = 2000
+_LEAST_KEPT, _KEPT_OF_A_CLASS = 2000, 30  # From 10 of each, a head of 200 birds loses 5 points.
 
 
 class KeptScores(Fitted):
@@ -40,7 +40,8 @@ class KeptScores(Fitted):
         return None if kept is None else (kept.scores.under(readout), kept.labels)
 
     def fit(self, examples: Examples) -> None:
-        rows = even_sample(examples.labels, MAX_KEPT)
+        classes = len(examples.labels.unique())
+        rows = even_sample(examples.labels, max(_LEAST_KEPT, _KEPT_OF_A_CLASS * classes))
         groups = rows if examples.groups is None else examples.groups[rows]
         meta = torch.stack([examples.labels[rows], groups], dim=1).tolist()
         kept, answers = examples[rows], torch.empty(0)

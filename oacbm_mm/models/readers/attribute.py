@@ -33,6 +33,7 @@ from oacbm_mm.structures.vocabulary import Queries, Vocabulary
 
 _TEXT_SHARE = 0.03  # What a unit of the text's margin adds to a detector's probability.
 _CLASS_LEVEL_PENALTY = 30.0  # A stiffer detector follows the attribute more, and the class less.
+_FEW_CLASSES = 10  # More give it more counterexamples, and its penalty falls in proportion.
 _DEFECT_PENALTY = 6.0  # Items are often shot several times, which makes a chosen one too low.
 _SUREST = 1e-3  # A fitted probability stays this far from 0 and 1.
 
@@ -247,7 +248,8 @@ class AttributeReader(BaseReader):
         values, labels = targets.values.where(targets.weights > 0, mean), targets.labels
         penalty, wanted = self.penalty, torch.ones(len(tree.concepts), dtype=torch.bool)
         if targets.class_level:
-            penalty, shared = _CLASS_LEVEL_PENALTY, tree.ownership.sum(axis=0) > 1
+            penalty = _CLASS_LEVEL_PENALTY * _FEW_CLASSES / max(len(tree.objects), _FEW_CLASSES)
+            shared = tree.ownership.sum(axis=0) > 1
             wanted = torch.as_tensor(shared & ~tree.is_part_only)
             wanted[_colour_concepts(tree)[0]] = False
         elif (labels >= 0).all():

@@ -100,10 +100,12 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
             return torch.zeros_like(grounding.scores.patch)
         inside = self.context.features(grounding.features, grounding.objects)
         object_feats = F.normalize(F.normalize(towers.pooled) + inside)
-        names, concepts = grounding.vocabulary.objects, grounding.vocabulary.concepts
-        owned = concepts.new_tensor(tree.ownership)
-        texts = F.normalize(names + self.description_weight * F.normalize(owned @ concepts))
-        objects = (self.object_scale * (object_feats @ texts.T).float()).softmax(dim=1)
+        names = grounding.vocabulary.objects
+        owned = names.new_tensor(tree.ownership)
+        if self.description_weight:  # The tower's own texts, which a baseline may have adapted.
+            concepts = self.grounder.text(tree).concepts
+            names = F.normalize(names + self.description_weight * F.normalize(owned @ concepts))
+        objects = (self.object_scale * (object_feats @ names.T).float()).softmax(dim=1)
         return ((objects @ owned.float()).float() + 1e-30).log()
 
     def postprocess_result(
