@@ -165,7 +165,7 @@ def rounding(name, every):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", choices=["birds", "flowers", "rounding"])
-    parser.add_argument("--model")
+    parser.add_argument("--model", default="oacbm_mm::cub50")
     parser.add_argument("--fast", action="store_true", help="int8 towers")
     parser.add_argument(
         "--every", type=int, default=7, help="the step between photos, for rounding"

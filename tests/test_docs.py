@@ -186,6 +186,8 @@ def stand_ins(tmp_path_factory, tiny_towers, classifier_checkpoint, grounder_che
         "facebook/detr-resnet-50": tiny.save_detr(tmp_path_factory.mktemp("detr")),
         "sentence-transformers/all-MiniLM-L6-v2": tiny_towers["llama"],
         "shipped/cub50.pth": classifier_checkpoint,
+        "shipped/cub200.pth": classifier_checkpoint,
+        "shipped/cub200_small.pth": classifier_checkpoint,
         "shipped/adeparts.pth": grounder_checkpoint,
         "configs": ROOT / "configs",
         "data/ade-parts": shapes,

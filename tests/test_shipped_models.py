@@ -35,21 +35,21 @@ def test_the_index_lists_what_is_shipped():
 
 
 def test_the_index_gives_the_figures_of_the_docs():
-    cub, small, ade, paper = (entry.results[0].metrics for entry in INDEX.models)
+    *birds, ade, paper = (entry.results[0].metrics for entry in INDEX.models)
     row = " | ".join(map(str, ade.values()))
     results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     assert f"the shipped model | {row} |" in results
     row = " | ".join(map(str, paper.values()))
     assert f"| As configured | {row} |" in re.sub(r" \[.*?\]", "", results)
     card = " ".join((ROOT / "docs/models.md").read_text(encoding="utf-8").split())
-    for metrics in (cub, small):
+    for metrics in birds:
         assert f"Top-1 {metrics['Top 1 Accuracy']} and pointing {metrics['Pointing']} " in card
 
 
 @pytest.mark.parametrize("entry", list(INDEX.models), ids=lambda entry: entry.name)
 def test_a_model_is_small_and_comes_from_its_config(entry):
     weights = shipped.model_path(entry.weights)
-    assert weights.stat().st_size < 8e6
+    assert weights.stat().st_size < 13e6
     assert (ROOT / entry.readme).is_file()
     about = read_checkpoint(weights)["meta"]["oacbm"]
     model = runs.load_config(ROOT / entry.config).to_dict()["model"]
@@ -73,7 +73,9 @@ def test_scoring_takes_the_towers_of_training_unless_the_config_names_a_revision
 @pytest.mark.parametrize(
     ("config", "model", "total", "floors"),
     [
-        ("oacbm_cub.py", shipped.CLASSIFIER, 703, {"accuracy/top1": 75, "pointing": 90}),
+        ("oacbm_cub200.py", shipped.CLASSIFIER, 2841, {"accuracy/top1": 65, "pointing": 90}),
+        ("oacbm_cub200_small.py", "oacbm_mm::cub200_small", 2841, {"accuracy/top1": 60}),
+        ("oacbm_cub.py", "oacbm_mm::cub50", 703, {"accuracy/top1": 75, "pointing": 90}),
         ("oacbm_cub_small.py", "oacbm_mm::cub50_small", 703, {"accuracy/top1": 70, "pointing": 90}),
         ("oacbm_adeparts.py", shipped.GROUNDER, 471, {"oracle_obj/seen": 45, "object/IoU": 65}),
         ("oacbm_adeparts_paper.py", "oacbm_mm::adeparts_paper", 471, {"oracle_obj/seen": 40}),

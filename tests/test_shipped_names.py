@@ -30,7 +30,7 @@ def test_every_shipped_file_has_a_name(resolve, folder, pattern):
     ("resolve", "name", "message"),
     [
         (config_path, "oacbm_cubs.py", "config. Use oacbm_mm::oacbm_cub or "),
-        (model_path, "cub", "model. Use oacbm_mm::cub50 or oacbm_mm::cub50_small or "),
+        (model_path, "cub", "model. Use oacbm_mm::cub50 or oacbm_mm::cub200 or "),
         (tree_path, "cub50", "tree. Use "),
         (tree_path, "", "tree. Use "),
         (tree_path, "x" * 300, "tree. Use "),

@@ -25,7 +25,7 @@ RGB = np.random.default_rng(0).integers(0, 256, (48, 80, 3), dtype=np.uint8)
 def _workplace(tmp_path, monkeypatch, classifier_checkpoint, grounder_checkpoint):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(shipped, "FOLDER", tmp_path)
-    Path("cub50.pth").symlink_to(classifier_checkpoint)
+    Path("cub200.pth").symlink_to(classifier_checkpoint)
     Path("adeparts.pth").symlink_to(grounder_checkpoint)
     save(tmp_path / "a.jpg", RGB)
     Path("cut.jpg").write_bytes(Path("a.jpg").read_bytes()[:1500])

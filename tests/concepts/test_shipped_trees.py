@@ -149,7 +149,7 @@ def test_objects_are_mmpretrains_classes_in_its_order(name):
     tree, categories = shipped(name), mmpretrain_categories(f"{name.upper()}_CATEGORIES")
     assert tree.object_ids == categories
     assert tree.objects == tuple(category.replace("_", " ") for category in categories)
-    assert set(tree.ownership.sum(1)) <= {3, 4, 5, 6}
+    assert set(tree.ownership.sum(1)) <= set(range(3, 9))
 
 
 def test_food3_is_three_classes_of_food101():

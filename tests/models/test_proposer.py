@@ -65,3 +65,12 @@ def test_clutter_gives_way_to_a_less_sure_sofa():
     proposer._detect = lambda *_: output
     proposals = boxes_in(proposer, (100, 100))
     assert proposals[0].box == (0, 50, 50, 100) and len(proposals) == 10
+
+
+def test_a_named_region_is_proposed_before_boxes_that_show_no_object(detr):
+    proposer = DetectorProposer(detr, size=64, min_score=0, min_side=0, by_name=True)
+    named = torch.zeros(1, 2, 10, 10)
+    named[0, 1, 1:5, 6:10] = 1
+    first, *_ = proposer([(PHOTO, (900, 400))], "cpu", named=named)[0]
+    assert iou(first.box, (540, 40, 900, 200)) > 0.9
+    assert proposer([(PHOTO, (900, 400))], "cpu", named=0 * named)[0][0].box != first.box

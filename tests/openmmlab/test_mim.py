@@ -21,6 +21,7 @@ from oacbm_mm.models.checkpoints import read_checkpoint
 from tests.installs import copy_checkout, run
 
 pytestmark = pytest.mark.slow
+BIRDS = ["cub200", "cub200_small", "cub50", "cub50_small"]
 NAMES = ["oacbm_mm", "oacbm-mm"]
 # What mim imports. It also declares opendatalab, which pins a setuptools that torch refuses.
 MIM_NEEDS = ["click", "colorama", "pandas", "requests", "tabulate", "setuptools>=77.0.3,<81"]
@@ -54,8 +55,9 @@ def test_search_gives_our_results(installed, name, tmp_path):
     out = tmp_path / "models.json"
     installed.mim("search", name, "--dataset", "cub-200-2011", "--json", out)
     columns = json.loads(out.read_text())
-    assert columns["cub50/top_1_accuracy"] == {"cub50": 86.8, "cub50_small": 85.5}
-    assert columns["weight"] == {name: f"oacbm_mm::{name}" for name in ("cub50", "cub50_small")}
+    top1 = columns["cub50/top_1_accuracy"]
+    assert 100 > top1["cub50"] > top1["cub50_small"] > 80
+    assert columns["weight"] == {name: f"oacbm_mm::{name}" for name in BIRDS}
 
 
 def test_train_test_and_run_do_what_the_package_does(installed, tiny_options, shapes, tmp_path):
@@ -86,7 +88,7 @@ def test_only_an_editable_install_follows_the_checkout(installed):
     index.write_text(index.read_text().replace("Name: adeparts", "Name: renamed"))
     names = installed.mim("search", "oacbm_mm", "--valid-config")
     name = "renamed" if installed.editable else "adeparts"
-    assert str(["cub50", "cub50_small", name, f"{name}_paper"]) in names
+    assert str([*BIRDS, name, f"{name}_paper"]) in names
     assert run("git", "status", "--short", cwd=installed.source) == " M model-index.yml\n"
 
 

@@ -3,7 +3,8 @@ _base_ = ["../models/oacbm_siglip2.py", "../schedules/adamw_cosine.py"]
 
 model = dict(
     grounder=dict(mask_head=dict(sharpen=True), neck=dict(sharpen=True)),
-    proposer=dict(type="DetectorProposer"),
+    proposer=dict(type="DetectorProposer", by_name=True),
+    description_weight=0.3,
     calibrate=True,
 )
 train_cfg = dict(max_epochs=12)

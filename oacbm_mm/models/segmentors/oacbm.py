@@ -56,7 +56,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         pretrained: None = None,
         train_cfg: None = None,
         context_scale: float = 6.0,
-        description_weight: float = 0.3,
+        description_weight: float = 0.0,
         **shared: Any,
     ) -> None:
         if pretrained or train_cfg:
