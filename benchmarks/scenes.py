@@ -22,7 +22,7 @@ from oacbm_mm.datasets.layouts.cub import read_cub
 from oacbm_mm.io.photos import find_photos
 from oacbm_mm.io.progress import progress
 from oacbm_mm.memory import keep_freed_memory
-from oacbm_mm.structures.boxes import MARGIN, area, iou, window_around
+from oacbm_mm.structures.boxes import LARGE, MARGIN, area, iou, window_around
 
 SIDE = 48
 
@@ -84,6 +84,8 @@ def birds(args):
         counts["Exactly one known object"].append(len(known) == 1)
         if number % 2:
             picture, boxes = side_by_side(samples[number - 1], sample)
+            notes = " ".join(model(picture)[0].notes)
+            counts["A second bird is noted"].append("--all-objects explains each" in notes)
             objects = model(picture, all_objects=True)[0].objects
             for bird, box in zip(samples[number - 1 :], boxes, strict=False):
                 over = [one for one in objects if iou(one.box, box) > 0]
@@ -152,20 +154,27 @@ def ade(args):
 
 
 def timed(args):
+    """Time each photo both ways. Birds whose labelled box is large are also counted apart."""
     crops = sorted(find_photos(DATA / "ade-parts/images/val"))
-    for name, photos in {
-        shipped.CLASSIFIER: [one.photo for one in some_birds("test", args.photos)],
-        shipped.GROUNDER: random.Random(0).sample(crops, args.photos),
-    }.items():
+    samples = some_birds(args.split, args.photos)
+    large = [area(one.box) >= LARGE * np.prod(rgb(one.photo).size) for one in samples]
+    for name, photos, apart in (
+        (args.model or shipped.CLASSIFIER, [one.photo for one in samples], large),
+        (shipped.GROUNDER, random.Random(0).sample(crops, args.photos), None),
+    ):
         ways, seconds = [ConceptInferencer(name, crop=way) for way in (None, False)], []
-        for photo in [photos[0], *photos]:  # The first loads the detector.
+        ways[0](photos[0], all_objects=True), ways[1](photos[0])  # That loads the detector.
+        for photo in photos:
             for model in ways:
                 start = time.process_time()
                 model(photo)
                 seconds.append(time.process_time() - start)
-        found, whole = np.reshape(seconds, (-1, 2))[1:].T
+        found, whole = np.reshape(seconds, (-1, 2)).T
         show(f"{name}: percent of the time with no crop, median", 100 * np.median(found / whole))
         show(f"{name}: the same in all", 100 * found.sum() / whole.sum())
+        if apart:
+            share = 100 * found[apart].sum() / whole[apart].sum()
+            show(f"{name}: the same on the {sum(apart)} large birds", share)
 
 
 if __name__ == "__main__":

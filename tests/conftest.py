@@ -22,6 +22,17 @@ def _no_hub(request, monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _as_on_a_cpu():
+    """On a GPU too, tests compare float32 with float32 and count batches of four."""
+    from oacbm_mm.explain import hardware
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hardware, "HALF_BY_DEFAULT", ())
+        patch.setattr(hardware, "free_memory", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def _short_calibration():
     """Tiny random towers have nothing to converge to. Yields what `full_calibration` restores."""
     from oacbm_mm.layers import colours, discriminant

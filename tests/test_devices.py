@@ -1,4 +1,8 @@
-"""Apple's `mps` has no float64. Every tensor here would be on the device, so none may have it."""
+"""Devices that CI lacks: a stand-in for a GPU, and Apple's `mps`, which has no float64."""
+
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,11 +14,55 @@ from torch.utils._pytree import tree_leaves
 
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
+from oacbm_mm.engine.devices import chosen_device
+from oacbm_mm.explain.hardware import default_batch_size, tower_precision
 from tests.release.test_stored_files import FIRST, HERE
+
+ON_A_DEVICE = [
+    "tests/explain/test_inferencer.py",
+    "tests/explain/test_scenes.py",
+    "tests/fitting/test_demo.py",
+    "tests/fitting/test_distil.py",
+    "tests/models/test_baselines.py",
+]
+
+
+def on_the_second_device(*files):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.second_device", *files]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_explaining_and_fitting_on_a_second_device():
+    on_the_second_device("tests/on_second_device.py")
+
+
+@pytest.mark.slow
+def test_the_tests_that_handle_tensors_pass_on_a_second_device():
+    on_the_second_device(*ON_A_DEVICE)
+
+
+def test_mps_is_no_default(monkeypatch):
+    monkeypatch.setattr("mmengine.device.utils.DEVICE", "mps")
+    assert chosen_device().type == "cpu"
+
+
+def test_a_gpu_s_batch_follows_its_memory_and_the_work_of_a_photo():
+    by_memory = [default_batch_size(12, (224, 224), int(gb * 1e9)) for gb in (0.1, 4, 5, 80)]
+    assert by_memory == [1, 16, 16, 64]
+    assert default_batch_size(200, (384, 384), int(80e9)) == 8
+    assert [default_batch_size(maps, (224, 224), None) for maps in (12, 54, 200)] == [4, 2, 1]
+
+
+def test_half_precision_is_a_default_only_where_it_is_meant_to_be(monkeypatch):
+    monkeypatch.setattr("oacbm_mm.explain.hardware.HALF_BY_DEFAULT", ("cuda",))
+    ways = [("cuda", False), ("cuda", True), ("cpu", False), ("mps", False)]
+    found = [tower_precision(None, torch.device(name), exact) for name, exact in ways]
+    assert found == [torch.float16, *[torch.float32] * 3]
 
 
 class Float64(TorchDispatchMode):
-    """Lists the operations that give float64."""
+    """Lists the operations that give float64. Each would be on the device, so none may."""
 
     def __init__(self):
         super().__init__()

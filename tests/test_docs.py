@@ -127,6 +127,8 @@ def check_command(page, words, monkeypatch):
         case ["make", target]:
             assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
             return
+        case ["torchrun", "--nproc-per-node", _, "--no-python", *program]:
+            words = program
         case ["mim", "train", "oacbm_mm", config]:
             words = ["oacbm", "train", f"configs/{config}"]
         case ["python", "-m", module, *arguments]:

@@ -4,9 +4,10 @@ Axes: C classes, K concepts, R parts, N maps, h/w map cells.
 """
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from oacbm_mm.explain.reasons import (
     WHERE,
     Reason,
     can_be_reason,
-    concept_state,
+    concept_states,
     concept_text,
     visible_concepts,
     words_for,
@@ -84,6 +85,7 @@ class Explanation:
         crop: The window in which the object was read, if that was not the whole photo.
         objects: Every object of the photo, this one included, if all were asked for.
         empty: No object was found, so the scores are those of the whole photo.
+        kind_mask: Over `view`, all objects of its kind, if the mask head marked all and kept one.
     """
 
     image: str
@@ -107,6 +109,7 @@ class Explanation:
     empty: bool = False
     readable: NDArray[np.bool_] = field(default_factory=lambda: np.ones((), bool), repr=False)
     model_notes: tuple[str, ...] = ()
+    kind_mask: NDArray[np.floating[Any]] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         count = len(self.tree.concepts)
@@ -146,7 +149,7 @@ class Explanation:
         """(C,) the softmax of `logits`."""
         return self._rule.probabilities(self.scores)
 
-    @property
+    @cached_property
     def label(self) -> int:
         """The number of the predicted class."""
         return int(self.logits.argmax())
@@ -227,14 +230,22 @@ class Explanation:
             A `Reason` for each readable concept whose positive evidence fits its state. An unknown
             photo has none, unless `cls` is given.
         """
+        return list(self._reasons(cls))
+
+    def _reasons(self, cls: str | int | None = None) -> Iterator[Reason]:
         if cls is None and self.unknown:
-            return []
+            return
         evidence, scores, states = self.evidence(cls), self.scores.tolist(), self.states
-        return [
-            Reason(k, self.text(k), float(evidence[k]), scores[k] < PRESENT_FROM, states[k])
-            for k in np.argsort(-evidence, kind="stable").tolist()
-            if evidence[k] > 0 and can_be_reason(states[k], scores[k], self._rule.ordinary[k])
-        ]
+        for k in np.argsort(-evidence, kind="stable").tolist():
+            if evidence[k] > 0 and can_be_reason(states[k], scores[k], self._rule.ordinary[k]):
+                yield Reason(
+                    k, self.text(k), float(evidence[k]), scores[k] < PRESENT_FROM, states[k]
+                )
+
+    @cached_property
+    def top_reasons(self) -> tuple[Reason, ...]:
+        """The first five of `reasons()`, which are those that files and the terminal give."""
+        return tuple(islice(self._reasons(), TOP_REASONS))
 
     @property
     def no_reason(self) -> str | None:
@@ -243,7 +254,7 @@ class Explanation:
             return NO_REASON["unknown"]
         if not self.readable.any():
             return NO_REASON["unreadable"]
-        return None if self.reasons() else NO_REASON["none"]
+        return None if self.top_reasons else NO_REASON["none"]
 
     def versus(self, other: str | int, cls: str | int | None = None) -> Comparison:
         """Why `cls`, by default the predicted class, and not `other`.
@@ -288,7 +299,7 @@ class Explanation:
             maps = self.map_of if unknown else self.map_of[self.located]
             if len(maps) and (spot := self.view.spot(self.view.maps[maps].max(axis=0))):
                 return spot
-        extent = self.view.extent(self.view.object_region()) if self.object_found else None
+        extent = self.view.object_box() if self.object_found else None
         return extent or as_box((0, 0, *self.size))
 
     @property
@@ -344,7 +355,7 @@ class Explanation:
     @cached_property
     def states(self) -> tuple[str, ...]:
         """Each concept's: "present", "unsure", "absent", "not found" (its part) or "unreadable"."""
-        return tuple(map(concept_state, self.scores, self.visible, self.readable))
+        return concept_states(self.scores, self.visible, self.readable)
 
     def text(self, concept: int) -> str:
         """Word a concept by its state.
@@ -359,7 +370,7 @@ class Explanation:
         table = words_for(self.tree)
         return concept_text(self.tree.concepts[concept], self.states[concept], where, table)
 
-    @property
+    @cached_property
     def object_found(self) -> bool:
         return not self.empty and bool((self.view.object_mask > OBJECT_ABOVE).any())
 
@@ -453,16 +464,30 @@ class Explanation:
         return entry
 
     def _concepts_json(self) -> list[dict[str, Any]]:
-        x, y = self.peaks.round(2).T
-        columns: dict[str, Any] = {"score": self.scores, "x": x, "y": y, "visible": self.visible}
-        columns |= {"readable": self.readable, "state": self.states}
-        if self.rule is not None:
-            columns |= {"contribution": self.contributions(), "evidence": self.evidence()}
-        lists = {key: np.asarray(values).tolist() for key, values in columns.items()}
-        return [
-            concept._asdict() | {key: values[k] for key, values in lists.items()}
-            for k, concept in enumerate(self.tree.concepts)
+        # Literals, since this is most of what follows the model, and they are the fastest.
+        columns = self.scores, *self.peaks.round(2).T, self.visible, self.readable
+        rows = zip(self.tree.concepts, self.states, *(x.tolist() for x in columns), strict=True)
+        entries = [
+            {
+                "part": part,
+                "attribute": attribute,
+                "facet": facet,
+                "score": score,
+                "x": x,
+                "y": y,
+                "visible": visible,
+                "readable": readable,
+                "state": state,
+            }
+            for (part, attribute, facet), state, score, x, y, visible, readable in rows
         ]
+        if self.rule is not None:
+            terms = zip(
+                entries, self.contributions().tolist(), self.evidence().tolist(), strict=True
+            )
+            for entry, contribution, evidence in terms:
+                entry["contribution"], entry["evidence"] = contribution, evidence
+        return entries
 
     def _class_json(self) -> dict[str, Any]:
         probabilities = self.probabilities
@@ -484,7 +509,7 @@ class Explanation:
             "familiarity": self.familiarity,
             "unknown": self.unknown,
             "baseline": self.baseline(),
-            "reasons": [reason._asdict() for reason in self.reasons()[:TOP_REASONS]],
+            "reasons": [reason._asdict() for reason in self.top_reasons],
             "no_reason": self.no_reason,
         }
 

@@ -9,6 +9,7 @@ from oacbm_mm.errors import UserError
 from oacbm_mm.io.frames import Size
 
 _PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+HALF_BY_DEFAULT = ("cuda",)
 CPU_PHOTOS = 4
 _CPU_MAPS, _GPU_PHOTOS, _MOST_DECODERS = 128, 64, 16
 # At 224 px: the towers' work and the features of ten crops, and the neck's work for each map.
@@ -36,7 +37,7 @@ def free_memory(device: torch.device) -> int | None:
 def tower_precision(name: str | None, device: torch.device, exact: bool) -> torch.dtype:
     """Check the named precision. By default it is float16 under CUDA, unless `exact`."""
     if name is None:
-        return torch.float16 if device.type == "cuda" and not exact else torch.float32
+        return torch.float16 if device.type in HALF_BY_DEFAULT and not exact else torch.float32
     if name not in _PRECISIONS:
         raise UserError(f"The precision is {name!r}. Use one of {', '.join(_PRECISIONS)}.")
     return _PRECISIONS[name]

@@ -110,6 +110,7 @@ class ConceptInferencer(Editing):
         self.model.to(self._device)
         self._batch_size, self._memory = batch_size, hardware.free_memory(self._device)
         self._rules: dict[ConceptTree, DecisionRule] = {}  # Explanations share their weights.
+        self._untrained: dict[ConceptTree, dict[str, list[str]]] = {}
         saved_tree = self.model.grounder.saved_tree
         self.tree = self.model.tree if concepts is None else as_tree(concepts, saved_tree)
 
@@ -277,7 +278,10 @@ class ConceptInferencer(Editing):
         rule = self._rules[tree] if classify else None
         grounder, groundings = self.model.grounder, self.model.groundings(views, tree, objects)
         measured = list(readings(groundings, self.head, rule, tree))
-        if self.precision == torch.float16 and not np.isfinite([x.scores for x in measured]).all():
+        if (
+            self.precision == torch.float16
+            and not np.isfinite([x["scores"] for x in measured]).all()
+        ):
             raise UserError("This model's towers overflow in float16. Add --precision float32.")
         explanation = partial(
             Explanation,
@@ -290,13 +294,14 @@ class ConceptInferencer(Editing):
             doubtful_parts=grounder.doubtful_parts(tree),
         )
         return [
-            explanation(picture.name, picture.frame.size, picture.thumbnail, **reading._asdict())
+            explanation(picture.name, picture.frame.size, picture.thumbnail, **reading)
             for picture, reading in zip(pictures, measured, strict=True)
         ]
 
     def _notes(self, tree: ConceptTree, classify: bool) -> Iterator[str]:
-        grounder = self.model.grounder
-        for kind, names in grounder.untrained(tree).items():
+        if tree not in self._untrained:  # No edit changes it, and it takes a copy from the device.
+            self._untrained = {tree: self.model.grounder.untrained(tree)}
+        for kind, names in self._untrained[tree].items():
             if names:
                 yield (
                     f"The model was not trained on these {kind}, and reads them zero-shot: "

@@ -1,8 +1,7 @@
 """From a batch's groundings to plain arrays, by one copy to the host."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,47 +14,41 @@ from oacbm_mm.structures.grounding import Grounding
 from oacbm_mm.structures.rule import DecisionRule
 
 
-class Reading(NamedTuple):
-    """What the model measured of one object. `Explanation` describes the fields."""
-
-    scores: NDArray[np.float32]
-    maps: NDArray[np.float32]
-    map_of: NDArray[np.int64]
-    object_mask: NDArray[np.float32]
-    visibility: NDArray[np.float32]
-    measured_familiarity: float | None
-
-
 def readings(
     groundings: Iterable[Grounding], head: BaseHead, rule: DecisionRule | None, tree: ConceptTree
-) -> Iterator[Reading]:
-    """Yield each object's. Its arrays are its own, so that it does not hold its batch in memory."""
+) -> Iterator[dict[str, Any]]:
+    """Yield what the model measured of each object, as arguments of its `Explanation`.
+
+    Its arrays are its own, so that it does not hold its batch in memory.
+    """
     wanted = [_wanted(grounding, head, rule) for grounding in groundings]
-    arrays = iter(to_host([values for some in wanted for values in some]))
+    arrays = iter(to_host([values for some in wanted for values in some.values()]))
     for some in wanted:
-        scores, maps, map_of, masks, by_concept, *familiarity = islice(arrays, len(some))
-        map_of = map_of.astype(np.int64)
-        for row in range(len(scores)):
-            visibility = np.zeros(len(tree.parts), dtype=np.float32)
-            np.fmax.at(visibility, tree.part_of, by_concept[row])
-            measured = familiarity[0][row].item() if familiarity else None
-            yield Reading(
-                scores[row].copy(),
-                maps[row].copy(),
-                map_of,
-                masks[row].copy(),
-                visibility,
-                measured,
-            )
+        batch = {name: next(arrays) for name in some}
+        map_of = batch.pop("map_of").astype(np.int64)
+        for row in range(len(batch["scores"])):
+            reading = {name: values[row].copy() for name, values in batch.items()}
+            by_part = np.zeros(len(tree.parts), dtype=np.float32)
+            np.fmax.at(by_part, tree.part_of, reading["visibility"])
+            if "measured_familiarity" in reading:
+                reading["measured_familiarity"] = reading["measured_familiarity"].item()
+            yield reading | {"map_of": map_of, "visibility": by_part}
 
 
-def _wanted(grounding: Grounding, head: BaseHead, rule: DecisionRule | None) -> list[Tensor]:
-    parts, scores, map_of = grounding.parts, grounding.scores, grounding.parts.concept_to_map
-    # A part's factor in the scores, or else its presence.
-    visibility = parts.presence[:, map_of] if scores.visibility is None else scores.visibility
-    wanted = [scores.under(head.readout), parts.maps, map_of, grounding.objects.masks[:, 0]]
-    familiarity = None if rule is None else head.familiarity_of(grounding, rule)
-    return [*wanted, visibility] if familiarity is None else [*wanted, visibility, familiarity]
+def _wanted(grounding: Grounding, head: BaseHead, rule: DecisionRule | None) -> dict[str, Tensor]:
+    objects, parts, scores = grounding.objects, grounding.parts, grounding.scores
+    map_of = parts.concept_to_map
+    wanted = {
+        "scores": scores.under(head.readout),
+        "maps": parts.maps,
+        "map_of": map_of,
+        "object_mask": objects.masks[:, 0],
+        "kind_mask": None if objects.kind_masks is None else objects.kind_masks[:, 0],
+        # For each concept, its part's factor in the score, or else its map's presence.
+        "visibility": parts.presence[:, map_of] if scores.visibility is None else scores.visibility,
+        "measured_familiarity": None if rule is None else head.familiarity_of(grounding, rule),
+    }
+    return {name: values for name, values in wanted.items() if values is not None}
 
 
 def to_host(tensors: Sequence[Tensor]) -> list[NDArray[Any]]:

@@ -17,6 +17,8 @@ PRESENT_FROM = 0.5
 UNSURE = (0.4, 0.6)
 """A score in this half-open range is worded as neither present nor absent."""
 
+_STATES = np.array(["absent", "unsure", "present", "not found", "unreadable"], dtype=object)
+
 Words = dict[str, tuple[str, ...]]
 
 # For a part alone, an attribute of one word, and one of several. The report stresses *this*. The
@@ -76,13 +78,12 @@ def visible_concepts(
     return found[tree.part_of]
 
 
-def concept_state(score: float, visible: bool, readable: bool) -> str:
-    """Give the key of `WORDS` that is true of a concept."""
-    if not readable:
-        return "unreadable"
-    if not visible:
-        return "not found"
-    return "absent" if score < UNSURE[0] else "unsure" if score < UNSURE[1] else "present"
+def concept_states(
+    scores: NDArray[np.float64], visible: NDArray[np.bool_], readable: NDArray[np.bool_]
+) -> tuple[str, ...]:
+    """Give the key of `WORDS` that is true of each concept."""
+    by_score = np.searchsorted(UNSURE, scores, side="right")
+    return tuple(_STATES[np.where(readable, np.where(visible, by_score, 3), 4)])
 
 
 def words_for(tree: ConceptTree) -> Words:
@@ -102,7 +103,9 @@ def concept_text(concept: Concept, state: str, where: str = "", table: Words = W
     cannot be read: "petal: yellow"
     """
     words = table[state][bool(concept.attribute) + (" " in concept.attribute)]
-    return words.replace("*", "").format(**concept._asdict(), where=where)
+    return words.replace("*", "").format(
+        part=concept.part, attribute=concept.attribute, where=where
+    )
 
 
 def can_be_reason(state: str, score: float, ordinary: float) -> bool:

@@ -15,7 +15,7 @@ from oacbm_mm.concepts.tree import ConceptTree
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.plans import Look, Plan, Read
 from oacbm_mm.structures.boxes import LARGE, Proposal, area, grown, iou, share_inside, window_around
-from oacbm_mm.structures.crop import Box, Grid, Window
+from oacbm_mm.structures.crop import OBJECT_ABOVE, Box, Grid, Window
 
 CROWD = 6
 """Where all objects are wanted, a glance that finds this many is followed by a closer look."""
@@ -24,6 +24,7 @@ _MOSTLY = 0.7
 _SURE = 0.7  # The score from which a proposal that was not read is worth a word.
 _RIVAL = 0.25  # The share of an object's area from which another is company.
 _WHOLE = 0.7  # The share of a photo from which a window is the photo.
+_ONE_PIECE = 0.9  # The share of a mask in its largest piece, from which the rest is stray.
 _SLACK = 0.1  # How far a mask may pass its box, as a share of the box.
 _GLIMPSE, _EDGE = 128, 10  # A side in pixels, and the least step between two that is an edge.
 
@@ -77,7 +78,9 @@ def search(
 
 
 def propose(whole: Explanation, all_objects: bool) -> Plan[list[Proposal] | None]:
-    """Ask the detector, as closely as the whole photo's reading calls for."""
+    """Ask the detector, as closely as the whole photo's reading calls for, if at all."""
+    if not all_objects and is_plainly_alone(whole):
+        return []
     glance = has_large_object(whole)
     (proposals,) = yield [Look(glance, required=all_objects)]
     if glance and all_objects and len(proposals or ()) >= CROWD:
@@ -178,6 +181,21 @@ def is_blank(photo: Image.Image) -> bool:
 def has_large_object(whole: Explanation) -> bool:
     large = area(whole.box) >= LARGE * area((0, 0, *whole.size))
     return whole.object_found and large and is_known(whole)
+
+
+def is_plainly_alone(whole: Explanation) -> bool:
+    """Tell whether a large object is typical of its class, and the only one of its kind.
+
+    Two that touch are one piece of the mask, but seldom read as typical.
+    """
+    if whole.kind_mask is None or whole.rule is None or whole.rule.threshold is None:
+        return False
+    if whole.familiarity < (whole.rule.threshold + 1) / 2 or not has_large_object(whole):
+        return False
+    from scipy.ndimage import label  # It is slow to import.
+
+    sizes = np.bincount(label(whole.kind_mask > OBJECT_ABOVE)[0].ravel())[1:]
+    return bool(sizes.max(initial=0) > _ONE_PIECE * sizes.sum())
 
 
 def _can_tell(one: Explanation) -> bool:

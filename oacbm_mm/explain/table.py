@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from oacbm_mm.concepts.table import guard_cell
-from oacbm_mm.explain.explanation import TOP_REASONS, Explanation
+from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.page_data import distinct_names
 
 _OBJECT = ("image", "object", "main", "x0", "y0", "x1", "y1", "object_found")
@@ -33,7 +33,7 @@ def _row(one: Explanation, number: int, is_main: bool) -> list[object]:
     row: list[object] = [_text(one.image), number, is_main]
     row += [*(round(side, 2) for side in one.box), one.object_found]
     if one.rule is not None:
-        reasons = "; ".join(reason.text for reason in one.reasons()[:TOP_REASONS])
+        reasons = "; ".join(reason.text for reason in one.top_reasons)
         probability = "" if one.unknown else round(float(one.probabilities.max()), 6)
         row += [_text(distinct_names(one.rule.classes)[one.label]), probability, one.unknown]
         row += [round(one.familiarity, 6), _text(reasons)]

@@ -91,7 +91,7 @@ def _verdict(explanation: Explanation, threshold: float | None) -> list[str]:
 
 
 def _sum(explanation: Explanation) -> list[str]:
-    top = [reason.concept for reason in explanation.reasons()[:TOP_REASONS]]
+    top = [reason.concept for reason in explanation.top_reasons]
     rows, evidence = _rows(explanation, top), explanation.evidence()
     terms = evidence[top].tolist()
     if others := len(evidence) - len(top):

@@ -178,6 +178,9 @@ class Grounder(BaseGrounder):
         names = vocabulary.objects if len(vocabulary.objects) else vocabulary.parts
         patches = features.adapted if self.adapter else features.frozen
         logits = self.mask_head.segment(patches, names, features.pixels).float()
+        if getattr(self.mask_head, "single", False):
+            every, logits = logits.detach().sigmoid(), self.mask_head.main_object(logits)
+            return Objects(logits.detach().sigmoid(), logits, kind_masks=every)
         if features.windows is not None:
             logits = logits.masked_fill(
                 ~zoom.inside(features.windows, logits.shape[2:]), _NO_OBJECT

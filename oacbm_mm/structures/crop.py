@@ -64,6 +64,17 @@ class Crop:
         """Tell for each pixel of the canvas whether it is the object's."""
         return self.enlarged(self.object_mask) > OBJECT_ABOVE
 
+    def object_box(self) -> Box | None:
+        """Give about the `extent` of `object_region`, from the mask's two profiles alone."""
+        sides = []
+        for axis, count in enumerate(self.canvas):
+            profile = Image.fromarray(self.object_mask.max(axis=axis).astype(np.float32)[None])
+            heights = np.asarray(profile.resize((count, 1), Image.Resampling.BILINEAR))
+            if not len(inside := np.flatnonzero(heights > OBJECT_ABOVE)):
+                return None
+            sides.append((inside[0], inside[-1] + 1))
+        return as_box(self.to_photo(np.transpose(sides), self.canvas))
+
     def extent(self, region: NDArray[np.bool_]) -> Box | None:
         """Give the box in the photo around a region that spans the window, unless it is empty."""
         box, size = extent(region), (region.shape[1], region.shape[0])
@@ -79,7 +90,7 @@ class Crop:
 
     def peaks(self) -> NDArray[np.float64]:
         """(N, 2) x, y of each map's peak in the photo. (0, 0) is the first pixel's centre."""
-        cells = np.array([_peak_cell(values) for values in self.maps])
+        cells = _peak_cells(self.maps)
         pixels = self.to_photo(cells + 0.5, (self.maps.shape[2], self.maps.shape[1])) - 0.5
         return pixels.clip(self.window[:2], np.subtract(self.window[2:], 1))
 
@@ -114,7 +125,14 @@ def _overlaps(start: float, stop: float, count: int) -> NDArray[np.float32]:
     return lengths.clip(0).astype(np.float32)
 
 
-def _peak_cell(values: Grid) -> NDArray[np.int64]:
-    """(column, row) of the highest cell. A saturated map is flat on top: take the middle."""
-    highest = np.argwhere(values == values.max())[:, ::-1]
-    return highest[np.square(highest - highest.mean(axis=0)).sum(axis=1).argmin()]
+def _peak_cells(maps: Grid) -> NDArray[np.int64]:
+    """(N, 2) column, row of each map's highest cell. Of a flat top it is the middle."""
+    flat, width = maps.reshape(len(maps), -1), maps.shape[2]
+    first = flat.argmax(axis=1)
+    tops = flat == flat[np.arange(len(flat)), first, None]
+    if np.count_nonzero(tops) > len(flat):
+        for number in np.flatnonzero(tops.sum(axis=1) > 1):
+            cells = np.flatnonzero(tops[number])
+            apart = sum(np.square(x - x.mean()) for x in np.divmod(cells, width))
+            first[number] = cells[np.argmin(apart)]
+    return np.stack(np.divmod(first, width)[::-1], axis=1)

@@ -27,11 +27,13 @@ class Objects:
         masks: (N, 1, ., .) the object mask M in 0..1, over the whole photo.
         mask_logits: (N, 1, ., .) if a mask head found them.
         image_index: (N,) the photo that each object is in. None for one object a photo.
+        kind_masks: (N, 1, ., .) all objects of the kind, if a mask head marked all and kept one.
     """
 
     masks: Tensor
     mask_logits: Tensor | None = None
     image_index: Tensor | None = None
+    kind_masks: Tensor | None = None
 
     @classmethod
     def whole_photos(cls, features: ImageFeatures) -> "Objects":
@@ -40,9 +42,8 @@ class Objects:
     def __getitem__(self, index: int) -> "Objects":
         """One object, as a list of one that still knows its photo."""
         photos = torch.arange(len(self.masks)) if self.image_index is None else self.image_index
-        return _take(
-            replace(self, image_index=photos), index, "masks", "mask_logits", "image_index"
-        )
+        fields = "masks", "mask_logits", "image_index", "kind_masks"
+        return _take(replace(self, image_index=photos), index, *fields)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,11 @@
 import io
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from fastapi.testclient import TestClient
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 from PIL import Image
@@ -61,11 +63,11 @@ def test_it_predicts_as_the_test_pipeline_does(request, monkeypatch, tmp_path, k
     with torch.no_grad():
         [sample] = inferencer.model.test_step(pseudo_collate([pipeline({"img_path": str(path)})]))
     [found] = inferencer(path)
-    assert np.array_equal(found.scores, sample.concept_scores)
+    assert np.array_equal(found.scores, sample.concept_scores.cpu())
     assert found.prediction == found.tree.objects[sample.pred_label]
-    seen = sample.pred_score[~found.tree.unseen_objects]
+    seen = sample.pred_score.cpu()[~found.tree.unseen_objects]
     np.testing.assert_allclose(found.probabilities, seen, atol=1e-5)
-    np.testing.assert_allclose(found.peaks, sample.pred_points[found.tree.part_of], atol=1e-3)
+    np.testing.assert_allclose(found.peaks, sample.pred_points.cpu()[found.tree.part_of], atol=1e-3)
     assert found.contributions().sum() + found.bias == found.logit
 
 
@@ -239,7 +241,7 @@ def test_visibility_is_the_factor_in_the_score(classifier_checkpoint, readout, m
     inferencer = ConceptInferencer(classifier_checkpoint, options={"head.readout": readout})
     inferencer.model.flip_tta, tree = mirror, inferencer.tree
     [found], [grounding] = inferencer(RGB), inferencer._groundings(RGB, tree)
-    factor = grounding.scores.visibility[0].detach().numpy()
+    factor = grounding.scores.visibility[0].detach().cpu().numpy()
     np.testing.assert_allclose(found.visibility[tree.part_of], factor, atol=1e-6)
     assert found.visible[found.scores >= 0.5].all()
     assert readout == "cls" or np.array_equal(found.visible, factor >= 0.5)
@@ -310,3 +312,14 @@ def test_two_classes_of_one_name_are_both_kept(segmentor):
 def test_a_device_that_is_not_there(classifier_checkpoint, device):
     with pytest.raises(UserError, match=f"device '{device}' cannot be used"):
         ConceptInferencer(classifier_checkpoint, device=device)
+
+
+def test_the_manual_s_web_service(classifier, monkeypatch, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/explaining.md").read_text("utf-8")
+    code = manual.partition("## A web service")[2].split("```")[1].removeprefix("python")
+    monkeypatch.setattr("oacbm_mm.apis.ConceptInferencer", lambda: classifier)
+    exec(code, names := {})
+    client, file = TestClient(names["app"]), save(tmp_path / "a.png", RGB)
+    assert client.post("/explain", content=file.read_bytes()).json() == classifier(RGB)[0].to_json()
+    refused = client.post("/explain", content=str(file))
+    assert refused.status_code == 422 and "not a readable image" in refused.json()["detail"]

@@ -32,6 +32,12 @@ def bright(self, features, vocabulary):
     return Objects(F.adaptive_avg_pool2d((features.pixels[:, 2:] > 128).float(), 20))
 
 
+def bright_on_the_left(self, features, vocabulary):
+    """As a `single` mask head, it marks every object and keeps one."""
+    every = bright(self, features, vocabulary).masks
+    return Objects(F.pad(every[..., :15], (0, 5)), kind_masks=every)
+
+
 def redness(self, grounding, rule):
     masks = grounding.objects.masks
     red = F.adaptive_avg_pool2d(grounding.features.pixels[:, :1] / 255, masks.shape[-2:])
@@ -125,6 +131,28 @@ def test_the_detector_only_glances_at_a_photo_of_a_large_known_object(model, mon
     detect(monkeypatch, lambda glance: glances.append(glance) or [])
     model([photo(white=LONE), photo(cyan=LONE), photo(white=SMALL)])
     assert glances == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("scene", "all_objects", "looks"),
+    [
+        (photo(white=LONE), False, False),
+        (photo(white=LONE), True, True),
+        (photo(white=LONE, snow=(250, 20, 295, 90)), False, True),
+        (photo(cyan=LONE), False, True),
+        (photo(thistle=LONE), False, True),
+        (photo(white=(20, 30, 60, 70)), False, True),
+    ],
+    ids=["alone", "all objects", "a second one", "unknown", "barely known", "small"],
+)
+def test_no_detector_runs_for_a_large_typical_object_that_is_the_only_one_of_its_kind(
+    model, monkeypatch, scene, all_objects, looks
+):
+    glances = []
+    detect(monkeypatch, lambda glance: glances.append(glance) or [])
+    monkeypatch.setattr(Grounder, "find_objects", bright_on_the_left)
+    model(scene, all_objects=all_objects)
+    assert bool(glances) == looks
 
 
 def test_an_object_that_the_detector_misses_is_found_by_its_mask(model):

@@ -9,6 +9,7 @@ import onnx
 import pytest
 import torch
 from mmengine.config import Config
+from mmengine.device import get_device
 
 from oacbm_mm.apis import ConceptInferencer, runs
 from oacbm_mm.apis import export as exporting
@@ -208,7 +209,7 @@ def test_without_a_mask_head_the_student_keeps_the_background_s_threshold(
     save_model(kept, about, tmp_path / "teacher.pth")
     distil(tmp_path / "teacher.pth", loose, tmp_path / "out", **small)
     model = ConceptInferencer(tmp_path / "out/model.pth").model
-    grounding = model.extract_feat(as_inputs(PHOTOS)[..., :56])
+    grounding = model.extract_feat(as_inputs(PHOTOS, get_device())[..., :56])
     torch.testing.assert_close(model.objectness(grounding), grounding.parts.maps.amax(dim=1) - 0.7)
 
 
@@ -269,11 +270,12 @@ def test_the_maps_come_to_peak_where_the_teacher_s_do(student, tmp_path):
 
 @pytest.mark.parametrize("teacher", ["classifier_checkpoint", "grounder_checkpoint"])
 def test_the_teacher_s_priors_and_visibilities_give_back_its_scores(teacher, student, request):
-    teacher, rng = ConceptInferencer(request.getfixturevalue(teacher)), torch.manual_seed(0)
+    teacher = ConceptInferencer(request.getfixturevalue(teacher), device="cpu")
+    rng = torch.manual_seed(0)
     photos = (
         torch.rand(40, 3, 2, 2, generator=rng).repeat_interleave(32, 2).repeat_interleave(32, 3)
     )
-    grounder, tree = ConceptInferencer(student).model.grounder, teacher.tree.seen()
+    grounder, tree = ConceptInferencer(student, device="cpu").model.grounder, teacher.tree.seen()
     grounder.start_distilling(tree, teacher.model.grounder)
     with torch.no_grad():
         taught = teacher.model.ground(teacher.model.encode(255 * photos), tree)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from mmengine.device import get_device
 
 from oacbm_mm.apis import runs
 from oacbm_mm.apis.audit import audit
@@ -16,7 +17,11 @@ pytestmark = pytest.mark.usefixtures("quick_runner", "quick_fits")
 
 
 def pixels(data):
-    return torch.stack([data[number]["inputs"] for number in range(len(data))]).float()
+    return (
+        torch.stack([data[number]["inputs"] for number in range(len(data))])
+        .float()
+        .to(get_device())
+    )
 
 
 @pytest.mark.parametrize("name", ["clip", "dino", "scclip"])
@@ -62,9 +67,9 @@ def test_a_saved_head_gives_the_logits_that_were_fitted_though_scores_are_stretc
     known = ~data.tree.unseen
     with torch.no_grad():
         grounding = model.extract_feat(pixels(data))
-        logits = model.head(grounding)[:, ~data.tree.unseen_objects]
+        logits = model.head(grounding)[:, ~data.tree.unseen_objects].cpu()
     linear, shift, scale = seen[-1]
-    scores = grounding.scores.patch[:, known]
+    scores = grounding.scores.patch[:, known].cpu()
     expected = ((scores - shift) / scale).double() @ linear.weight.double().T + linear.bias
     torch.testing.assert_close(logits.double(), expected, atol=0.05, rtol=1e-3)
     assert scores.quantile(0.05, dim=0).abs().max() < 0.01

@@ -91,11 +91,15 @@ class HCMaskHead(BaseDecodeHead):
             )
         if self.sharpen and pixels is not None and not self.training:
             logits = snap_to_edges(logits, pixels)
+        return logits
+
+    def main_object(self, logits: Tensor) -> Tensor:
+        """Under `single`, keep one of the objects that `segment` marked."""
         return keep_main_object(logits, self.ramp) if self.single and not self.training else logits
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         features = self._transform_inputs(inputs)
-        return self.segment(features, features.new_ones(1, self.text_channels))
+        return self.main_object(self.segment(features, features.new_ones(1, self.text_channels)))
 
     def _stack_batch_gt(self, batch_data_samples: Sequence[Any]) -> Tensor:
         if all("gt_object_mask" in sample for sample in batch_data_samples):
