@@ -1,8 +1,11 @@
+import os
+import time
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from oacbm_mm.errors import UserError
 from oacbm_mm.io import cache
 from oacbm_mm.io.cache import TensorCache, digest, tensor_key
 
@@ -65,6 +68,55 @@ def test_work_goes_on_when_the_folder_cannot_be_made(tmp_path):
     (tmp_path / "my caché").write_text("a file")
     with pytest.warns(UserWarning, match="Set OACBM_CACHE"):
         assert computed([2]) == [2]
+
+
+def hold(entries, monkeypatch):
+    """Set a limit that leaves this many after a sweep, and sweeps after each one or two."""
+    monkeypatch.setenv("OACBM_CACHE_GB", str((entries + 0.5) * 4096 / 0.95 / 1e9))
+
+
+def age(folder):
+    """Make all files an earlier run's."""
+    for file in folder.rglob("*.safetensors"):
+        os.utime(file, (0, time.time() - 86400))
+
+
+def test_past_the_limit_the_least_recently_used_of_any_weights_go(tmp_path, monkeypatch):
+    hold(4, monkeypatch)
+    computed([1, 2]), computed([3, 4], "another tower")
+    (mine := tmp_path / "my caché" / "v1" / "runs" / "01" / "a.safetensors").parent.mkdir(
+        parents=True
+    )
+    mine.write_bytes(b"not an entry")
+    age(tmp_path)
+    assert computed([1]) == computed([4], "another tower") == []
+    assert computed([5, 6]) == [5, 6]
+    monkeypatch.setenv("OACBM_CACHE_GB", "inf")
+    assert computed([1, 2, 5, 6]) == [2] and computed([3, 4], "another tower") == [3]
+    assert mine.exists()
+
+
+def test_epochs_larger_than_the_cache_keep_what_fits(monkeypatch):
+    hold(4, monkeypatch)
+    with pytest.warns(UserWarning, match="Raise OACBM_CACHE_GB"):
+        epochs = [[n for number in range(8) for n in computed([number])] for _ in range(3)]
+    assert epochs[1] == epochs[2] == [5, 6, 7]
+
+
+def test_writes_add_up_to_a_sweep_and_few_cause_one(monkeypatch):
+    sweeps = []
+    monkeypatch.setattr(cache, "_sweep", lambda *_: sweeps.append(1) or True)
+    monkeypatch.setenv("OACBM_CACHE_GB", str(9.5 * 4096 / 0.05 / 1e9))
+    for number in range(35):
+        computed([number], f"tower {number}")
+    assert len(sweeps) == 3
+
+
+@pytest.mark.parametrize("limit", ["20GB", "0", "-1", "nan"])
+def test_a_limit_that_is_no_size_is_refused(limit, monkeypatch):
+    monkeypatch.setenv("OACBM_CACHE_GB", limit)
+    with pytest.raises(UserError, match="OACBM_CACHE_GB is"):
+        computed([2])
 
 
 def test_keys_follow_values_and_shape_but_not_memory_layout():
