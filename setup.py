@@ -78,6 +78,7 @@ setup(
         "filelock>=3.25",
         "huggingface_hub",
         "jinja2",
+        "joblib",
         "matplotlib",
         "onnx",
         "onnxruntime",

@@ -26,8 +26,20 @@ def fast_runtime() -> str:
     return "openvino" if wide and find_spec("openvino") else "onnxruntime"
 
 
+def thread_count() -> int:
+    """Give torch's, which follows `OMP_NUM_THREADS`, but no more than a container's quota."""
+    return min(torch.get_num_threads(), _usable_cores())
+
+
+@cache
+def _usable_cores() -> int:
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
 class Graph:
-    """An ONNX file with one input, in the `fast_runtime`, on as many threads as torch has.
+    """An ONNX file with one input, in the `fast_runtime`, on `thread_count` threads.
 
     Args:
         write: Writes the file, if it is missing or damaged.
@@ -40,7 +52,7 @@ class Graph:
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Give each of the graph's outputs, joined over the inputs."""
         # Each core takes inputs of its own, unless there are too few to go round.
-        threads = torch.get_num_threads()
+        threads = thread_count()
         streams = max(n for n in range(1, threads + 1) if not (len(inputs) % n or threads % n))
         if (threads, streams) not in self._runs:
             self._runs[threads, streams] = self._open(threads, streams)
@@ -63,11 +75,11 @@ def import_onnxruntime(module: str = "onnxruntime") -> Any:
     return import_module(module)
 
 
-def onnx_session(model: Path | bytes, threads: int = 0) -> Any:
-    """Open an ONNX Runtime session on the CPU, by default on every core."""
+def onnx_session(model: Path | bytes, threads: int | None = None) -> Any:
+    """Open an ONNX Runtime session on the CPU, by default on `thread_count` threads."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, threads
+    options.log_severity_level, options.intra_op_num_threads = 3, threads or thread_count()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Torch runs next.
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
