@@ -18,8 +18,9 @@ from PIL import Image
 
 from oacbm_mm import shipped
 from oacbm_mm.apis import ConceptInferencer, runs
-from oacbm_mm.apis.benchmark import CAMERA_SIZE, SIZES
+from oacbm_mm.apis.benchmark import SIZES
 from oacbm_mm.experiments.benchmark.distractors import with_distractors
+from oacbm_mm.experiments.benchmark.explanations import CAMERA_SIZE
 from oacbm_mm.explain.report import write_outputs
 from oacbm_mm.io.photos import find_photos
 from oacbm_mm.memory import keep_freed_memory

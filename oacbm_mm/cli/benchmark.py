@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
+from oacbm_mm.cli._device import add_device_argument
 from oacbm_mm.cli._force import add_force_argument
 from oacbm_mm.memory import keep_freed_memory
 from oacbm_mm.shipped import GROUNDER
 
-HELP = "Time the model beside its towers, the paper-size neck and a ResNet-50, on this CPU."
+HELP = "Time the model beside its towers, the paper-size neck and a ResNet-50."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=int, default=5, metavar="N", help="timed runs of each (default: 5)")
     add("--no-joint", action="store_true", help="leave out the paper-size neck")
     add("--no-fast", action="store_true", help="leave out whole explanations and the ResNet-50")
+    add_device_argument(parser)
     add_force_argument(parser)
 
 
@@ -34,10 +36,11 @@ def run(args: argparse.Namespace) -> int:
         joint=not args.no_joint,
         fast=not args.no_fast,
         force=args.force,
+        device=args.device,
     )
     rows = []
     for name, row in results["timings"].items():
-        times = (round(1000 * row[key]) for key in ("median", "low", "high"))
+        times = (f"{1000 * row[key]:,.1f}" for key in ("median", "low", "high"))
         rows.append([name, *times, row["peak_memory_mb"]])
     table = format_table(["job", "ms a photo", "fastest", "slowest", "peak MB"], rows)
     print(table, *(f"{key}: {x:.2f}" for key, x in results.items() if "/" in key), sep="\n")

@@ -43,7 +43,6 @@ from oacbm_mm.structures.features import ImageFeatures
 from oacbm_mm.structures.grounding import Grounding, Objects
 from oacbm_mm.structures.rule import DecisionRule
 
-BATCH_PHOTOS = hardware.CPU_PHOTOS
 _HEAD_KEYS = ("readout", "concepts_per_class")
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from oacbm_mm.cli.main import main
-from oacbm_mm.experiments.benchmark import black_box, timing
+from oacbm_mm.experiments.benchmark import black_box, explanations, timing
 from oacbm_mm.experiments.benchmark.distractors import with_distractors
 from oacbm_mm.memory import peak_memory
 from oacbm_mm.models.checkpoints import load_model
@@ -32,11 +32,12 @@ def test_grad_cam_of_a_pooled_linear_head_is_its_class_activation_map():
 
 def test_the_command(grounder_checkpoint, tmp_path, monkeypatch, capsys):
     module = import_module("oacbm_mm.apis.benchmark")
-    for name, value in dict(SIZES={60: 30, 300: 120}, JOINT_LIMIT=60, CAMERA_SIZE=(99, 80)).items():
+    for name, value in dict(SIZES={60: 30, 300: 120}, JOINT_LIMIT=60).items():
         monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(explanations, "CAMERA_SIZE", (99, 80))
     monkeypatch.setattr(black_box, "resnet50", tiny_resnet)
     monkeypatch.setattr(black_box, "SIDE", 32)
-    flags = ["--model", str(grounder_checkpoint), "--rounds", "2"]
+    flags = ["--model", str(grounder_checkpoint), "--rounds", "2", "--device", "cpu"]
     assert main(["benchmark", "--out", str(tmp_path), *flags]) == 0
     results = json.loads((tmp_path / "benchmark.json").read_text())
     times = results["timings"]
@@ -45,6 +46,8 @@ def test_the_command(grounder_checkpoint, tmp_path, monkeypatch, capsys):
     assert {"joint_over_ours/60", "eager_over_fast/12mp"} < results.keys()
     ours, rival = (times[name]["seconds"] for name in ("explain/fast/given", "resnet50/gradcam"))
     assert results["fast_over_resnet50/gradcam"] == pytest.approx(np.median(np.divide(ours, rival)))
+    towers, ours = (times[f"explain/{way}/given"]["seconds"] for way in ("towers", "eager"))
+    assert results["speed_over_towers/given"] == pytest.approx(np.median(np.divide(towers, ours)))
     assert "joint/300/batch1" not in times and "ratio/60" in capsys.readouterr().out
     assert (tmp_path / "benchmark.png").stat().st_size > 10_000
 
