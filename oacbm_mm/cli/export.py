@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE", help="default: <checkpoint's name>.onnx, in the current folder")
     add("--concepts", metavar="TREE", help="a tree file (default: the model's)")
     add("--int8", action="store_true", help="towers in int8: about a third of the size, and faster")
+    add("--photos", metavar="DIR", help="check the file on 16 of these (default: two samples)")
     add_head_arguments(parser)
     add_force_argument(parser)
 
@@ -27,8 +28,10 @@ def run(args: argparse.Namespace) -> int:
     from oacbm_mm.apis.export import export
 
     print("Exporting. This takes a minute or two.", flush=True)
-    differences = export(args.checkpoint, out, args.concepts, options, args.int8, args.force)
+    differences = export(
+        args.checkpoint, out, args.concepts, options, args.int8, args.force, args.photos
+    )
     each = ", ".join(f"{name} {value:.1e}" for name, value in differences.items())
-    print(f"{'Mean differences' if args.int8 else 'Differences'} from torch: {each}")
+    print(f"{'Mean differences' if args.int8 else 'Differences'} from explain: {each}")
     print(f"Written: {out} ({out.stat().st_size / 1e6:,.0f} MB)")
     return 0

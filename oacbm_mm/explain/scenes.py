@@ -25,7 +25,7 @@ _SURE = 0.7  # The score from which a proposal that was not read is worth a word
 _RIVAL = 0.25  # The share of an object's area from which another is company.
 _WHOLE = 0.7  # The share of a photo from which a window is the photo.
 _SLACK = 0.1  # How far a mask may pass its box, as a share of the box.
-_GLIMPSE, _EDGE = 128, 10  # A side in pixels, and the least step between two that is an edge.
+GLIMPSE, EDGE = 128, 10  # A side in pixels, and the least step between two that is an edge.
 
 
 class Sighting(NamedTuple):
@@ -171,8 +171,8 @@ def _shows_another(one: Explanation, every: Sequence[Sighting]) -> bool:
 
 def is_blank(photo: Image.Image) -> bool:
     """Tell whether it has no edge at all. A mask head that knows only crops marks its middle."""
-    pixels = np.asarray(photo.resize((_GLIMPSE, _GLIMPSE), Image.Resampling.BOX), dtype=int)
-    return all(np.abs(np.diff(pixels, axis=axis)).max() < _EDGE for axis in (0, 1))
+    pixels = np.asarray(photo.resize((GLIMPSE, GLIMPSE), Image.Resampling.BOX), dtype=int)
+    return all(np.abs(np.diff(pixels, axis=axis)).max() < EDGE for axis in (0, 1))
 
 
 def has_large_object(whole: Explanation) -> bool:

@@ -1,9 +1,11 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -11,9 +13,16 @@ from PIL import Image
 
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.apis import export as exporting
+from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
+from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.errors import UserError
+from oacbm_mm.explain.exported import ExportedModel
+from oacbm_mm.explain.scenes import is_blank
 from oacbm_mm.io.outputs import RECORD
+from oacbm_mm.layers.blocks import as_inputs
+from oacbm_mm.layers.classifiers import Linear
+from oacbm_mm.models import DetectorProposer
 from oacbm_mm.towers import graphs
 
 DOC = Path(__file__).parents[2] / "docs" / "speed.md"
@@ -27,43 +36,104 @@ def agrees(file, inferencer, photos, classify=True):
     names = [output.name for output in runner.get_outputs()]
     found = dict(zip(names, runner.run(None, {"photos": photos}), strict=True))
     for row, one in enumerate(inferencer.stream(list(photos), classify=classify)):
-        assert found["scores"][row] == pytest.approx(one.scores, abs=2e-3)
-        assert found["maps"][row, about["map_of"]] == pytest.approx(one.maps[one.map_of], abs=5e-3)
-        assert found["object_mask"][row] == pytest.approx(one.object_mask, abs=5e-3)
-        assert ("logits" in found) == classify
+        assert found["scores"][row] == pytest.approx(one.scores, abs=5e-4)
+        assert found["maps"][row, about["map_of"]] == pytest.approx(one.maps[one.map_of], abs=1e-3)
+        assert found["object_mask"][row] == pytest.approx(one.object_mask, abs=1e-3)
+        assert found["visible"][row].tolist() == one.visible.tolist()
+        words = [x["words"][state] for x, state in zip(about["concepts"], one.states, strict=True)]
+        assert words == [one.text(k) for k in range(len(words))]
+        assert len(found) == (8 if classify else 4)
         if classify:
-            assert found["logits"][row] == pytest.approx(one.logits, abs=5e-3)
+            assert found["logits"][row] == pytest.approx(one.logits, abs=2e-3)
+            assert found["evidence"][row] == pytest.approx(one.evidence(), abs=2e-3)
+            assert found["familiarity"][row] == pytest.approx(one.familiarity, rel=2e-3)
+            assert found["unknown"][row] == one.unknown
             assert about["trained"] == one.rule.trained
             assert about["classes"] == list(one.rule.classes)
+    return found
 
 
-def test_the_file_agrees_with_explain_and_the_documented_example_runs(
-    classifier_checkpoint, tmp_path, monkeypatch
+def test_the_file_agrees_with_explain_and_the_documented_example_prints_its_reasons(
+    classifier_checkpoint, birds, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    flags = ["--out", "cub50.onnx", "--concepts-per-class", "5"]
+    flags = ["--out", "birds.onnx", "--concepts-per-class", "5", "--photos", str(birds)]
+    monkeypatch.setattr(exporting, "CHECKED_PHOTOS", 2)
     assert main(["export", str(classifier_checkpoint), *flags]) == 0
-    inferencer = ConceptInferencer(classifier_checkpoint, options={"head.concepts_per_class": 5})
-    for count, size in [(1, (64, 64)), (5, (200, 90)), (2, (20, 33))]:
-        agrees("cub50.onnx", inferencer, graphs.synthetic_images(count, size))
-    assert str(Path(exporting.__file__).parent).encode() not in Path("cub50.onnx").read_bytes()
+    options = {"head.concepts_per_class": 5}
+    inferencer = ConceptInferencer(classifier_checkpoint, options=options, crop=False)
+    for count, size in [(1, (64, 64)), (5, (200, 90)), (2, (20, 133))]:
+        agrees("birds.onnx", inferencer, graphs.synthetic_images(count, size))
+    assert str(Path(exporting.__file__).parent).encode() not in Path("birds.onnx").read_bytes()
 
-    Image.fromarray(graphs.synthetic_images(1, (120, 80))[0]).save("bird.jpg")
-    (example,) = re.findall(r"```python\n(.*?)```", DOC.read_text(), re.DOTALL)
-    printed = subprocess.check_output([sys.executable, "-c", ALONE + example], text=True)
-    assert printed.splitlines()[0] == inferencer("bird.jpg")[0].prediction
+    known = next(one for one in inferencer.stream(birds) if one.reasons())
+    reasons = [reason.text for reason in known.reasons()[:5]]
+    (example,) = (
+        x for x in re.findall(r"```python\n(.*?)```", DOC.read_text(), re.S) if "onnx" in x
+    )
+    shutil.copy(known.image, "bird.jpg")
+    Image.new("RGB", (80, 60)).save("black.jpg")
+    program = ALONE + example + example.replace("bird.jpg", "black.jpg")
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.splitlines() == [known.prediction, *reasons, "None of these"]
+
+
+def test_a_model_with_a_proposer_calls_a_blank_photo_unknown_even_if_it_rejects_none(
+    classifier_checkpoint,
+):
+    inferencer = ConceptInferencer(classifier_checkpoint, crop=False)
+    inferencer.head.familiarity.set_reject(0)
+    inferencer.model.grounder.mask_head = None  # So every photo has an object.
+    photos = np.full((3, 56, 56, 3), 100, np.uint8)
+    photos[1, :, 30:], photos[2, 30:] = 105, 130
+    assert [is_blank(Image.fromarray(photo)) for photo in photos] == [True, True, False]
+    for proposer, unknown in [(None, [False] * 3), (DetectorProposer(), [True, True, False])]:
+        inferencer.model.proposer = proposer
+        module = ExportedModel(inferencer)
+        assert module(as_inputs(photos))[module.names.index("unknown")].tolist() == unknown
+
+
+@pytest.mark.slow
+def test_a_surface_that_zooms_under_a_sensitivity(probe_options, tmp_path):
+    tiles = graphs.synthetic_images(36, (56, 56)) // 4 + 96
+    tiles[12:24, 20:30, 10:40], tiles[24:, 20:40, 20:30] = 0, 255
+    for number, tile in enumerate(tiles):
+        folder = tmp_path / "train" / ["good", "cracked", "stained"][number // 12]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(tile).save(folder / f"{number}.png")
+    tree = ConceptTree([Row("good", ""), Row("cracked", "crack"), Row("stained", "stain")])
+    fit(tmp_path / "train", tmp_path / "run", tree, size=56, options=probe_options)
+    inferencer = ConceptInferencer(tmp_path / "run" / "model.pth", crop=False)
+    grounder = inferencer.model.grounder
+    weight = torch.randn(1, grounder.backbone.guidance_channels, generator=torch.manual_seed(0))
+    grounder.mask_head.finder.assign([""], Linear(weight, torch.tensor([-5.0])))
+    inferencer.set_sensitivity({"cracked": 90})
+    inferencer.save(tmp_path / "edited.pth")
+    assert (
+        inferencer(tiles[0])[0].rule.shift.any()
+        and inferencer.head.familiarity.meta.value["surface"]
+    )
+    assert (grounder.encode(as_inputs(tiles)).windows[:, 2] < 1).any()
+    exporting.export(tmp_path / "edited.pth", tmp_path / "a.onnx")
+    agrees(tmp_path / "a.onnx", inferencer, np.concatenate([tiles[::4], 0 * tiles[:1]]))
+
+
+def test_photos_to_check_on_are_read_before_the_long_work(grounder_checkpoint, tmp_path):
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(UserError, match="empty holds no photo"):
+        exporting.export(grounder_checkpoint, tmp_path / "a.onnx", photos=tmp_path / "empty")
 
 
 @pytest.mark.slow
 def test_another_vocabulary_and_a_graph_that_disagrees(grounder_checkpoint, tmp_path, monkeypatch):
     concepts, out = ["wheel: black", "wheel: red", "handle"], tmp_path / "a.onnx"
     exporting.export(grounder_checkpoint, out, concepts)
-    inferencer = ConceptInferencer(grounder_checkpoint, concepts)
+    inferencer = ConceptInferencer(grounder_checkpoint, concepts, crop=False)
     agrees(out, inferencer, graphs.synthetic_images(3, (70, 50)), classify=False)
 
     written = out.read_bytes()
     monkeypatch.setattr(exporting, "_graph", lambda *_: onnx.load(out))
-    with pytest.raises(UserError, match="differ from torch's"):
+    with pytest.raises(UserError, match="explain's differ by"):
         exporting.export(grounder_checkpoint, out, ["handle: black", "handle: red", "wheel"])
     assert out.read_bytes() == written and {*tmp_path.iterdir()} == {out, tmp_path / RECORD}
 

@@ -291,7 +291,7 @@ def test_the_int8_export_rounds_only_the_tower_and_is_checked(student, tmp_path,
     assert main(["export", str(student), "--int8", "--out", str(out)]) == 0
     model, explained = onnx.load(out), ConceptInferencer(student)(PHOTOS)
     logits, scores, *_ = found = graphs.session(model).run(None, {"photos": np.stack(PHOTOS)})
-    assert len(found) == 4 and json.loads(model.metadata_props[0].value)["trained"]
+    assert len(found) == 8 and json.loads(model.metadata_props[0].value)["trained"]
     assert scores == pytest.approx(np.stack([one.scores for one in explained]), abs=0.02)
     assert logits == pytest.approx(np.stack([one.logits for one in explained]), abs=0.1)
     rounded = [one for one in model.graph.initializer if one.data_type == onnx.TensorProto.INT8]
@@ -303,6 +303,5 @@ def test_the_int8_export_rounds_only_the_tower_and_is_checked(student, tmp_path,
         one.raw_data = (30 * onnx.numpy_helper.to_array(one)).tobytes()
     model.graph.output.append(onnx.ValueInfoProto(name="features"))
     monkeypatch.setattr(exporting, "_graph", lambda *_: model)
-    monkeypatch.setattr(exporting, "quantise", lambda *_, **__: None)
-    with pytest.raises(UserError, match=r"differ from torch's.*Leave out --int8"):
+    with pytest.raises(UserError, match=r"explain's differ.*Leave out --int8"):
         exporting.export(student, tmp_path / "b.onnx", int8=True)

@@ -199,8 +199,10 @@ class BaseHead(BaseModule):
 
         That is its class with no bias shifted, or what a sensitivity wins would be rejected.
         """
-        if rule.threshold is None or (match := self._match(grounding.vocabulary.tree)) is None:
+        if rule.threshold is None or self.trained.tree is None:
             return None
+        # Only a matched rule has a threshold, and an export cannot trace the tests of `_match`.
+        match = _tree_match(self.trained.tree.seen(), grounding.vocabulary.tree)
         scores = head_inputs(grounding, self.readout)
         with torch.autocast(scores.device.type, enabled=False):
             predicted = (rule_logits(rule, scores) - _tensor(rule.shift, scores)).argmax(dim=1)

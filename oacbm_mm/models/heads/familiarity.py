@@ -171,12 +171,13 @@ class Familiarity(Fitted):
         defined by absence it is (N, 2, D), with the mean over the object as the second.
         """
         parts, surface = grounding.parts, grounding.vocabulary.tree.by_absence.any()
-        known = parts.concept_to_map
+        maps_of = parts.concept_to_map
+        known = torch.ones_like(maps_of, dtype=parts.presence.dtype)
         if self.is_fitted:
             surface = self.meta.value.get("surface", False)
-            columns = self._columns(grounding.vocabulary.tree)
-            known = known[columns[columns >= 0].to(known.device)]
-        used = torch.zeros_like(parts.presence[0]).index_fill(0, known, 1.0)
+            columns = self._columns(grounding.vocabulary.tree).to(known.device)
+            maps_of, known = maps_of[columns], (columns >= 0).to(known)
+        used = torch.zeros_like(parts.presence[0]).scatter_add(0, maps_of, known) > 0
         maps, presence = parts.maps, parts.presence * used
         weights = maps * (presence / maps.sum(dim=(2, 3)).clamp(min=1e-12))[..., None, None]
         weights = weights.sum(dim=1, keepdim=True)
@@ -198,7 +199,7 @@ class Familiarity(Fitted):
 
     def _ratios(self, distances: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         (cosine, squared), rows = distances, rows.to(distances.device)
-        objects = torch.arange(len(rows), device=rows.device)
+        objects = torch.arange(rows.shape[0], device=rows.device)
         shown = (rows >= 0) & cosine[objects, rows].isfinite()
         # With no photo of its class, it need only be as near as one known class is to the next.
         nearest = self.meta.value["between"] / cosine.amin(dim=1)
