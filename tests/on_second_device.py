@@ -61,17 +61,19 @@ def test_a_batch_is_one_copy_to_the_host_and_the_cpu_s_answer(name):
         assert ours.familiarity == pytest.approx(theirs.familiarity, rel=1e-3)
 
 
-def test_crops_and_proposals_are_one_copy_a_step(monkeypatch):
-    proposer = dict(_delete_=True, type="DetectorProposer", size=64, glance=64)
+@pytest.mark.parametrize("by_name", [False, True])
+def test_crops_and_proposals_are_one_copy_a_step(monkeypatch, by_name):
+    proposer = dict(_delete_=True, type="DetectorProposer", size=64, glance=64, by_name=by_name)
     options = {"proposer": proposer | {"pretrained": str(tiny.save_detr(Path("detr")))}}
     inferencer = ConceptInferencer("models/keypoints.pth", options=options, batch_size=8)
     boxes = [Proposal((0, 0, 20, 20), 0.9), Proposal((30, 30, 50, 55), 0.9)]
-    monkeypatch.setattr(DetectorProposer, "_best", lambda *_: boxes)
+    best = DetectorProposer._best
+    monkeypatch.setattr(DetectorProposer, "_best", lambda *args: (best(*args), boxes)[1])
     inferencer(PHOTOS[0], all_objects=True)
     copies.clear()
     inferencer([PHOTOS[0]] * 2, all_objects=True)
     ours = [name for name in copies if name != "forward"]  # DETR itself asks two yes or no.
-    assert ours == ["to_host", "_compute", "to_host"]  # Photos, proposals, crops.
+    assert ours == ["to_host", *["_look"] * by_name, "_compute", "to_host"]
 
 
 def test_questions_and_edits():

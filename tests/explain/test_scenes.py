@@ -49,7 +49,7 @@ def detect(monkeypatch, proposals):
     monkeypatch.setattr(
         DetectorProposer,
         "__call__",
-        lambda _, photos, __, glance: [proposals(glance) for _ in photos],
+        lambda _, photos, __, glance, named: [proposals(glance) for _ in photos],
     )
 
 
