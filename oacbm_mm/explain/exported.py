@@ -2,17 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.reasons import PRESENT_FROM, UNSURE, WHERE, WORDS, concept_text, words_for
-from oacbm_mm.explain.scenes import EDGE, GLIMPSE, is_blank
 from oacbm_mm.models.heads.base import rule_logits
-from oacbm_mm.structures.crop import OBJECT_ABOVE
 from oacbm_mm.structures.grounding import Grounding
 from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule
 
@@ -38,8 +34,6 @@ class ExportedModel(nn.Module):
         self.size = inferencer.input_size
         self.rule = self.head.rule(self.tree) if self.tree.objects else None
         self.readable = self.model.grounder.readable(self.tree)
-        # Only a model that looks for objects minds their absence. A good tile may well be blank.
-        self.needs_object = self.model.proposer is not None
         self.names = [name for name in _OUTPUTS.split() if self.rule or name not in _OF_CLASSES]
         self.names += ["features"] * features
 
@@ -79,9 +73,6 @@ class ExportedModel(nn.Module):
         if (familiarity := self.head.familiarity_of(grounding, rule)) is None:
             familiarity = logits.amax(dim=1)
         unknown = familiarity < (-torch.inf if rule.threshold is None else rule.threshold)
-        if self.needs_object:
-            no_object = grounding.objects.masks.amax(dim=(1, 2, 3)) <= OBJECT_ABOVE
-            unknown = unknown | no_object | _are_blank(grounding.features.pixels)
         weights = scores.new_tensor(rule.weight - rule.shared)[logits.argmax(dim=1)]
         evidence = weights * (scores - scores.new_tensor(rule.ordinary))
         return dict(logits=logits, unknown=unknown, familiarity=familiarity, evidence=evidence)
@@ -97,11 +88,7 @@ class ExportedModel(nn.Module):
             for name in self.names
             if name not in ("evidence", "features")
         }
-        if self.rule is None:
-            return outputs
-        empty = not explanation.object_found or is_blank(explanation.thumbnail)
-        unknown = explanation.unknown or (self.needs_object and empty)
-        return outputs | {"unknown": unknown, "evidence": explanation.evidence(label)}
+        return outputs | ({"evidence": explanation.evidence(label)} if self.rule else {})
 
     def metadata(self) -> dict[str, Any]:
         """Give what is needed to name a class and to word its reasons, as plain data."""
@@ -130,17 +117,3 @@ class ExportedModel(nn.Module):
             "weight": rule.weight.tolist() if rule else [],
             "bias": rule.bias.tolist() if rule else [],
         }
-
-
-def _are_blank(pixels: Tensor) -> Tensor:
-    """(B,) as `is_blank` tells, but from the model's (B, 3, H, W) input."""
-    rows, columns = (pixels.new_tensor(_box_filter(side)) for side in pixels.shape[2:])
-    small = (rows.T @ pixels @ columns).round()
-    down, across = (small.diff(dim=axis).abs().amax(dim=(1, 2, 3)) for axis in (2, 3))
-    return down.maximum(across) < EDGE
-
-
-def _box_filter(side: int) -> Any:
-    """(side, GLIMPSE) the weights by which Pillow shrinks an axis."""
-    identity = Image.fromarray(np.eye(side, dtype=np.float32))
-    return np.array(identity.resize((GLIMPSE, side), Image.Resampling.BOX))

@@ -26,7 +26,7 @@ _RIVAL = 0.25  # The share of an object's area from which another is company.
 _WHOLE = 0.7  # The share of a photo from which a window is the photo.
 _ONE_PIECE = 0.9  # The share of a mask in its largest piece, from which the rest is stray.
 _SLACK = 0.1  # How far a mask may pass its box, as a share of the box.
-GLIMPSE, EDGE = 128, 10  # A side in pixels, and the least step between two that is an edge.
+_GLIMPSE, _EDGE = 128, 10  # A side in pixels, and the least step between two that is an edge.
 
 
 class Sighting(NamedTuple):
@@ -177,8 +177,8 @@ def _shows_another(one: Explanation, every: Sequence[Sighting]) -> bool:
 
 def is_blank(photo: Image.Image) -> bool:
     """Tell whether it has no edge at all. A mask head that knows only crops marks its middle."""
-    pixels = np.asarray(photo.resize((GLIMPSE, GLIMPSE), Image.Resampling.BOX), dtype=int)
-    return all(np.abs(np.diff(pixels, axis=axis)).max() < EDGE for axis in (0, 1))
+    pixels = np.asarray(photo.resize((_GLIMPSE, _GLIMPSE), Image.Resampling.BOX), dtype=int)
+    return all(np.abs(np.diff(pixels, axis=axis)).max() < _EDGE for axis in (0, 1))
 
 
 def has_large_object(whole: Explanation) -> bool:

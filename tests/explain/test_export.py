@@ -17,12 +17,9 @@ from oacbm_mm.apis.fit import fit
 from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.errors import UserError
-from oacbm_mm.explain.exported import ExportedModel
-from oacbm_mm.explain.scenes import is_blank
 from oacbm_mm.io.outputs import RECORD
 from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.layers.classifiers import Linear
-from oacbm_mm.models import DetectorProposer
 from oacbm_mm.towers import graphs
 
 DOC = Path(__file__).parents[2] / "docs" / "speed.md"
@@ -76,21 +73,6 @@ def test_the_file_agrees_with_explain_and_the_documented_example_prints_its_reas
     program = ALONE + example + example.replace("bird.jpg", "black.jpg")
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed.splitlines() == [known.prediction, *reasons, "None of these"]
-
-
-def test_a_model_with_a_proposer_calls_a_blank_photo_unknown_even_if_it_rejects_none(
-    classifier_checkpoint,
-):
-    inferencer = ConceptInferencer(classifier_checkpoint, crop=False)
-    inferencer.head.familiarity.set_reject(0)
-    inferencer.model.grounder.mask_head = None  # So every photo has an object.
-    photos = np.full((3, 56, 56, 3), 100, np.uint8)
-    photos[1, :, 30:], photos[2, 30:] = 105, 130
-    assert [is_blank(Image.fromarray(photo)) for photo in photos] == [True, True, False]
-    for proposer, unknown in [(None, [False] * 3), (DetectorProposer(), [True, True, False])]:
-        inferencer.model.proposer = proposer
-        module = ExportedModel(inferencer)
-        assert module(as_inputs(photos))[module.names.index("unknown")].tolist() == unknown
 
 
 @pytest.mark.slow

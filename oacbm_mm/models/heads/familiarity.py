@@ -75,7 +75,8 @@ class _Space(NamedTuple):
     def distances(self, scores: Tensor, features: Tensor) -> Tensor:
         """(2, n, C) the cosine distances of the directions, and the features' squared distances."""
         cosine = 1 - self.directions(scores, features) @ F.normalize(self.means).T
-        squared = torch.cdist(_overall(features), self.anchors).square()
+        overall, anchors = _overall(features), self.anchors  # ONNX has no `cdist`.
+        squared = overall.square().sum(1, True) - 2 * overall @ anchors.T + anchors.square().sum(1)
         both = torch.stack([cosine.clamp(min=1e-3), squared.clamp(min=_TINY)])
         return both.masked_fill(~self.anchors.any(dim=1), torch.inf)
 

@@ -98,7 +98,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
             return torch.zeros_like(grounding.scores.patch)
         inside = self.context.features(grounding.features, grounding.objects)
         object_feats = F.normalize(F.normalize(towers.pooled) + inside)
-        names, concepts = grounding.vocabulary.objects, grounding.vocabulary.concepts
+        # Not the grounding's concepts, which a baseline may have taken out of the tower's space.
+        names, concepts = grounding.vocabulary.objects, self.grounder.text(tree).concepts
         owned = concepts.new_tensor(tree.ownership)
         texts = F.normalize(names + self.description_weight * F.normalize(owned @ concepts))
         objects = (self.object_scale * (object_feats @ texts.T).float()).softmax(dim=1)
