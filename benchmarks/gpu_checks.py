@@ -1,8 +1,7 @@
 """Check the GPU path, offline, on random weights of the real shapes and on drawn photos.
 
 Run it from a checkout, as `python -m benchmarks.gpu_checks --out DIR`. It writes `gpu_checks.json`
-after each check, and exits with 1 if any failed. `--model` and `--photos` give the two checks of
-`explain` a trained model and real photos, without which its classes say little.
+after each check, and exits with 1 if any failed.
 """
 
 import argparse
@@ -13,7 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -26,12 +25,13 @@ from mmengine.device import get_device
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DATASETS
 
-from oacbm_mm.apis import ConceptInferencer, runs
+from oacbm_mm.apis import runs
 from oacbm_mm.datasets.shapes import draw_dataset
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
-from oacbm_mm.explain.inputs import named_sources, read_picture
+from oacbm_mm.engine.devices import chosen_device
+from oacbm_mm.experiments.benchmark.explanations import differing_classes, time_explanations
+from oacbm_mm.explain.inputs import named_sources
 from oacbm_mm.io.storage import write_json
-from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.checkpoints import read_checkpoint
 from oacbm_mm.structures.grounding import Grounding
 from tests import recipes, tiny
@@ -41,7 +41,6 @@ Figures = dict[str, float]
 VIT_B = dict(hidden_size=768, num_hidden_layers=12, num_attention_heads=12, intermediate_size=3072)
 VIT_S = dict(hidden_size=384, num_hidden_layers=12, num_attention_heads=6, intermediate_size=1536)
 PAPER_CONCEPTS = 200
-COMPARED = 400  # The most photos that the CPU explains too.
 
 
 def configs(folder: Path, small: bool) -> dict[str, Config]:
@@ -171,51 +170,17 @@ def speed(cfg: Config, training: bool, rounds: int) -> Figures:
         return rate(step, loader.batch_size, rounds)
 
 
-def subject(cfg: Config, args: argparse.Namespace) -> tuple[Any, list[str]]:
-    folder = args.photos or Path(cfg.test_dataloader.dataset.data_root, "images")
-    files = [name for name, _ in named_sources(folder)]
-    return args.model or trained(cfg, "whole", resume=True), files
-
-
 @torch.no_grad()
-def busy(cfg: Config, args: argparse.Namespace) -> Figures:
-    """From files to JSON, against the bare towers at the same batch and precision."""
-    model, files = subject(cfg, args)
-    inferencer, rounds = ConceptInferencer(model, crop=False), 1 if args.small else 5
-    size, dtype = inferencer.batch_size(), inferencer.precision
-    files = list(islice(cycle(files), size * (1 if args.small else 16)))
-    pixels = [read_picture(file, file, inferencer.input_size).pixels for file in files[:size]]
-    inputs = as_inputs(pixels, get_device())
-
-    def explain() -> None:
-        for explanation in inferencer.stream(files):
-            explanation.to_json()
-
-    ours = rate(explain, len(files), rounds) | {"batch": size}
-    with torch.autocast(get_device(), dtype, enabled=dtype != torch.float32):
-        towers = rate(partial(inferencer.model.grounder.backbone, inputs), size, 4 * rounds)
-    share = ours["photos_a_second"] / towers["photos_a_second"]
-    figures = {**ours, "of_the_towers": towers["photos_a_second"], "share": share}
-    return require(args.small or share >= 0.5, figures)
-
-
-def classes(cfg: Config, args: argparse.Namespace) -> Figures:
-    """The classes of `explain` with its defaults, against the CPU's."""
-    model, files = subject(cfg, args)
-    files = files[:: -(-len(files) // (4 if args.small else COMPARED))]
-    ours, theirs = (ConceptInferencer(model, device=one).stream(files) for one in (None, "cpu"))
-    pairs = [
-        (a.label != b.label, a.unknown != b.unknown, abs(a.scores - b.scores).max())
-        for a, b in zip(ours, theirs, strict=True)
-    ]
-    differ, unknown, scores = zip(*pairs, strict=True)
-    figures = {
-        "photos": len(files),
-        "percent_differ": 100 * sum(differ) / len(files),
-        "percent_differ_in_unknown": 100 * sum(unknown) / len(files),
-        "largest_score_difference": float(max(scores)),
-    }
-    return require(figures["percent_differ"] < 0.5, figures)
+def explaining(cfg: Config, small: bool) -> Figures:
+    """Its speed beside the bare towers, and its classes beside the CPU, as in `benchmark`."""
+    model, device = trained(cfg, "whole", resume=True), chosen_device()
+    photos = named_sources(Path(cfg.test_dataloader.dataset.data_root, "images"))
+    files = [name for name, _ in islice(photos, 4 if small else None)]
+    found = time_explanations(model, files, None, 1 if small else 5, device, frozen=False)
+    unlike = differing_classes(model, files, device)
+    share, seconds = found["speed_over_towers/given"], found["timings"]["explain/eager/given"]
+    figures = {"photos_a_second": 1 / seconds["median"], "speed_over_towers": share, **unlike}
+    return require((small or share >= 0.5) and all(x < 0.5 for x in unlike.values()), figures)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -223,8 +188,6 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--small", action="store_true", help="tiny towers, also on a CPU")
     parser.add_argument("--only", nargs="+", metavar="WORD", help="checks with one in their name")
-    parser.add_argument("--model", help="for the checks of explain, such as oacbm_mm::cub50")
-    parser.add_argument("--photos", metavar="DIR", help="for those too")
     args = parser.parse_args(argv)
     if get_device() != "cuda" and not args.small:
         parser.error("No CUDA GPU was found. --small tries the script itself on a CPU.")
@@ -233,8 +196,7 @@ def main(argv: list[str] | None = None) -> int:
         "agreement": agreement,
         "amp": amp,
         "inference": partial(speed, training=False, rounds=1 if args.small else 10),
-        "explain_speed": partial(busy, args=args),
-        "explain_classes": partial(classes, args=args),
+        "explain": partial(explaining, small=args.small),
         "training": partial(speed, training=True, rounds=1 if args.small else 10),
         "compile": partial(compiled, backend="eager" if args.small else "inductor"),
     }
@@ -245,8 +207,6 @@ def main(argv: list[str] | None = None) -> int:
         made = configs(Path(folder), args.small)
         for key, check, cfg in [(f"{r}/{n}", c, made[r]) for n, c in checks.items() for r in made]:
             if args.only and not any(word in key for word in args.only):
-                continue
-            if args.model and key.startswith("paper/explain"):  # It would be the same again.
                 continue
             try:
                 results[key] = {"passed": True, **check(cfg)}

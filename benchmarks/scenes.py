@@ -2,7 +2,7 @@
 
 python -m benchmarks.scenes birds [--photos N] [--split train] [--model FILE]
 python -m benchmarks.scenes ade [--every N] [--start N] [--model FILE]
-python -m benchmarks.scenes time [--photos N]
+python -m benchmarks.scenes time [--photos N] [--model FILE]
 """
 
 import argparse
@@ -158,10 +158,10 @@ def timed(args):
     crops = sorted(find_photos(DATA / "ade-parts/images/val"))
     samples = some_birds(args.split, args.photos)
     large = [area(one.box) >= LARGE * np.prod(rgb(one.photo).size) for one in samples]
-    for name, photos, apart in (
-        (args.model or shipped.CLASSIFIER, [one.photo for one in samples], large),
-        (shipped.GROUNDER, random.Random(0).sample(crops, args.photos), None),
-    ):
+    runs = [(args.model or shipped.CLASSIFIER, [one.photo for one in samples], large)]
+    if not args.model:
+        runs.append((shipped.GROUNDER, random.Random(0).sample(crops, args.photos), []))
+    for name, photos, apart in runs:
         ways, seconds = [ConceptInferencer(name, crop=way) for way in (None, False)], []
         ways[0](photos[0], all_objects=True), ways[1](photos[0])  # That loads the detector.
         for photo in photos:
@@ -172,7 +172,7 @@ def timed(args):
         found, whole = np.reshape(seconds, (-1, 2)).T
         show(f"{name}: percent of the time with no crop, median", 100 * np.median(found / whole))
         show(f"{name}: the same in all", 100 * found.sum() / whole.sum())
-        if apart:
+        if any(apart):
             share = 100 * found[apart].sum() / whole[apart].sum()
             show(f"{name}: the same on the {sum(apart)} large birds", share)
 

@@ -1,8 +1,10 @@
-"""Measure what `oacbm benchmark` cannot: a cold start, new names, and an export's accuracy.
+"""Measure what `oacbm benchmark` cannot: a cold start, new names, an export, and merged patches.
 
 python -m benchmarks.small cold [--model FILE] [--fast]
 python -m benchmarks.small names [--count 10000] [--fast]
 python -m benchmarks.small onnx --model FILE.onnx
+python -m benchmarks.small export --model FILE --onnx FILE.onnx [--count N]
+python -m benchmarks.small merging --model oacbm_mm::cub50_small
 """
 
 import argparse
@@ -72,11 +74,45 @@ def onnx(args):
     print(f"Top-1 {100 * right.mean():.1f}")
 
 
+def export(args):
+    """Compare the file with `explain --no-crop` on test photos, a black frame and a white one."""
+    from oacbm_mm.apis import ConceptInferencer
+    from oacbm_mm.towers.runtimes import onnx_session
+
+    test, model = read_cub(BIRDS, "test").samples, onnx_session(Path(args.onnx))
+    files = [one.photo for one in Random(0).sample(test, min(args.count, len(test)))]
+    frames = [np.full((300, 400, 3), level, np.uint8) for level in (0, 255)]
+    explained = ConceptInferencer(args.model, device="cpu", crop=False)([*files, *frames])
+    photos = [*(np.asarray(read_photo(file).image) for file in files), *frames]
+    outputs = ["scores", "logits", "familiarity", "visible", "unknown"]
+    rows = [model.run(outputs, {"photos": photo[None]}) for photo in photos]
+    for name, column in zip(outputs, zip(*rows, strict=True), strict=True):
+        wanted = np.array([getattr(one, name) for one in explained], float)
+        print(f"{name}: {np.abs(np.concatenate(column) - wanted).max():.1e} at most")
+    unknown = [row[-1].item() for row in rows]
+    print(f"Unknown: {sum(unknown[:-2])} of {len(files)} photos, {sum(unknown[-2:])} of 2 frames")
+
+
+def merging(args):
+    """Score a student under `--fast` on every test photo, with all patches and with merged ones."""
+    from oacbm_mm.apis import ConceptInferencer
+
+    test = read_cub(BIRDS, "test").samples
+    for merged in (False, True):
+        options = {"grounder.backbone.merge_patches": merged}
+        model = ConceptInferencer(args.model, options=options, fast=True, crop=False)
+        pairs = zip(model.stream([one.photo for one in test]), test, strict=True)
+        rows = [(one.prediction == species_name(x.object), one.unknown) for one, x in pairs]
+        right, unknown = 100 * np.mean(rows, axis=0)
+        print(f"merge_patches={merged}: top-1 {right:.1f}, unknown {unknown:.1f}", flush=True)
+
+
 if __name__ == "__main__":
-    measures = {one.__name__: one for one in (cold, names, onnx)}
+    measures = {one.__name__: one for one in (cold, names, onnx, export, merging)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", default=shipped.CLASSIFIER)
+    parser.add_argument("--onnx")
     parser.add_argument("--fast", action="store_true")
     parser.add_argument("--count", type=int, default=10_000)
     args = parser.parse_args()

@@ -10,6 +10,7 @@ import torch
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.cli.main import main
 from oacbm_mm.engine.devices import chosen_device, using_device
+from oacbm_mm.experiments.benchmark.explanations import differing_classes, time_explanations
 from oacbm_mm.models import DetectorProposer
 from oacbm_mm.structures.boxes import Proposal
 from tests import second_device, tiny
@@ -74,6 +75,13 @@ def test_crops_and_proposals_are_one_copy_a_step(monkeypatch, by_name):
     inferencer([PHOTOS[0]] * 2, all_objects=True)
     ours = [name for name in copies if name != "forward"]  # DETR itself asks two yes or no.
     assert ours == ["to_host", *["_look"] * by_name, "_compute", "to_host"]
+
+
+def test_the_benchmark_compares_it_with_its_towers_and_with_the_cpu():
+    with torch.no_grad():
+        found = time_explanations("models/probes.pth", PHOTOS, None, 1, DEVICE, frozen=True)
+    assert {*found["timings"]} == {"explain/eager/given", "explain/towers/given"}
+    assert differing_classes("models/probes.pth", PHOTOS, DEVICE) == {"classes_unlike_cpu/3": 0}
 
 
 def test_questions_and_edits():

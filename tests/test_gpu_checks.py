@@ -11,7 +11,7 @@ from benchmarks import gpu_checks
 def test_the_script_runs_every_check_on_tiny_towers(tmp_path, monkeypatch):
     monkeypatch.setenv("OACBM_CACHE", os.environ["OACBM_CACHE"])  # The script changes it.
     assert gpu_checks.main(["--small", "--out", str(tmp_path)]) == 0
-    assert len(json.loads((tmp_path / "gpu_checks.json").read_text())["checks"]) == 16
+    assert len(json.loads((tmp_path / "gpu_checks.json").read_text())["checks"]) == 14
 
 
 def test_a_failed_check_is_recorded_and_the_others_go_on(tmp_path, monkeypatch):

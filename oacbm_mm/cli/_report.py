@@ -49,13 +49,8 @@ class _Worker:
         classify: bool,
         correct: Callable[[Explanation], Explanation],
     ) -> None:
-        self.inferencer, self.args, self.classify, self.correct = (
-            inferencer,
-            args,
-            classify,
-            correct,
-        )
-        self.for_page = True
+        self.inferencer, self.args = inferencer, args
+        self.classify, self.correct, self.for_page = classify, correct, True
 
     def results(self, photos: list[str], size: int) -> Iterator[_Result]:
         record, count = Recorder(self.args.save_coco, self.args.save_csv), 0

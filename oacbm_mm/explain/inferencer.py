@@ -277,10 +277,8 @@ class ConceptInferencer(Editing):
         rule = self._rules[tree] if classify else None
         grounder, groundings = self.model.grounder, self.model.groundings(views, tree, objects)
         measured = list(readings(groundings, self.head, rule, tree))
-        if (
-            self.precision == torch.float16
-            and not np.isfinite([x["scores"] for x in measured]).all()
-        ):
+        scores = [reading["scores"] for reading in measured]
+        if self.precision == torch.float16 and not np.isfinite(scores).all():
             raise UserError("This model's towers overflow in float16. Add --precision float32.")
         explanation = partial(
             Explanation,

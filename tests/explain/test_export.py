@@ -18,6 +18,7 @@ from oacbm_mm.cli.main import main
 from oacbm_mm.concepts import ConceptTree, Row
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.outputs import RECORD
+from oacbm_mm.layers import instances
 from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.layers.classifiers import Linear
 from oacbm_mm.towers import graphs
@@ -50,28 +51,35 @@ def agrees(file, inferencer, photos, classify=True):
     return found
 
 
-def test_the_file_agrees_with_explain_and_the_documented_example_prints_its_reasons(
+def test_an_edited_sparse_model_agrees_with_explain_and_the_documented_example_prints_its_reasons(
     classifier_checkpoint, birds, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    flags = ["--out", "birds.onnx", "--concepts-per-class", "5", "--photos", str(birds)]
+    monkeypatch.setattr(instances, "_SIDE", 6)  # Its loops are most of the tracing.
     monkeypatch.setattr(exporting, "CHECKED_PHOTOS", 2)
-    assert main(["export", str(classifier_checkpoint), *flags]) == 0
-    options = {"head.concepts_per_class": 5}
-    inferencer = ConceptInferencer(classifier_checkpoint, options=options, crop=False)
+    edited = ConceptInferencer(classifier_checkpoint, crop=False)
+    edited.switch_off(edited.tree.concepts[0].name)
+    edited.set_reject(50)
+    edited.save("edited.pth")
+    inferencer = ConceptInferencer("edited.pth", options={"head.concepts_per_class": 5}, crop=False)
+    explained = inferencer(birds)
+    known = next(one for one in explained if one.reasons())
+    unknown = next(one for one in explained if one.unknown)
+
+    flags = ["--out", "birds.onnx", "--concepts-per-class", "5", "--photos", str(birds)]
+    assert main(["export", "edited.pth", *flags]) == 0
     for count, size in [(1, (64, 64)), (5, (200, 90)), (2, (20, 133))]:
         agrees("birds.onnx", inferencer, graphs.synthetic_images(count, size))
     assert str(Path(exporting.__file__).parent).encode() not in Path("birds.onnx").read_bytes()
 
-    known = next(one for one in inferencer.stream(birds) if one.reasons())
-    reasons = [reason.text for reason in known.reasons()[:5]]
     (example,) = (
         x for x in re.findall(r"```python\n(.*?)```", DOC.read_text(), re.S) if "onnx" in x
     )
     shutil.copy(known.image, "bird.jpg")
-    Image.new("RGB", (80, 60)).save("black.jpg")
-    program = ALONE + example + example.replace("bird.jpg", "black.jpg")
+    shutil.copy(unknown.image, "other.jpg")
+    program = ALONE + example + example.replace("bird.jpg", "other.jpg")
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    reasons = [reason.text for reason in known.top_reasons]
     assert printed.splitlines() == [known.prediction, *reasons, "None of these"]
 
 

@@ -17,11 +17,8 @@ pytestmark = pytest.mark.usefixtures("quick_runner", "quick_fits")
 
 
 def pixels(data):
-    return (
-        torch.stack([data[number]["inputs"] for number in range(len(data))])
-        .float()
-        .to(get_device())
-    )
+    photos = [data[number]["inputs"] for number in range(len(data))]
+    return torch.stack(photos).float().to(get_device())
 
 
 @pytest.mark.parametrize("name", ["clip", "dino", "scclip"])

@@ -33,7 +33,7 @@ def read_inputs(files: Sequence[str], size: Size) -> Tensor:
 def time_explanations(
     model: PathLike,
     files: Sequence[str],
-    folder: Path,
+    folder: Path | None,
     rounds: int,
     device: torch.device,
     frozen: bool,
@@ -41,7 +41,7 @@ def time_explanations(
     """Give the `timings` and their ratios. The fast path and the ResNet-50 run only on a CPU.
 
     Args:
-        folder: For temporary files.
+        folder: For temporary files. Without it, there are no large photos and no ResNet-50.
         frozen: Whether the towers can run in int8.
     """
     ways = {"eager": ConceptInferencer(model, device=device, crop=False)}
@@ -51,7 +51,11 @@ def time_explanations(
     elif frozen:
         ways["fast"] = ConceptInferencer(model, fast=True, crop=False)
         _explain(ways["fast"], files)  # Converts the towers, which is no part of its memory.
-    sets = {"given": files, "12mp": _enlarged(files, folder)} if on_cpu else {"given": files}
+    sets = (
+        {"given": files, "12mp": _enlarged(files, folder)}
+        if on_cpu and folder
+        else {"given": files}
+    )
     jobs: dict[str, Job] = {
         f"explain/{way}/{name}": (partial(_explain, inferencer, some), len(some))
         for name, some in sets.items()
@@ -60,7 +64,7 @@ def time_explanations(
     jobs["explain/towers/given"] = _bare_towers(eager, files, device)
     if eager.model.proposer:
         jobs |= _with_proposer(model, files, device)
-    rivals = _resnets(files, folder) if on_cpu else {}
+    rivals = _resnets(files, folder) if on_cpu and folder else {}
     times = interleaved(jobs | rivals, rounds, "Explanations", device)
     pairs = {
         "speed_over_towers/given": ("explain/towers/given", "explain/eager/given"),
