@@ -1,10 +1,9 @@
-"""Measure what `oacbm benchmark` cannot: a cold start, new names, an export, and merged patches.
+"""Measure what `oacbm benchmark` cannot: a cold start, new names, and an export's answers.
 
 python -m benchmarks.small cold [--model FILE] [--fast]
 python -m benchmarks.small names [--count 10000] [--fast]
 python -m benchmarks.small onnx --model FILE.onnx
 python -m benchmarks.small export --model FILE --onnx FILE.onnx [--count N]
-python -m benchmarks.small merging --model oacbm_mm::cub50_small
 """
 
 import argparse
@@ -93,22 +92,8 @@ def export(args):
     print(f"Unknown: {sum(unknown[:-2])} of {len(files)} photos, {sum(unknown[-2:])} of 2 frames")
 
 
-def merging(args):
-    """Score a student under `--fast` on every test photo, with all patches and with merged ones."""
-    from oacbm_mm.apis import ConceptInferencer
-
-    test = read_cub(BIRDS, "test").samples
-    for merged in (False, True):
-        options = {"grounder.backbone.merge_patches": merged}
-        model = ConceptInferencer(args.model, options=options, fast=True, crop=False)
-        pairs = zip(model.stream([one.photo for one in test]), test, strict=True)
-        rows = [(one.prediction == species_name(x.object), one.unknown) for one, x in pairs]
-        right, unknown = 100 * np.mean(rows, axis=0)
-        print(f"merge_patches={merged}: top-1 {right:.1f}, unknown {unknown:.1f}", flush=True)
-
-
 if __name__ == "__main__":
-    measures = {one.__name__: one for one in (cold, names, onnx, export, merging)}
+    measures = {one.__name__: one for one in (cold, names, onnx, export)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", default=shipped.CLASSIFIER)

@@ -25,7 +25,7 @@ _DEFAULTS: dict[str, Node] = {
     "Grounder": dict(mask_head=None, adapter=None, attributes=None, exclusive=True)
     | dict(query_dropout=0.0, frozen=False, prompts=None, keep_parts=48),
     "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True, ramp=0.0),
-    "GuidanceBackbone": dict(guidance_revision=None, cache=False, fast=False, merge_patches=True),
+    "GuidanceBackbone": dict(guidance_revision=None, cache=False, fast=False),
     "CLIPBackbone": dict(guidance=None, revision=None, guidance_revision=None, size=None)
     | dict(tuned_blocks=0, tuned_guidance_blocks=0, cache=False, fast=False),
     "TowerTextEncoder": dict(revision=None, fast=False),

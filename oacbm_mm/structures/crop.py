@@ -68,8 +68,9 @@ class Crop:
         """Give about the `extent` of `object_region`, from the mask's two profiles alone."""
         sides = []
         for axis, count in enumerate(self.canvas):
-            profile = Image.fromarray(self.object_mask.max(axis=axis).astype(np.float32)[None])
-            heights = np.asarray(profile.resize((count, 1), Image.Resampling.BILINEAR))
+            profile = self.object_mask.max(axis=axis)
+            centres = (np.arange(count) + 0.5) * (len(profile) / count) - 0.5
+            heights = np.interp(centres, np.arange(len(profile)), profile)
             if not len(inside := np.flatnonzero(heights > OBJECT_ABOVE)):
                 return None
             sides.append((inside[0], inside[-1] + 1))

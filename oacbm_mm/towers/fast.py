@@ -29,8 +29,7 @@ def in_int8(module: nn.Module, name: str, examples: Callable[[], Sequence[Tensor
 
         print("Converting a tower to int8. This takes half a minute, once.", file=sys.stderr)
         inputs = [one.contiguous() for one in examples()]
-        example = inputs[0].to(next(module.parameters()))
-        model = graphs.to_onnx(module.to(example.device), example)
+        model = graphs.to_onnx(module, inputs[0].to(next(module.parameters())))
         int8.quantise(model, [one.cpu().numpy() for one in inputs])
         with replacing(file) as temporary:
             temporary.write_bytes(model.SerializeToString())

@@ -15,12 +15,9 @@ from oacbm_mm.explain import inputs
 from oacbm_mm.io.photos import resize_photo
 from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.backbones.clip import CLIPBackbone
-from oacbm_mm.models.backbones.guidance import GuidanceBackbone
 from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.models.text_encoders import encoders
-from oacbm_mm.towers import graphs, int8, load_guidance_tower, resizing, resolve, runtimes
-from oacbm_mm.towers.merging import MergedDinov2
-from tests import tiny
+from oacbm_mm.towers import graphs, int8, resizing, runtimes
 from tests.models.scenes import photos
 
 
@@ -95,30 +92,6 @@ def test_the_graph_resizes_exactly_as_pillow_does(size):
     photos = np.random.default_rng(0).integers(0, 256, (2, size[1], size[0], 3), dtype=np.uint8)
     (found,) = graphs.session(resizer((32, 24))).run(None, {"photos": photos})
     assert np.array_equal(found, as_inputs([resize_photo(photo, (32, 24)) for photo in photos]))
-
-
-@pytest.mark.parametrize("registers", [0, 2])
-def test_merging_patches_that_are_alike_changes_nothing(registers, tmp_path):
-    tower = load_guidance_tower(resolve(str(tiny.save_dinov2(tmp_path, registers=registers))))
-    merged, pixels = MergedDinov2(tower), torch.full((2, 3, 84, 70), 0.5)
-    pixels[..., :28, 14:42] = torch.rand(2, 3, 28, 28)
-    with torch.no_grad():
-        tower.model.embeddings.position_embeddings.zero_()  # So plain patches are equal.
-        torch.testing.assert_close(merged(pixels), tower(pixels), atol=1e-4, rtol=1e-4)
-        busy = merged(torch.rand(1, 3, 84, 70))["patches"]
-    assert busy.flatten(2)[0].unique(dim=1).shape[1] == 15
-
-
-def test_only_a_fast_student_merges_patches_and_its_features_are_kept_apart(tiny_towers):
-    name, inputs = str(tiny_towers["dinov2"]), photos(1)
-    exact, fast = (GuidanceBackbone(name, cache=True, fast=fast) for fast in (False, True))
-    whole = GuidanceBackbone(name, cache=True, fast=True, merge_patches=False)
-    guidance = CLIPBackbone(str(tiny_towers["siglip"]), name, cache=True, fast=True).guidance
-    assert fast.guidance.cache.folder != whole.guidance.cache.folder == guidance.cache.folder
-    every, half = (one(inputs).guidance.flatten(2)[0].unique(dim=1) for one in (exact, fast))
-    assert half.shape[1] == (every.shape[1] + 1) // 2
-    wanted = MergedDinov2(exact.guidance.tower)(inputs / 255)["patches"]
-    assert F.cosine_similarity(fast(inputs).guidance, wanted).median() > 0.99
 
 
 def test_many_new_names_are_encoded_in_int8_and_cached_apart(tiny_towers, tmp_path, monkeypatch):

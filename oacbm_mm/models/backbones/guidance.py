@@ -14,11 +14,7 @@ from oacbm_mm.towers import load_guidance_tower, resolve
 
 @register("MODELS")
 class GuidanceBackbone(BaseBackbone):
-    """A frozen DINOv2 alone. `patches` has no channels. `CLIPBackbone` describes most arguments.
-
-    Args:
-        merge_patches: Under `fast`, the last blocks see like patches of the background as one.
-    """
+    """A frozen DINOv2 alone. `patches` has no channels. `CLIPBackbone` describes the arguments."""
 
     patch_channels = 0
 
@@ -29,13 +25,10 @@ class GuidanceBackbone(BaseBackbone):
         cache: bool = False,
         fast: bool = False,
         init_cfg: Mapping[str, Any] | None = None,
-        merge_patches: bool = True,
     ) -> None:
         super().__init__(init_cfg)
         weights = resolve(guidance, guidance_revision)
-        self.guidance = PretrainedTower(
-            weights, load_guidance_tower, cache=cache, fast=fast, merged=merge_patches
-        )
+        self.guidance = PretrainedTower(weights, load_guidance_tower, cache=cache, fast=fast)
         self.guidance_channels, self.sources = self.guidance.tower.width, [weights.source]
 
     def encode(self, inputs: Tensor) -> TowerFeatures:

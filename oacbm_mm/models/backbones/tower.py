@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from oacbm_mm.errors import UserError
 from oacbm_mm.io.cache import TensorCache, digest, tensor_key
-from oacbm_mm.towers import VisionTower, Weights, merging
+from oacbm_mm.towers import VisionTower, Weights
 from oacbm_mm.towers.fast import FastTower
 
 
@@ -18,7 +18,6 @@ class PretrainedTower(nn.Module):
     Args:
         recipe: Identifies what `load` makes of the weights. By default, its name.
         fast: Run it in int8.
-        merged: Under `fast`, run a DINOv2 as a `MergedDinov2`.
     """
 
     def __init__(
@@ -29,7 +28,6 @@ class PretrainedTower(nn.Module):
         cache: bool = False,
         recipe: str | None = None,
         fast: bool = False,
-        merged: bool = False,
     ) -> None:
         super().__init__()
         self.weights = weights
@@ -48,10 +46,7 @@ class PretrainedTower(nn.Module):
         if fast:
             if tuned:
                 raise UserError("Fast towers are frozen, and tuned_blocks is set. Leave fast off.")
-            tower = merging.MergedDinov2(self.tower).eval() if merged else self.tower
-            self.fast = FastTower(
-                tower, digest(f"merged-v{merging.VERSION} " * merged + fingerprint)
-            )
+            self.fast = FastTower(self.tower, digest(fingerprint))
             fingerprint = self.fast.fingerprint
         self.cache = TensorCache(fingerprint) if cache and not tuned else None
 
