@@ -57,16 +57,19 @@ def test_an_edited_sparse_model_agrees_with_explain_and_the_documented_example_p
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(instances, "_SIDE", 6)  # Its loops are most of the tracing.
     monkeypatch.setattr(exporting, "CHECKED_PHOTOS", 2)
-    edited = ConceptInferencer(classifier_checkpoint, crop=False)
-    edited.switch_off(edited.tree.concepts[0].name)
+    sparse = {"head.concepts_per_class": 5}
+    edited = ConceptInferencer(classifier_checkpoint, options=sparse, crop=False)
+    edited.switch_off(edited.tree.concepts[1].name)
+    lowest = sorted(one.familiarity for one in edited(birds))[:2]
+    edited.head.familiarity.held_out.fill_(np.mean(lowest))  # So just one photo is unknown.
     edited.set_reject(50)
     edited.save("edited.pth")
-    inferencer = ConceptInferencer("edited.pth", options={"head.concepts_per_class": 5}, crop=False)
+    inferencer = ConceptInferencer("edited.pth", crop=False)
     explained = inferencer(birds)
     known = next(one for one in explained if one.reasons())
-    unknown = next(one for one in explained if one.unknown)
+    (unknown,) = (one for one in explained if one.unknown)
 
-    flags = ["--out", "birds.onnx", "--concepts-per-class", "5", "--photos", str(birds)]
+    flags = ["--out", "birds.onnx", "--photos", str(birds)]
     assert main(["export", "edited.pth", *flags]) == 0
     for count, size in [(1, (64, 64)), (5, (200, 90)), (2, (20, 133))]:
         agrees("birds.onnx", inferencer, graphs.synthetic_images(count, size))
