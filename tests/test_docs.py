@@ -38,6 +38,7 @@ JOURNEYS = {f"docs/{name}.md" for name in ("tutorial", "explaining", "own-data",
 ONLY_PARSED = {
     "oacbm teach": "It serves until it is interrupted.",
     "oacbm explain photos --fast": "Converting two towers is slow; test_fast.py does it.",
+    "torchrun": "tests/cli/test_ranks.py runs it.",
     "oacbm benchmark": "It times a ResNet-50 of full size.",
     "python -m benchmarks.gpu_checks": "tests/test_gpu_checks.py runs it.",
     "python tools/build_cub_trees.py": "It needs CUB's whole table.",
