@@ -55,7 +55,7 @@ def test_an_edited_sparse_model_agrees_with_explain_and_the_documented_example_p
     classifier_checkpoint, birds, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(instances, "_SIDE", 6)  # Its loops are most of the tracing.
+    monkeypatch.setattr(instances, "_SIDE", 6)  # Fewer steps to trace.
     monkeypatch.setattr(exporting, "CHECKED_PHOTOS", 2)
     sparse = {"head.concepts_per_class": 5}
     edited = ConceptInferencer(classifier_checkpoint, options=sparse, crop=False)
