@@ -134,6 +134,7 @@ def _upgrade_state(state: State, prefix: str, node: Node) -> None:
         names = ["", *map(str, range(len(old["bias"])))]  # The object, then the parts off it.
         _probe(state, f"{prefix}probe.", names, old["weight"], old["bias"])
         _unfitted(state, f"{prefix}finder.", "weight", "bias")
+        _unfitted(state, f"{prefix}novelty.", "mean", "components")
     elif kind == "DistilledGrounder":
         taught = _read(state, f"{prefix}attributes.calibration.meta")["parts"]
         for stage, names in (("mask_head", [""]), ("neck", taught)):
@@ -232,7 +233,10 @@ def _probe_neck_state(state: State, prefix: str) -> None:
     _probe(state, f"{prefix}gate.", parts, gate[:, :-1], gate[:, -1])
     _write(state, f"{prefix}trust", trust)
     _write(state, f"{prefix}floors", floors)
+    _write(state, f"{prefix}grows", False)
     _unfitted(state, f"{prefix}good.", "mean", "whitening")
+    _unfitted(state, f"{prefix}novelty.", "mean", "components")
+    _unfitted(state, f"{prefix}sides.", "weight", "bias")
 
 
 def _probe(state: State, prefix: str, names: list[Any], weight: Tensor, bias: Tensor) -> None:
