@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -27,6 +28,9 @@ from mmengine.registry import DATASETS
 from oacbm_mm.apis import runs
 from oacbm_mm.datasets.shapes import draw_dataset
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
+from oacbm_mm.engine.devices import chosen_device
+from oacbm_mm.experiments.benchmark.explanations import differing_classes, time_explanations
+from oacbm_mm.explain.inputs import named_sources
 from oacbm_mm.io.storage import write_json
 from oacbm_mm.models.checkpoints import read_checkpoint
 from oacbm_mm.structures.grounding import Grounding
@@ -166,6 +170,19 @@ def speed(cfg: Config, training: bool, rounds: int) -> Figures:
         return rate(step, loader.batch_size, rounds)
 
 
+@torch.no_grad()
+def explaining(cfg: Config, small: bool) -> Figures:
+    """Its speed beside the bare towers, and its classes beside the CPU, as in `benchmark`."""
+    model, device = trained(cfg, "whole", resume=True), chosen_device()
+    photos = named_sources(Path(cfg.test_dataloader.dataset.data_root, "images"))
+    files = [name for name, _ in islice(photos, 4 if small else None)]
+    found = time_explanations(model, files, None, 1 if small else 5, device, frozen=False)
+    unlike = differing_classes(model, files, device)
+    share, seconds = found["speed_over_towers/given"], found["timings"]["explain/eager/given"]
+    figures = {"photos_a_second": 1 / seconds["median"], "speed_over_towers": share, **unlike}
+    return require((small or share >= 0.5) and all(x < 0.5 for x in unlike.values()), figures)
+
+
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", required=True, metavar="DIR")
@@ -179,6 +196,7 @@ def main(argv: list[str] | None = None) -> int:
         "agreement": agreement,
         "amp": amp,
         "inference": partial(speed, training=False, rounds=1 if args.small else 10),
+        "explain": partial(explaining, small=args.small),
         "training": partial(speed, training=True, rounds=1 if args.small else 10),
         "compile": partial(compiled, backend="eager" if args.small else "inductor"),
     }

@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from onnx import numpy_helper
+from onnx import numpy_helper, parser
 from PIL import Image
 
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.errors import UserError
 from oacbm_mm.explain import inputs
+from oacbm_mm.io.photos import resize_photo
+from oacbm_mm.layers.blocks import as_inputs
 from oacbm_mm.models.backbones.clip import CLIPBackbone
 from oacbm_mm.models.checkpoints import load_model
 from oacbm_mm.models.text_encoders import encoders
-from oacbm_mm.towers import graphs, int8, runtimes
+from oacbm_mm.towers import graphs, int8, resizing, runtimes
 from tests.models.scenes import photos
 
 
@@ -63,6 +65,33 @@ def test_the_runtime_suits_the_cpu(cpu, runtime, monkeypatch):
     assert runtimes.fast_runtime() == runtime
     monkeypatch.setattr(runtimes, "find_spec", lambda _: None)
     assert runtimes.fast_runtime() == "onnxruntime"
+
+
+def resizer(size):
+    model = parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : {graphs.OPSET}]> g (float[n, 3, h, w] pixels)'
+        "=> (float[n, 3, h, w] half) { half = Identity (pixels) }"
+    )
+    resizing.prepend_resizing(model, size)
+    return model
+
+
+@pytest.mark.parametrize(("torchs", "quota"), [(3, 64), (64, 3)])
+def test_a_session_takes_no_more_threads_than_torch_or_the_quota(torchs, quota, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: torchs)
+    monkeypatch.setattr(runtimes, "_usable_cores", lambda: quota)
+    session = graphs.session(resizer((8, 8)))
+    assert session.get_session_options().intra_op_num_threads == 3
+
+
+@pytest.mark.parametrize(
+    "size",
+    [(32, 24), (50, 33), (7, 5), (1, 1), (20, 90), (37, 34), (37, 35), (32, 25), (640, 480)],
+)
+def test_the_graph_resizes_exactly_as_pillow_does(size):
+    photos = np.random.default_rng(0).integers(0, 256, (2, size[1], size[0], 3), dtype=np.uint8)
+    (found,) = graphs.session(resizer((32, 24))).run(None, {"photos": photos})
+    assert np.array_equal(found, as_inputs([resize_photo(photo, (32, 24)) for photo in photos]))
 
 
 def test_many_new_names_are_encoded_in_int8_and_cached_apart(tiny_towers, tmp_path, monkeypatch):
