@@ -1,7 +1,7 @@
 """Measure whole photos: birds made harder to find, the objects of ade-scenes, and the time.
 
 python -m benchmarks.scenes birds [--photos N] [--split train] [--model FILE]
-python -m benchmarks.scenes ade [--every N] [--start N] [--model FILE]
+python -m benchmarks.scenes ade [--every N] [--start N] [--model FILE] [--fast]
 python -m benchmarks.scenes time [--photos N] [--model FILE]
 """
 
@@ -121,7 +121,8 @@ def true_parts(parts, target, names, shape):
 
 def ade(args):
     name, root = args.model or shipped.GROUNDER, DATA / "ade-scenes"
-    model, whole = (ConceptInferencer(name, cache=True, crop=way) for way in (None, False))
+    options = dict(cache=True, fast=args.fast)
+    model, whole = (ConceptInferencer(name, crop=way, **options) for way in (None, False))
     objects, parts = (COCO(root / f"{kind}_val.json") for kind in ("objects", "parts"))
     names = {number: model.tree.parts.index(one["name"]) for number, one in parts.cats.items()}
     count, found, answers = len(model.tree.parts) + 1, [], []
@@ -182,6 +183,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model")
+    parser.add_argument("--fast", action="store_true", help="int8 towers, for ade")
     parser.add_argument("--photos", type=int, default=100)
     parser.add_argument("--split", default="test")
     parser.add_argument("--every", type=int, default=1)
