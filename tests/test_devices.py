@@ -1,5 +1,6 @@
 """Devices that CI lacks: a stand-in for a GPU, and Apple's `mps`, which has no float64."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 from oacbm_mm.apis import ConceptInferencer
 from oacbm_mm.engine.building import build_data, build_model, build_quietly
 from oacbm_mm.engine.devices import chosen_device
+from oacbm_mm.explain import hardware
 from oacbm_mm.explain.hardware import default_batch_size, tower_precision
 from tests.release.test_stored_files import FIRST, HERE
 
@@ -55,7 +57,8 @@ def test_a_gpu_s_batch_follows_its_memory_and_the_work_of_a_photo():
 
 
 def test_half_precision_is_a_default_only_where_it_is_meant_to_be(monkeypatch):
-    monkeypatch.setattr("oacbm_mm.explain.hardware.HALF_BY_DEFAULT", ("cuda",))
+    shipped = runpy.run_path(hardware.__file__)["HALF_BY_DEFAULT"]  # conftest.py has emptied it.
+    monkeypatch.setattr(hardware, "HALF_BY_DEFAULT", shipped)
     ways = [("cuda", False), ("cuda", True), ("cpu", False), ("mps", False)]
     found = [tower_precision(None, torch.device(name), exact) for name, exact in ways]
     assert found == [torch.float16, *[torch.float32] * 3]

@@ -29,8 +29,8 @@ from oacbm_mm.towers.resizing import prepend_resizing
 
 CHECKED_PHOTOS = 16
 TOLERANCE = 0.005
-FLAG_TOLERANCES = {"unknown": 0.2, "visible": 0.1}
-"""Of the share that differ. A value that lies on its threshold may fall either way."""
+FLAG_TOLERANCES = {"unknown": 0.0, "visible": 0.1}
+"""Of the share that differ. A part that lies on its threshold may fall either way."""
 INT8_TOLERANCES = {
     **dict.fromkeys(["scores", "maps", "object_mask", "evidence"], 0.05),
     **{"logits": 1.0, "familiarity": 0.2, "unknown": 0.5, "visible": 0.3, "features": 0.3},
@@ -147,7 +147,10 @@ def _check(
 def _differences(
     session: Any, module: ExportedModel, inferencer: ConceptInferencer, batches: Sequence[Photos]
 ) -> Iterator[dict[str, NDArray[np.float64]]]:
-    """Yield each photo's absolute differences. That of a familiarity over 1 is relative."""
+    """Yield each photo's absolute differences.
+
+    That of a familiarity over 1 is relative, and a photo on the threshold may fall either way.
+    """
     for photos in batches:
         outputs = session.run(module.names, {"photos": photos})
         explanations = inferencer.stream(list(photos), classify=module.rule is not None)
@@ -159,5 +162,7 @@ def _differences(
                 wanted["features"] = module.model.grounder.encode(pixels).frozen[0].numpy()
             gaps = {x: np.abs(np.subtract(found[x], wanted[x], dtype=np.float64)) for x in found}
             if "familiarity" in gaps:
-                gaps["familiarity"] /= max(1.0, abs(wanted["familiarity"]))
+                gaps["familiarity"] /= (scale := max(1.0, abs(wanted["familiarity"])))
+                if module.rule and (threshold := module.rule.threshold) is not None:
+                    gaps["unknown"] *= abs(wanted["familiarity"] - threshold) > TOLERANCE * scale
             yield gaps

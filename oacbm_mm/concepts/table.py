@@ -157,4 +157,4 @@ def _unguard(cell: str) -> str:
 
 
 def _needs_guard(piece: str) -> bool:
-    return bool(_NOT_TEXT.fullmatch(piece.lstrip("' ")))
+    return bool(_NOT_TEXT.fullmatch(piece.lstrip("'\" ")))

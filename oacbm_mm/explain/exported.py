@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from oacbm_mm.explain.explanation import Explanation
 from oacbm_mm.explain.inferencer import ConceptInferencer
 from oacbm_mm.explain.reasons import PRESENT_FROM, UNSURE, WHERE, WORDS, concept_text, words_for
+from oacbm_mm.io.depth import FULL_RANGE
 from oacbm_mm.models.heads.base import rule_logits
 from oacbm_mm.structures.grounding import Grounding
 from oacbm_mm.structures.rule import VISIBLE_FROM, DecisionRule
@@ -31,7 +32,7 @@ class ExportedModel(nn.Module):
         super().__init__()
         self.model, self.head, self.tree = inferencer.model, inferencer.head, inferencer.tree
         self.model.set_vocabulary(self.tree)
-        self.size = inferencer.input_size
+        self.size, self.value_range = inferencer.input_size, inferencer.value_range
         self.rule = self.head.rule(self.tree) if self.tree.objects else None
         self.readable = self.model.grounder.readable(self.tree)
         self.names = [name for name in _OUTPUTS.split() if self.rule or name not in _OF_CLASSES]
@@ -111,6 +112,7 @@ class ExportedModel(nn.Module):
             "map_of": queries.concept_to_query.tolist(),
             "unsure": list(UNSURE),
             "size": list(self.size),
+            "value_range": list(self.value_range or FULL_RANGE),
             "readout": self.head.readout,
             "trained": bool(rule and rule.trained),
             "threshold": rule.threshold if rule else None,

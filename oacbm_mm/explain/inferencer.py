@@ -68,8 +68,8 @@ class ConceptInferencer(Editing):
         crop: Whether to find a photo's objects and read each in a crop of its own. By default as
             the checkpoint says, except that a given box or mask is cropped only if this is True.
         batch_size: The most photos or crops at once. By default it suits the device's memory.
-        precision: The towers': "float32", "float16" or "bfloat16". By default float16 under CUDA,
-            and else float32. `fast` and `cache` have precisions of their own.
+        precision: That of the towers and their adapter: "float32", "float16" or "bfloat16". By
+            default float16 under CUDA, unless `cache` is set, and else float32.
 
     Attributes:
         tree: The vocabulary for calls that name none.
@@ -251,12 +251,13 @@ class ConceptInferencer(Editing):
     def _groundings(self, inputs: Inputs, tree: ConceptTree) -> Iterator[Grounding]:
         sources = progress(list(named_sources(inputs)), "Processing", " photos")
         for pictures, _ in self._pictures(sources, self.batch_size(tree), False, strict=True):
-            yield from self.model.groundings(self._encode(pictures), tree)
+            # An edit stores these scores, so they get no half precision, which may overflow.
+            yield from self.model.groundings(self._encode(pictures, exact=True), tree)
 
     @torch.no_grad()
-    def _encode(self, pictures: Sequence[Picture]) -> list[ImageFeatures]:
+    def _encode(self, pictures: Sequence[Picture], exact: bool = False) -> list[ImageFeatures]:
         inputs = as_inputs([picture.pixels for picture in pictures], self._device)
-        if self.precision == torch.float32:
+        if exact or self.precision == torch.float32:
             return self.model.encode(inputs)
         with torch.autocast(self._device.type, self.precision):
             return [view.float() for view in self.model.encode(inputs)]

@@ -76,8 +76,9 @@ def _sweep(root: Path, blocks: float) -> bool:
     for used, size, path in sorted(entries):
         if excess <= 0 or used >= _STARTED:
             break
-        path.unlink(missing_ok=True)
-        excess -= size
+        with suppress(OSError):  # It may be another user's.
+            path.unlink(missing_ok=True)
+            excess -= size
     return excess <= 0
 
 

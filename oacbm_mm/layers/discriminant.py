@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from oacbm_mm.io.progress import progress
+
 from .classifiers import Linear, folds
 from .sparse import stepwise_logistic
 
@@ -151,7 +153,7 @@ def calibrated_head(
         inputs, photos = torch.cat([scores, corrected[differ]]), torch.cat([photos, photos[differ]])
     linear = signed_logistic(inputs, labels[photos], signs, keep)
     logits = F.linear(scores, *linear)
-    for held in folds(labels, groups):
+    for held in progress(folds(labels, groups), "Fitting the head", " folds"):
         rest = signed_logistic(inputs[~held[photos]], labels[photos][~held[photos]], signs, keep)
         logits[held] = F.linear(scores[held], *rest)
     divisor = temperature(logits, labels, None if groups is None else len(groups.unique()))

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +61,9 @@ def forked(count, words, before=lambda rank: None):
     ranks = [start(target=run, args=(rank,), daemon=True) for rank in range(count)]
     for rank in ranks:
         rank.start()
+    deadline = time.monotonic() + 120
     for rank in ranks:
-        rank.join(300)
+        rank.join(max(0, deadline - time.monotonic()))
     return [rank.exitcode for rank in ranks]
 
 

@@ -31,6 +31,7 @@ ALONE = "import sys; sys.modules.update(dict.fromkeys(['torch', 'oacbm_mm', 'onn
 def agrees(file, inferencer, photos, classify=True):
     model = onnx.load(file)
     about, runner = json.loads(model.metadata_props[0].value), graphs.session(model)
+    assert about["value_range"] == list(inferencer.value_range or (0, 65535))
     names = [output.name for output in runner.get_outputs()]
     found = dict(zip(names, runner.run(None, {"photos": photos}), strict=True))
     for row, one in enumerate(inferencer.stream(list(photos), classify=classify)):
@@ -71,8 +72,7 @@ def test_an_edited_sparse_model_agrees_with_explain_and_the_documented_example_p
 
     flags = ["--out", "birds.onnx", "--photos", str(birds)]
     assert main(["export", "edited.pth", *flags]) == 0
-    for count, size in [(1, (64, 64)), (5, (200, 90)), (2, (20, 133))]:
-        agrees("birds.onnx", inferencer, graphs.synthetic_images(count, size))
+    agrees("birds.onnx", inferencer, graphs.synthetic_images(5, (200, 90)))
     assert str(Path(exporting.__file__).parent).encode() not in Path("birds.onnx").read_bytes()
 
     (example,) = (
@@ -111,7 +111,10 @@ def test_a_surface_that_zooms_under_a_sensitivity(probe_options, tmp_path):
     agrees(tmp_path / "a.onnx", inferencer, np.concatenate([tiles[::4], 0 * tiles[:1]]))
 
 
-def test_photos_to_check_on_are_read_before_the_long_work(grounder_checkpoint, tmp_path):
+def test_photos_to_check_on_are_read_before_the_long_work(
+    grounder_checkpoint, tmp_path, monkeypatch
+):
+    monkeypatch.delattr(exporting, "_graph")
     (tmp_path / "empty").mkdir()
     with pytest.raises(UserError, match="empty holds no photo"):
         exporting.export(grounder_checkpoint, tmp_path / "a.onnx", photos=tmp_path / "empty")

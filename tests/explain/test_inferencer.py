@@ -158,14 +158,17 @@ def test_the_batch_size_is_the_users_and_moves_no_answer(classifier, classifier_
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
-def test_half_precision_reaches_the_towers_and_no_later_stage(classifier_checkpoint, precision):
+def test_half_precision_reaches_the_towers_but_not_the_neck(classifier_checkpoint, precision):
     exact, half = (
         ConceptInferencer(classifier_checkpoint, device="cpu", precision=name)
         for name in (None, precision)
     )
+    seen = set()
+    for layer in half.model.grounder.neck.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda _, __, output: seen.add(output.dtype))
     assert 0 < np.abs(half(RGB)[0].scores - exact(RGB)[0].scores).max() < 0.1
-    (grounding,) = half._groundings(RGB, half.tree)
-    assert grounding.features.towers.patches.dtype == grounding.parts.maps.dtype == torch.float32
+    assert seen == {torch.float32}
 
 
 def test_an_overflow_in_float16_names_the_way_out(classifier_checkpoint):
@@ -173,6 +176,8 @@ def test_an_overflow_in_float16_names_the_way_out(classifier_checkpoint):
     inferencer.model.grounder.backbone.image.tower.std /= 1e6
     with pytest.raises(UserError, match="--precision float32"):
         inferencer(RGB)
+    inferencer.add_class("New", photos=[RGB, RGB[::-1], RGB[:, ::-1]])
+    assert np.isfinite(inferencer.head.rule(inferencer.tree).weight).all()
 
 
 def test_a_stream_reads_little_ahead(classifier):

@@ -44,7 +44,7 @@ def test_each_object_has_a_row_and_so_has_a_photo_with_none(small, table):
 
 
 @pytest.mark.parametrize(
-    "name", ["=1+1", "@a", "-2", "1-2", "007", "TRUE", "\t=1", "é;=1", "a;\n=1"]
+    "name", ["=1+1", "@a", "-2", "1-2", "007", "TRUE", "\t=1", "é;=1", "a;\n=1", 'a;"=1;b']
 )
 def test_names_stay_text(small, table, tmp_path, name):
     word = " ".join(name.split())
@@ -53,7 +53,7 @@ def test_names_stay_text(small, table, tmp_path, name):
         small(image=name, tree=tree, rule=replace(small().rule, classes=(name, "b", "c")))
     )
     assert row["image"].split(";")[-1].startswith("'") and row["class"] == row["image"]
-    pieces = [piece.strip() for cell in (*row, *row.values()) for piece in cell.split(";")]
+    pieces = [piece.strip(' "') for cell in (*row, *row.values()) for piece in cell.split(";")]
     assert not [piece for piece in pieces if piece.startswith(("=", "@", "-", "+"))]
     marked = (tmp_path / "explanations.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     assert marked != name.isascii()

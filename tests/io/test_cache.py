@@ -96,6 +96,23 @@ def test_past_the_limit_the_least_recently_used_of_any_weights_go(tmp_path, monk
     assert mine.exists()
 
 
+def test_an_entry_that_cannot_be_deleted_does_not_shield_the_rest(tmp_path, monkeypatch):
+    hold(4, monkeypatch)
+    computed([1, 2, 3, 4])
+    age(tmp_path)
+    os.utime(stuck := next(tmp_path.rglob("*.safetensors")), (0, 0))
+    unlink = type(stuck).unlink
+
+    def refuse(path, **options):
+        if path == stuck:
+            raise PermissionError
+        unlink(path, **options)
+
+    monkeypatch.setattr(type(stuck), "unlink", refuse)
+    computed([5, 6])
+    assert stuck.exists() and len([*tmp_path.rglob("*.safetensors")]) == 4
+
+
 def test_epochs_larger_than_the_cache_keep_what_fits(monkeypatch):
     hold(4, monkeypatch)
     with pytest.warns(UserWarning, match="Raise OACBM_CACHE_GB"):

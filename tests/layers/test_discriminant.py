@@ -55,3 +55,15 @@ def test_few_right_answers_are_no_proof_of_certainty():
     logits = 50 * torch.eye(2).repeat(4, 1)
     sure = (logits / temperature(logits, torch.arange(8) % 2)).softmax(dim=1).max()
     assert sure == pytest.approx(9 / 10, abs=0.01)
+
+
+def test_a_sparse_head_prefers_a_weak_concept_to_the_copy_of_a_strong_one():
+    generator = torch.manual_seed(0)
+    labels = torch.arange(400) % 2
+    noise = torch.randn(400, 4, generator=generator)
+    strong, weak = 2.0 * labels + noise[:, 0], 1.2 * labels + noise[:, 1]
+    scores = 0.1 * torch.stack([strong, strong + 0.05 * noise[:, 2], weak, noise[:, 3]], dim=1)
+    signs = torch.tensor([[-1] * 4, [1] * 4])
+    linear, _ = calibrated_head(scores - scores.mean(dim=0), labels, signs, 2)
+    used = (linear.weight[1] != 0).tolist()
+    assert used in ([True, False, True, False], [False, True, True, False])
