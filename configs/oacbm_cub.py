@@ -2,8 +2,6 @@
 _base_ = ["_base_/recipes/keypoints.py", "_base_/datasets/cub.py", "_base_/default_runtime.py"]
 default_scope = "mmpretrain"
 
-model = dict(grounder=dict(attributes=dict(penalty=2.0)))
-
 # The settings were chosen on held slices of `train`. The recipe trains on all of it and keeps the
 # last epoch. To validate on a held slice, delete `holdout=None` and the last line.
 train_dataloader = dict(dataset=dict(attribute_level="both", holdout=None))

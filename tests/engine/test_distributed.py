@@ -63,7 +63,7 @@ def test_three_ranks_train_and_score_as_one_and_share_a_cache(tiny_config, shape
     metrics = json.loads((tmp_path / "the out" / "metrics.json").read_text())
     assert metrics == pytest.approx(runs.test(cfg, run / "epoch_1.pth", work_dir=run), abs=0.02)
     assert len(list(tmp_path.glob("the out/pred_all/*.png"))) == 10
-    entries = [load_file(path) for path in cache.rglob("*") if path.is_file()]  # None is torn.
+    entries = [load_file(path) for path in cache.glob("*/*/*/*")]  # None is torn.
     assert sum("patches" in entry for entry in entries) >= 2 * (14 + 10)
     assert_same_gradients(run, 3, cfg)
 

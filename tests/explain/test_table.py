@@ -44,7 +44,7 @@ def test_each_object_has_a_row_and_so_has_a_photo_with_none(small, table):
 
 
 @pytest.mark.parametrize(
-    "name", ["=1+1", "@a", "-2", "1-2", "007", "TRUE", "\t=1", "é;=1", "a;\n=1", 'a;"=1;b']
+    "name", ["=1+1", "@a", "-2", "1-2", "007", "TRUE", "\t=1", "é;=1", "a;\n=1", 'a;"=1']
 )
 def test_names_stay_text(small, table, tmp_path, name):
     word = " ".join(name.split())

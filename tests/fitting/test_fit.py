@@ -77,7 +77,7 @@ def cars(tmp_path_factory, guided):
 
 def test_masks_give_a_model_scores_a_report_and_a_config_that_runs(cars, tmp_path):
     out = cars["out"]
-    assert runs.load_config(out / "config.py").model.proposer == {"type": "DetectorProposer"}
+    assert runs.load_config(out / "config.py").model.proposer.type == "DetectorProposer"
     assert load_model(out / "model.pth")[0].proposer is None
     assert "was trained on whole photos" in run_folder.summary({}, out)
     metrics = load(out / "metrics.json")

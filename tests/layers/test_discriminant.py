@@ -45,10 +45,11 @@ def test_a_head_is_as_sure_as_it_is_right_on_other_photos():
     assert 0.7 < right < 0.97 and abs(sure.mean() - right) < 0.03
 
 
-def test_a_sparse_head_keeps_a_few_owned_concepts():
+def test_a_sparse_head_keeps_a_few_concepts_under_the_signs_and_a_reason():
     scores, labels, signs = noisy_classes(1, 200)
     weight = calibrated_head(scores, labels, signs, 2)[0].weight
-    assert ((weight != 0).sum(dim=1) == 2).all() and (weight >= 0).all()
+    assert ((weight != 0).sum(dim=1) == 2).all() and (weight * signs >= 0).all()
+    assert (weight > 0).any(dim=1).all()
 
 
 def test_few_right_answers_are_no_proof_of_certainty():

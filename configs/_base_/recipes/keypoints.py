@@ -7,7 +7,7 @@ model = dict(
         backbone=dict(guidance="facebook/dinov2-base"),
         mask_head=dict(single=True),
         neck=dict(keep=None, width=16),
-        attributes=dict(type="AttributeReader"),
+        attributes=dict(type="AttributeReader", penalty=2.0),
         exclusive=False,
         query_dropout=0.0,
     ),

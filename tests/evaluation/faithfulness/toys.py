@@ -57,7 +57,7 @@ class Honest:
 
     def random(self, photo, seed=0):
         """Directions in features that hold the shades, and much else."""
-        features = torch.cat([self.shades(photo), photo[2, 0] / 400])
+        features = torch.cat([self.shades(photo), photo[2, 0] / 300])
         generator = torch.Generator().manual_seed(seed)
         return torch.randn(len(REDS), len(features), generator=generator) @ features
 
