@@ -1,6 +1,5 @@
-# Results are those of the shipped files, in percent; docs/results.md has the commands. The data is
-# not the paper's, so they cannot be set against its figures. `Weights` is a name that every command
-# takes for a checkpoint.
+# Results are those of the shipped files, in percent; docs/results.md has the commands. `Weights` is
+# a name that every command takes for a checkpoint.
 Collections:
   - Name: OA-CBM
     License: Apache-2.0 AND LicenseRef-OACBM-NonCommercial
@@ -17,13 +16,54 @@ Collections:
     Frameworks:
       - PyTorch
 Models:
+  - Name: cub200
+    In Collection: OA-CBM
+    Results:
+      - Task: Image Classification
+        Dataset: cub200  # 2,841 photos, half of the official `test` split
+        Metrics:
+          Top 1 Accuracy: 81.9
+          Pointing: 97.7
+    Config: configs/oacbm_cub200.py
+    Metadata:
+      Training Data: CUB-200-2011
+      Architecture:
+        - OA-CBM
+        - SigLIP2-B/16
+        - DINOv2-B
+      Training Resources: 2 CPU cores
+    Weights: oacbm_mm::cub200
+    License: LicenseRef-OACBM-NonCommercial
+    README: docs/models.md
+    Paper: *paper
+    Framework: PyTorch
+  - Name: cub200_small
+    In Collection: OA-CBM
+    Results:
+      - Task: Image Classification
+        Dataset: cub200
+        Metrics:
+          Top 1 Accuracy: @ST@
+          Pointing: @SP@
+    Config: configs/oacbm_cub200_small.py
+    Metadata:
+      Training Data: CUB-200-2011
+      Architecture:
+        - OA-CBM
+        - DINOv2-S
+      Training Resources: 1 CPU core
+    Weights: oacbm_mm::cub200_small
+    License: LicenseRef-OACBM-NonCommercial
+    README: docs/models.md
+    Paper: *paper
+    Framework: PyTorch
   - Name: cub50
     In Collection: OA-CBM
     Results:
       - Task: Image Classification
         Dataset: cub50  # 703 `test` photos of species 1 to 50
         Metrics:
-          Top 1 Accuracy: 86.5
+          Top 1 Accuracy: 86.6
           Pointing: 97.6
     Config: configs/oacbm_cub.py
     Metadata:

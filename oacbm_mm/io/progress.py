@@ -43,9 +43,9 @@ class Progress:
         self._due = now + (_BAR_INTERVAL if self._terminal else _LINE_INTERVAL)
         if seconds_left is None and self.total and self.done > counted:
             seconds_left = (now - since) / (self.done - counted) * (self.total - self.done)
-        count = f"{self.done:,} of {self.total:,}" if self.total else f"{self.done:,}"
+        so_far = f"{self.done:,} of {self.total:,}" if self.total else f"{self.done:,}"
         left = f"about {duration(seconds_left)} left" if seconds_left else ""
-        self._show(", ".join(filter(None, (f"{self.title}: {count}{self.unit}", note, left))))
+        self._show(", ".join(filter(None, (f"{self.title}: {so_far}{self.unit}", note, left))))
 
     def close(self) -> None:
         if self._terminal and self._is_drawn:

@@ -34,7 +34,7 @@ def test_each_kind_of_label_lowers_its_loss(build, queries, kind):
 @QUERIES
 def test_masks_teach_the_right_concepts(build, queries):
     # A joint class loss would tell the bell from the lamp by bending the maps that they share.
-    options = queries or {**DETECTORS, "head.joint": False}
+    options = {**(queries or DETECTORS), "head.joint": False}
     model, (inputs, samples) = build(options, noise=0), batch()
     fit(model, inputs, samples, steps=35, lr=1e-2)
     fit(model, inputs, samples, steps=20, lr=2e-3)  # Settles, so that no CPU's rounding decides.

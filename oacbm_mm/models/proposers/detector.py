@@ -144,7 +144,7 @@ class DetectorProposer:
         self, photos: Sequence[Pixels], device: torch.device, rows: Sequence[int]
     ) -> dict[str, Tensor]:
         """Batch photos by shape. Padding would make a photo's boxes depend on its neighbours."""
-        detector, found = self._detector.to(device), {}
+        detector, found = self._detector.to(device), dict[int, Tensor]()
         most = _CPU_BATCH if torch.device(device).type == "cpu" else _BATCH
         for shape in dict.fromkeys(photos[row].shape for row in rows):
             alike = [row for row in rows if photos[row].shape == shape]
