@@ -43,8 +43,8 @@ Models:
       - Task: Image Classification
         Dataset: cub200
         Metrics:
-          Top 1 Accuracy: @ST@
-          Pointing: @SP@
+          Top 1 Accuracy: 78.5
+          Pointing: 97.5
     Config: configs/oacbm_cub200_small.py
     Metadata:
       Training Data: CUB-200-2011
@@ -105,11 +105,11 @@ Models:
       - Task: Open Concept Grounding
         Dataset: ade-parts  # 471 `val` crops of one object each
         Metrics:
-          pred_all/hIoU: 25.1
-          pred_obj/hIoU: 40.8
-          oracle_all/hIoU: 34.1
+          pred_all/hIoU: 25.2
+          pred_obj/hIoU: 40.9
+          oracle_all/hIoU: 34.2
           oracle_obj/hIoU: 69.1
-          object/IoU: 76.6
+          object/IoU: 76.5
     Config: configs/oacbm_adeparts.py
     Metadata:
       Training Data: ADE20K-Part-234
