@@ -89,7 +89,8 @@ def test_an_edited_sparse_model_agrees_with_explain_and_the_documented_example_p
 @pytest.mark.slow
 def test_a_surface_that_zooms_under_a_sensitivity(probe_options, tmp_path):
     tiles = graphs.synthetic_images(36, (56, 56)) // 4 + 96
-    tiles[12:24, 20:30, 10:40], tiles[24:, 20:40, 20:30] = 0, 255
+    # Three cracks do not show, so that the sensitivity must move a bias.
+    tiles[15:24, 20:30, 10:40], tiles[24:, 20:40, 20:30] = 0, 255
     for number, tile in enumerate(tiles):
         folder = tmp_path / "train" / ["good", "cracked", "stained"][number // 12]
         folder.mkdir(parents=True, exist_ok=True)

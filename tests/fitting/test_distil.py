@@ -263,9 +263,9 @@ def test_the_maps_come_to_peak_where_the_teacher_s_do(student, tmp_path):
     taught = teaching.TeacherData(
         frozen, frozen.mean(dim=(2, 3)), *images, ConceptScores(ones, ones), targets
     )
-    assert maps.map_agreement(grounder, taught[40:])["same_place"] < 50
+    assert maps.map_agreement(grounder.cpu(), taught[40:])["same_place"] < 50
     maps.train_maps(grounder, taught, torch.arange(40), 12, 0, tmp_path / "training.pth")
-    assert maps.map_agreement(grounder, taught[40:])["same_place"] > 90
+    assert maps.map_agreement(grounder.cpu(), taught[40:])["same_place"] > 90
 
 
 @pytest.mark.parametrize("teacher", ["classifier_checkpoint", "grounder_checkpoint"])

@@ -60,6 +60,7 @@ def test_search_gives_our_results(installed, name, tmp_path):
     assert columns["weight"] == {name: f"oacbm_mm::{name}" for name in BIRDS}
 
 
+@pytest.mark.usefixtures("full_calibration")  # As the other process has it.
 def test_train_test_and_run_do_what_the_package_does(installed, tiny_options, shapes, tmp_path):
     config = "oacbm_adeparts.py"  # A bare name, which mim looks for in the package.
     options = tiny_options(runs.load_config(f"oacbm_mm::{config}"), shapes)

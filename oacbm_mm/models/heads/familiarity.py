@@ -183,8 +183,8 @@ class Familiarity(Fitted):
         weights = maps * (presence / maps.sum(dim=(2, 3)).clamp(min=1e-12))[..., None, None]
         weights = weights.sum(dim=1, keepdim=True)
         weights = torch.cat([weights, grounding.objects.masks], dim=1) if surface else weights
-        pooled = pool_features(grounding.features.frozen, weights).squeeze(dim=1)
-        return F.normalize(pooled.float(), dim=-1)
+        pooled = pool_features(grounding.features.frozen, weights).float()
+        return F.normalize(pooled if surface else pooled[:, 0], dim=-1)
 
     def forward(self, scores: Tensor, features: Tensor, rows: Tensor, tree: ConceptTree) -> Tensor:
         """Give the (N,) familiarity of (N, K) patch scores and (N, D) `features`.
