@@ -105,20 +105,19 @@ Models:
       - Task: Open Concept Grounding
         Dataset: ade-parts  # 471 `val` crops of one object each
         Metrics:
-          pred_all/hIoU: 25.2
-          pred_obj/hIoU: 40.9
-          oracle_all/hIoU: 34.2
-          oracle_obj/hIoU: 69.1
-          object/IoU: 76.5
+          pred_all/hIoU: 24.8
+          pred_obj/hIoU: 41.8
+          oracle_all/hIoU: 33.0
+          oracle_obj/hIoU: 72.7
+          object/IoU: 77.0
     Config: configs/oacbm_adeparts.py
     Metadata:
       Training Data: ADE20K-Part-234
       Architecture:
         - OA-CBM
         - SigLIP2-B/16
-        - DINOv2-S
-      Training Resources: 2 CPU cores
-      Memory (GB): 2.6
+        - DINOv2-B with registers
+      Training Resources: 1 CPU core
     Weights: oacbm_mm::adeparts
     License: LicenseRef-OACBM-NonCommercial
     README: docs/models.md
@@ -130,19 +129,19 @@ Models:
       - Task: Open Concept Grounding
         Dataset: ade-parts
         Metrics:
-          pred_all/hIoU: 14.7
-          pred_obj/hIoU: 16.6
-          oracle_all/hIoU: 20.1
-          oracle_obj/hIoU: 63.0
-          object/IoU: 72.4
+          pred_all/hIoU: 19.8
+          pred_obj/hIoU: 33.0
+          oracle_all/hIoU: 26.4
+          oracle_obj/hIoU: 66.4
+          object/IoU: 72.9
     Config: configs/oacbm_adeparts_paper.py
     Metadata:
       Training Data: ADE20K-Part-234
       Architecture:
         - OA-CBM
         - SigLIP2-B/16
-        - DINOv2-S
-        - SmolLM2-135M
+        - DINOv2-B with registers
+        - SmolLM2-360M
       Training Resources: 1 CPU core
     Weights: oacbm_mm::adeparts_paper
     License: LicenseRef-OACBM-NonCommercial

@@ -8,7 +8,7 @@ _base_ = [
 
 model = dict(
     grounder=dict(
-        backbone=dict(guidance="facebook/dinov2-small", size=(224, 224), cache=True),
+        backbone=dict(guidance="facebook/dinov2-with-registers-base", size=(224, 224), cache=True),
         adapter=dict(width=128, mirror=0.5),  # Mirrored features stand in for flipped photos.
         mask_head=dict(width=64),
         neck=dict(

@@ -186,6 +186,7 @@ def stand_ins(tmp_path_factory, tiny_towers, classifier_checkpoint, grounder_che
         "google/siglip2-base-patch16-224": tiny_towers["siglip"],
         "facebook/dinov2-small": tiny_towers["dinov2"],
         "facebook/dinov2-base": tiny_towers["dinov2"],
+        "facebook/dinov2-with-registers-base": tiny_towers["dinov2"],
         "facebook/detr-resnet-50": tiny.save_detr(tmp_path_factory.mktemp("detr")),
         "sentence-transformers/all-MiniLM-L6-v2": tiny_towers["llama"],
         "shipped/cub50.pth": classifier_checkpoint,

@@ -38,9 +38,10 @@ def test_the_index_gives_the_figures_of_the_docs():
     *birds, ade, paper = (entry.results[0].metrics for entry in INDEX.models)
     row = " | ".join(map(str, ade.values()))
     results = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    results = re.sub(r" \[.*?\]", "", results)
     assert f"the shipped model | {row} |" in results
     row = " | ".join(map(str, paper.values()))
-    assert f"| As configured | {row} |" in re.sub(r" \[.*?\]", "", results)
+    assert f"| As configured | {row} |" in results
     card = " ".join((ROOT / "docs/models.md").read_text(encoding="utf-8").split())
     for metrics in birds:
         assert f"Top-1 {metrics['Top 1 Accuracy']} and pointing {metrics['Pointing']} " in card

@@ -10,7 +10,7 @@ test_cfg = dict(type="TestLoop")
 
 model = dict(
     grounder=dict(type="CLIPBaseline", scale=20, centre=0.0, context=0.25),
-    background_threshold=0.0533,
+    background_threshold=0.0532,
 )
 
 # `oacbm reproduce` chooses these, and the threshold, on the training photos of any data set.

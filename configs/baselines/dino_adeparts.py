@@ -11,14 +11,14 @@ test_cfg = dict(type="TestLoop")
 model = dict(
     grounder=dict(
         type="DINOBaseline",
-        backbone=dict(guidance="facebook/dinov2-small"),
+        backbone=dict(guidance="facebook/dinov2-with-registers-base"),
         shift=0.4,
         sharpness=12.0,
         scale=20,
-        centre=0.25,
+        centre=0.0,
         context=0.0,
     ),
-    background_threshold=0.0329,
+    background_threshold=0.0342,
 )
 
 # `oacbm reproduce` chooses these, and the threshold, on the training photos of any data set.

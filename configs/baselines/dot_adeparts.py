@@ -8,11 +8,14 @@ _base_ = [
 
 model = dict(
     grounder=dict(
-        type="DOTCBM", backbone=dict(guidance="facebook/dinov2-small"), scale=0.5, context=2.0
+        type="DOTCBM",
+        backbone=dict(guidance="facebook/dinov2-with-registers-base"),
+        scale=0.5,
+        context=1.0,
     ),
     head=dict(type="ConceptBottleneckHead", joint=True, label_smoothing=0.1),
     loss=dict(type="DOTLoss"),
-    background_threshold=0.00823,
+    background_threshold=0.00501,
 )
 
 # `oacbm reproduce` chooses these, and the threshold, on the training photos of any data set.

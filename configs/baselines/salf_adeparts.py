@@ -9,13 +9,13 @@ _base_ = [
 model = dict(
     grounder=dict(
         type="SALFCBM",
-        backbone=dict(guidance="facebook/dinov2-small"),
+        backbone=dict(guidance="facebook/dinov2-with-registers-base"),
         photos=50,
-        scale=20,
-        centre=0.5,
-        context=0.0,
+        scale=100,
+        centre=1.0,
+        context=0.5,
     ),
-    background_threshold=0.036,
+    background_threshold=0.263,
 )
 
 # `oacbm reproduce` chooses these, and the threshold, on the training photos of any data set.

@@ -22,11 +22,7 @@ _MAPS, _CLASSES = (
 _TABLES = {
     "grounding": (tables.grounding, [*tables.GROUNDERS, "ours"], _MAPS),
     "classification": (tables.classification, [*tables.CLASSIFIERS, "ours", "probe"], _CLASSES),
-    "ablation": (
-        tables.ablation,
-        ["full", "no_hc", "no_ca", "neither", "cost_only", "queries", "llama"],
-        [*_MAPS, *_CLASSES],
-    ),
+    "ablation": (tables.ablation, ["full", "no_hc", "no_ca", "llama"], [*_MAPS, *_CLASSES]),
 }
 
 
@@ -40,7 +36,7 @@ def reproduce(
     seeds: int = 3,
     epochs: int = 2,
     subset: int = 50,
-    llama: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    llama: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
     force: bool = False,
 ) -> str:
     """Run what `out` lacks, write `<table>.md`, `.csv` and `.png` there, and return the Markdown.

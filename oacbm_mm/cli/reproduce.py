@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, metavar="N", help="how often our model is trained (default: 3)")
     add("--epochs", type=int, metavar="N", help="the ablation's schedule (default: 2)")
     add("--subset", type=int, metavar="N", help="photos that SALF-CBM circles (default: 50)")
-    add("--llama", metavar="MODEL", help="the ablation's Llama (default: SmolLM2-135M-Instruct)")
+    add("--llama", metavar="MODEL", help="the ablation's Llama (default: SmolLM2-360M-Instruct)")
     add_force_argument(parser)
 
 

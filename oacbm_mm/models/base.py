@@ -29,6 +29,7 @@ _SETTINGS = (
     "unseen_offset",
     "object_scale",
     "description_weight",
+    "masked_weight",
     "background_threshold",
     "context_scale",
     "sharpen",

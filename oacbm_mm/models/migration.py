@@ -21,7 +21,7 @@ _DEFAULTS: dict[str, Node] = {
     "OACBMClassifier": dict(_MODEL, proposer=None),
     "OACBMSegmentor": dict(_MODEL, proposer=None, what_scale=60.0, what_pooling=0.75)
     | dict(unseen_offset=0.0, object_scale=400.0, background_threshold=0.5, context_scale=0.0)
-    | dict(description_weight=0.0),
+    | dict(description_weight=0.0, masked_weight=1.0),
     "Grounder": dict(mask_head=None, adapter=None, attributes=None, exclusive=True)
     | dict(query_dropout=0.0, frozen=False, prompts=None, keep_parts=48),
     "DistilledGrounder": dict(adapter={}, width=64, single=False, masked=True, ramp=0.0),

@@ -91,7 +91,7 @@ def test_ablation_goes_on_after_a_kill(tiny_config, tiny_towers, shapes, tmp_pat
     reproduce("ablation", cfg, tmp_path, **settings)
     assert trained.stat().st_mtime_ns == written
     rows = read(tmp_path / "ablation.csv")
-    assert len({str(row) for row in rows.values()}) == 6
+    assert len({str(row) for row in rows.values()}) == 4
 
 
 def test_a_cut_checkpoint_of_a_finished_training_is_made_again(tmp_path):
@@ -179,8 +179,15 @@ def test_dino_keeps_its_tower_where_ours_has_none():
     cfg = runs.load_config("oacbm_mm::oacbm_partattrimagenet.py")
     cfg.model.grounder.backbone.guidance = None
     backbone = variants.baseline(cfg, "dino_adeparts").model.grounder.backbone
-    assert backbone.guidance == "facebook/dinov2-small"
+    assert backbone.guidance == "facebook/dinov2-with-registers-base"
     assert backbone.pretrained == cfg.model.grounder.backbone.pretrained
+
+
+def test_a_baseline_names_an_object_as_ours_does():
+    cfg = runs.load_config("oacbm_mm::oacbm_adeparts.py", {"model.masked_weight": 0.1})
+    model = variants.baseline(cfg, "clip_adeparts").model
+    assert (model.masked_weight, model.object_scale) == (0.1, cfg.model.object_scale)
+    assert "masked_weight" not in variants.baseline(cfg, "labo_cub").model
 
 
 @pytest.mark.parametrize(
@@ -189,7 +196,7 @@ def test_dino_keeps_its_tower_where_ours_has_none():
 def test_what_a_config_lacks_is_not_ablated(lacks, left, tiny_config):
     options = {f"model.grounder.{key}": value for key, value in lacks.items()}
     rows = variants.ablations(tiny_config("oacbm_adeparts.py", None, options), "llama")
-    assert list(rows) == ["full", left, "queries", "llama"]
+    assert list(rows) == ["full", left, "llama"]
 
 
 def test_each_row_of_the_paper_s_ablation_changes_one_stage(tiny_config):
@@ -203,9 +210,6 @@ def test_each_row_of_the_paper_s_ablation_changes_one_stage(tiny_config):
         full=set(),
         no_hc={"mask_head"},
         no_ca={"neck"},
-        neither={"mask_head", "neck"},
-        cost_only={"neck"},
-        queries={"neck"},
         llama={"concept_encoder"},
     )
     assert rows["llama"][1].model.grounder.concept_encoder.type == "TowerTextEncoder"

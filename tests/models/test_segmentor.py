@@ -160,6 +160,9 @@ def test_the_four_protocols_on_a_row_of_pixels(build):
         "oracle_all": [2, 2, 1, 0],
         "oracle_obj": [2, 2, 1, 1],
     }
+    model.masked_weight = 0.3  # The object is now at 17 degrees, so a lamp is 2.5 times as likely.
+    model.postprocess_result(by_hand.grounding(tree, probs[None, :, None], **stages), [sample])
+    assert sample.pred_concepts.pred_obj.flatten().tolist() == [0, 0, 1, 2]
 
 
 def test_flip_tta_gives_the_mean_of_each_score(build):

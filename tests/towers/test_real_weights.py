@@ -41,7 +41,7 @@ def test_siglip2_matches_transformers_and_its_patches_lie_in_the_text_space(phot
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-base"])
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-with-registers-base"])
 def test_dinov2_matches_transformers(photo, name):
     weights = resolve(name)
     output = load_guidance_tower(weights)(to_tensor(photo)[None])
@@ -49,4 +49,5 @@ def test_dinov2_matches_transformers(photo, name):
         photo, do_resize=False, do_center_crop=False, return_tensors="pt"
     )
     expected = transformers.AutoModel.from_pretrained(weights.folder)(**inputs).last_hidden_state
-    assert_close(output["patches"].flatten(2).transpose(1, 2), expected[:, 1:], **CLOSE)
+    first = 5 if "registers" in name else 1  # The class token, and four registers.
+    assert_close(output["patches"].flatten(2).transpose(1, 2), expected[:, first:], **CLOSE)

@@ -2,9 +2,16 @@
 _base_ = ["../models/oacbm_siglip2.py", "../schedules/adamw_cosine.py"]
 
 model = dict(
-    grounder=dict(mask_head=dict(sharpen=True), neck=dict(sharpen=True)),
+    grounder=dict(
+        backbone=dict(guidance="facebook/dinov2-with-registers-base"),
+        mask_head=dict(sharpen=True),
+        neck=dict(sharpen=True),
+    ),
     proposer=dict(type="DetectorProposer", by_name=True),
+    unseen_offset=0.75,
+    object_scale=1000.0,
     description_weight=0.3,
+    masked_weight=0.3,
     calibrate=True,
 )
 train_cfg = dict(max_epochs=12)

@@ -11,8 +11,8 @@ from oacbm_mm.errors import UserError
 
 _TOWER_KEYS = ("pretrained", "revision", "size", "cache")
 _GUIDANCE_KEYS = ("guidance", "guidance_revision")
+_NAMING_KEYS = ("object_scale", "description_weight", "masked_weight")
 _NO_VALIDATION = dict.fromkeys(("val_cfg", "val_dataloader", "val_evaluator"))
-_JOINT = dict(queries="joint", disentangled=True, keep=256, sampled=16)
 
 Row = tuple[str, dict[str, Any]]
 """A title, and the changes to a config."""
@@ -44,6 +44,8 @@ def baseline(cfg: Config, name: str) -> Config:
         backbone.fast = True
     own.model.grounder.concept_encoder = ours.concept_encoder
     own.model.grounder.prompts = ours.get("prompts")
+    if own.model.type == "OACBMSegmentor":  # Under `pred_obj`, all name an object alike.
+        own.model.update({key: cfg.model[key] for key in _NAMING_KEYS if key in cfg.model})
     # What the config holds of the settings that are searched is for its own data.
     own.model.grounder.update({key: values[0] for key, values in own.get("search", {}).items()})
     own.model.pop("background_threshold", None)
@@ -80,29 +82,14 @@ def ablations(cfg: Config, llama: str) -> dict[str, tuple[str, Config]]:
             f"{cfg.filename} trains no maps by gradients, so there is nothing to ablate. "
             "Give a config that trains on parts, such as oacbm_adeparts.py."
         )
-    no_hc, no_ca = {at + "mask_head": None}, {at + "neck.depth": 0}
-    joint, rows = grounder.neck.get("queries") == "joint", dict[str, Row]()
-    # In the paper's recipe, nothing that is learned may stand in for CA.
-    bare = no_ca | (
-        {at + "neck.learned_cost": False, at + "neck.edge_aware": False} if joint else {}
-    )
-    has_hc, has_ca = bool(grounder.get("mask_head")), grounder.neck.get("depth") != 0
-    rows["full"] = "as configured", {}
-    if has_hc:
-        rows["no_hc"] = "without HC", no_hc
-    if has_ca:
-        rows["no_ca"] = "without CA", bare
-    if has_hc and has_ca:
-        rows["neither"] = "without HC and CA", no_hc | bare
-    if has_ca and joint and grounder.neck.get("learned_cost", grounder.neck.get("disentangled")):
-        rows["cost_only"] = (
-            "without CA, with the learned cost",
-            no_ca | {at + "neck.edge_aware": False},
-        )
-    if joint:
-        rows["queries"] = "factorised", {at + "neck.queries": "factorised", at + "attributes": None}
-    else:
-        rows["queries"] = "joint", {at + "neck": _JOINT, at + "attributes": None}
+    rows: dict[str, Row] = {"full": ("as configured", {})}
+    if grounder.get("mask_head"):
+        rows["no_hc"] = "without HC", {at + "mask_head": None}
+    if grounder.neck.get("depth") != 0:
+        # In the paper's recipe, nothing that is learned may stand in for CA.
+        joint = grounder.neck.get("queries") == "joint"
+        bare = dict(learned_cost=False, edge_aware=False) if joint else {}
+        rows["no_ca"] = "without CA", {at + "neck": dict(depth=0, **bare)}
     encoder = grounder.concept_encoder
     if encoder.type == "TowerTextEncoder":
         aligned = dict(align=encoder.pretrained, align_revision=encoder.get("revision"))

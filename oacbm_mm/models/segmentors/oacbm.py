@@ -41,6 +41,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         object_scale: The inverse temperature of the zero-shot object probabilities of `pred_obj`.
         description_weight: For those, an object's text is its name's plus this times the mean of
             its concepts'.
+        masked_weight: And its look is the whole photo's plus this times its own patches' mean.
         background_threshold: Without a mask head, or under a `ProbeNeck`, a pixel is background
             where no map reaches this.
         pretrained: Must be None, as must `train_cfg`. mmseg's `init_model` passes both.
@@ -57,6 +58,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         train_cfg: None = None,
         context_scale: float = 6.0,
         description_weight: float = 0.0,
+        masked_weight: float = 1.0,
         **shared: Any,
     ) -> None:
         if pretrained or train_cfg:
@@ -65,7 +67,8 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         self.what_scale, self.what_pooling = what_scale, what_pooling
         self.unseen_offset = unseen_offset
         self.object_scale, self.background_threshold = object_scale, background_threshold
-        self.context_scale, self.description_weight = context_scale, description_weight
+        self.context_scale = context_scale
+        self.description_weight, self.masked_weight = description_weight, masked_weight
 
     def set_vocabulary(self, tree: ConceptTree) -> None:
         super().set_vocabulary(tree)
@@ -99,7 +102,7 @@ class OACBMSegmentor(ConceptModel, BaseSegmentor):
         if not grounding.vocabulary.objects.numel():  # It has no objects, or no text.
             return torch.zeros_like(grounding.scores.patch)
         inside = self.context.features(grounding.features, grounding.objects)
-        object_feats = F.normalize(F.normalize(towers.pooled) + inside)
+        object_feats = F.normalize(F.normalize(towers.pooled) + self.masked_weight * inside)
         names = grounding.vocabulary.objects
         owned = names.new_tensor(tree.ownership)
         if self.description_weight:  # The tower's own texts, which a baseline may have adapted.
