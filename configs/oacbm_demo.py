@@ -1,8 +1,6 @@
 # What `oacbm demo` runs, on the photos that it draws. Three of their ten objects are unseen.
 _base_ = ["_base_/recipes/masks.py", "_base_/default_runtime.py"]
 
-model = dict(grounder=dict(backbone=dict(guidance="facebook/dinov2-small")))  # For speed.
-
 data = dict(type="PartSegDataset", data_root="work_dirs/demo/data")
 train_dataloader = dict(
     batch_size=4,

@@ -159,6 +159,7 @@ def test_a_newcomer_is_led_to_rows_and_told_where_the_model_stands(begin, serve,
     named(page, "Save anyway").click()
     expect(saved).to_have_text("model.pth has all your answers.")
     named(page, "Go there").click()
+    idle(page)  # The menu of classes is filled after the tab shows.
     page.get_by_label("Part", exact=True).fill("petal")
     add(page, "Attribute", "blue")
     expect(saved).to_have_text("model.pth is older than your answers.")
