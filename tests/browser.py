@@ -35,7 +35,7 @@ class Finger:
 
     def __init__(self, page, width=390, height=844):
         page.set_viewport_size({"width": width, "height": height})
-        self._device = page.context.new_cdp_session(page)
+        self._page, self._device = page, page.context.new_cdp_session(page)
         self._device.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
 
     def send(self, kind, *points):
@@ -48,6 +48,8 @@ class Finger:
         self.send("touchStart", (x, y))
         for across, down in moves:
             self.send("touchMove", (x + across, y + down))
+        if moves:  # A finger that lifts in motion flings the page from under the next touch.
+            self._page.wait_for_timeout(150)
         self.send("touchEnd")
 
 
