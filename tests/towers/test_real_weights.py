@@ -41,7 +41,9 @@ def test_siglip2_matches_transformers_and_its_patches_lie_in_the_text_space(phot
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-with-registers-base"])
+@pytest.mark.parametrize(
+    "name", ["facebook/dinov2-small", "facebook/dinov2-base", "facebook/dinov2-with-registers-base"]
+)
 def test_dinov2_matches_transformers(photo, name):
     weights = resolve(name)
     output = load_guidance_tower(weights)(to_tensor(photo)[None])
